@@ -1,0 +1,192 @@
+"""Decides what a formula may contain. formulaic evaluates terms, so this runs before it does."""
+
+import ast
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from pmle.errors import listed
+
+MAX_LENGTH = 2000
+MAX_TERMS = 2000
+MAX_SETTING = 100  # a spline's degrees of freedom, a polynomial's degree
+
+STATEFUL = ("center", "scale", "poly", "bs", "cr", "cc")  # these learn from the fitted rows
+FUNCTIONS = ("C", "I", "log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
+_CONTRASTS = ("Treatment", "Sum", "contr.treatment", "contr.sum")
+_SETTINGS = ("df", "degree", "knots", "raw", "base", "reference", "constraints", "extrapolation")
+_SYNTAX = (
+    *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod),
+    *(ast.UnaryOp, ast.USub, ast.UAdd, ast.Load),
+    *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE),
+)
+_QUOTED = re.compile(r"`([^`]*)`")
+
+
+@dataclass(frozen=True)
+class Uses:
+    columns: tuple[str, ...]
+    factors: frozenset[str]  # the columns inside C(...)
+    stateful: bool
+
+
+def offset_formula(expression: str) -> str:
+    return f"0 + I({expression})"
+
+
+@lru_cache(maxsize=256)
+def inspect(formula: str) -> Uses:
+    """The columns that a formula uses. Raises ValueError for anything not on the list."""
+    from formulaic import Formula, SimpleFormula
+
+    if len(formula) > MAX_LENGTH:
+        raise ValueError(f"a formula may have {MAX_LENGTH:,} characters. Shorten it.")
+    try:
+        _check_size(formula)
+        parsed = Formula(formula)
+    except Exception as error:  # formulaic lets Python's own parser errors through
+        problem = str(error).splitlines()[0] if str(error) else "it cannot be parsed"
+        hint = "" if "terms" in problem else " Put a name with spaces or symbols in `backticks`."
+        raise ValueError(f"the formula is not valid: {problem}{hint}") from None
+    if not isinstance(parsed, SimpleFormula):
+        raise ValueError("a formula gives the right-hand side only, without ~ or |.")
+    if not len(parsed):
+        raise ValueError("the formula has no terms. Write 1 for an intercept alone.")
+    reader = _Reader()
+    for factor in dict.fromkeys(factor for term in parsed for factor in term.factors):
+        if factor.eval_method.value == "lookup":
+            reader.columns.append(factor.expr)
+        elif factor.eval_method.value == "python":
+            reader.read(factor.expr)
+    if both := reader.factors & set(reader.columns):
+        raise ValueError(f"the formula has {listed(both)} both inside C() and outside. Keep one.")
+    columns = dict.fromkeys([*reader.columns, *sorted(reader.factors)])
+    return Uses(tuple(columns), frozenset(reader.factors), reader.stateful)
+
+
+def _check_size(formula: str) -> None:
+    """Bounds the number of terms from the syntax tree, since expanding it is what takes time."""
+    from formulaic.parser import DefaultFormulaParser
+
+    def terms(node: Any) -> float:
+        counts = [terms(argument) for argument in getattr(node, "args", ())]
+        if len(counts) != 2:
+            return sum(counts) or 1.0
+        (left, right), symbol = counts, node.operator.symbol
+        if symbol in ("**", "^"):  # formulaic forms every ordered choice before it merges them
+            power = str(getattr(node.args[1], "token", ""))
+            count = max(left, 2) ** min(int(power) if power.isdigit() else 99, 20)
+        else:
+            count = {":": left * right, "*": left * right + left + right}.get(symbol, left + right)
+        if count > MAX_TERMS:
+            raise ValueError(f"it expands to over {MAX_TERMS:,} terms. Use fewer.")
+        return count
+
+    terms(DefaultFormulaParser().get_ast(formula))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.columns: list[str] = []
+        self.factors: set[str] = set()
+        self.stateful = False
+        self._quoted: list[str] = []
+
+    def read(self, term: str) -> None:
+        self._quoted = _QUOTED.findall(term)
+        numbers = iter(range(len(self._quoted)))
+        source = _QUOTED.sub(lambda match: f"_quoted_{next(numbers)}", term)
+        # Quotes among backticks could make this reading differ from formulaic's.
+        if "`" in source or re.search(r"""['"#\\]""", "".join(self._quoted)):
+            raise ValueError("a name in backticks cannot hold quotes, # or \\ inside a function.")
+        try:
+            self._visit(ast.parse(source.strip(), mode="eval").body)
+        except (SyntaxError, RecursionError):
+            raise ValueError(f"the formula's term {term} is not a valid expression.") from None
+
+    def _column(self, node: ast.Name) -> str:
+        number = node.id.removeprefix("_quoted_")
+        if number.isdigit() and int(number) < len(self._quoted):
+            return self._quoted[int(number)]
+        return node.id
+
+    def _visit(self, node: ast.AST) -> None:
+        if isinstance(node, ast.Name):
+            self.columns.append(self._column(node))
+        elif isinstance(node, ast.Call):
+            self._call(node)
+        elif isinstance(node, ast.Compare):
+            for side in (node.left, *node.comparators):
+                if not _is_text(side):
+                    self._visit(side)
+            if not all(isinstance(op, _SYNTAX) for op in node.ops):
+                raise _refusal(node)
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+            # Python raises plain whole numbers to any power exactly, however long that takes.
+            known = len(self.columns)
+            self._visit(node.left)
+            self._visit(node.right)
+            if len(self.columns) == known:
+                if not _is_number(node.left):
+                    raise _refusal(node)
+                _check_setting(node.right)
+        elif isinstance(node, _SYNTAX):
+            for child in ast.iter_child_nodes(node):
+                self._visit(child)
+        elif not _is_number(node):
+            raise _refusal(node)
+
+    def _call(self, node: ast.Call) -> None:
+        name = ast.unparse(node.func)
+        if name not in (*FUNCTIONS, *STATEFUL) or not node.args:
+            raise _refusal(node)
+        first, *settings = node.args
+        if name == "C" and isinstance(first, ast.Name):
+            self.factors.add(self._column(first))
+        elif name == "C" or (name in FUNCTIONS and (settings or node.keywords)):
+            raise _refusal(node)
+        else:
+            self._visit(first)
+        self.stateful |= name in STATEFUL
+        _check_settings(settings, node.keywords)
+
+
+def _is_text(node: ast.AST) -> bool:
+    text = node.value if isinstance(node, ast.Constant) else None
+    return isinstance(text, str) and "_quoted_" not in text
+
+
+def _is_number(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and type(node.value) in (int, float)
+
+
+def _check_settings(settings: list[ast.expr], keywords: list[ast.keyword]) -> None:
+    for keyword in keywords:
+        if keyword.arg not in _SETTINGS:
+            raise _refusal(keyword)
+    for name, setting in [(None, s) for s in settings] + [(k.arg, k.value) for k in keywords]:
+        if isinstance(setting, ast.Call) and ast.unparse(setting.func) in _CONTRASTS:
+            levels = [*setting.args, *(keyword.value for keyword in setting.keywords)]
+            if not all(_is_text(level) for level in levels):
+                raise ValueError("in a formula, a reference level is text, as in Treatment('2').")
+        elif name == "knots" and isinstance(setting, ast.List):
+            for knot in setting.elts:
+                _check_setting(knot, float("inf"))
+        elif not (_is_text(setting) or ast.unparse(setting) in _CONTRASTS):
+            _check_setting(setting)
+
+
+def _check_setting(node: ast.AST, most: float = MAX_SETTING) -> None:
+    number = node.operand if isinstance(node, ast.UnaryOp) else node
+    if not (isinstance(number, ast.Constant) and isinstance(number.value, int | float)):
+        raise _refusal(node)
+    if number.value > most:
+        raise ValueError(f"a formula's powers and settings go up to {most}, not {number.value}.")
+
+
+def _refusal(node: ast.AST) -> ValueError:
+    return ValueError(
+        f"'{ast.unparse(node)[:80]}' is not allowed in a formula. Use column names, numbers, "
+        f"arithmetic, comparisons and the functions {listed((*FUNCTIONS, *STATEFUL), 30)}."
+    )

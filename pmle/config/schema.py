@@ -1,0 +1,278 @@
+"""Every key of a config. The JSON Schema comes from these classes."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PrivateAttr,
+    Tag,
+    model_validator,
+)
+
+from pmle.config import formula
+from pmle.errors import ConfigError, Key, PmleError
+from pmle.families import FAMILIES, GAUSSIAN_MIXTURE, MIXTURE
+from pmle.families.links import LINKS
+from pmle.families.priors import PRIORS
+
+MAX_COMPONENTS = 50
+MAX_REPEATS = 1_000_000
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"{str(value).lower()} is not a number. Give a number.")
+    return value
+
+
+def _numbers(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_numbers(item) for item in value]
+    if value is None or (type(value) in (int, float) and math.isfinite(value)):
+        return value
+    raise ValueError(f"{value!r} is not a finite number. Give numbers, or null for a free value.")
+
+
+def _formula(text: str) -> str:
+    formula.inspect(text)
+    return text
+
+
+def _offset(text: str) -> str:
+    formula.inspect(formula.offset_formula(text))
+    return text
+
+
+def _shape(value: Any) -> str:
+    """Picks the member of a union by the value's shape, so that errors speak of that one."""
+    if isinstance(value, list):
+        return "<list>"
+    return "<keys>" if isinstance(value, dict | BaseModel) else "<one>"
+
+
+def _one_or_list(value: Any) -> str:
+    return "<list>" if isinstance(value, list) else "<one>"
+
+
+def _list_of_keys(value: Any) -> str:
+    nested = isinstance(value, list) and any(_shape(item) == "<keys>" for item in value)
+    return "<keys>" if nested else _one_or_list(value)
+
+
+Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
+Limit = Annotated[float, BeforeValidator(_not_boolean)]
+Whole = Annotated[int, BeforeValidator(_not_boolean)]
+Count = Annotated[Whole, Field(ge=1, le=MAX_COMPONENTS)]
+Share = Annotated[Number, Field(gt=0, lt=1)]
+Numbers = Annotated[
+    Any, AfterValidator(_numbers), Field(json_schema_extra={"type": ["number", "array", "null"]})
+]
+Covariance = Literal["full", "tied", "diag", "spherical"]
+FamilyName = Literal[*FAMILIES]  # type: ignore[valid-type]
+ModelName = Literal[*FAMILIES, GAUSSIAN_MIXTURE, MIXTURE]  # type: ignore[valid-type]
+LinkName = Literal[*LINKS]  # type: ignore[valid-type]
+PriorName = Literal[*PRIORS]  # type: ignore[valid-type]
+type OneOrList[T] = Annotated[
+    Annotated[T, Tag("<one>")] | Annotated[list[T], Field(min_length=1), Tag("<list>")],
+    Discriminator(_one_or_list),
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", coerce_numbers_to_str=True, frozen=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_defaults(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+
+def key(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class ParameterConfig(Section):
+    fixed: Numbers = key(None, "Hold it at this value. In a mixture, a list; null is free.")
+    start: Numbers = key(None, "Where the search starts. Never needed.")
+    bounds: tuple[Limit | None, Limit | None] | None = key(None, "[lower, upper]; null is open.")
+    column: str | None = key(None, "Take its value from this column.")
+    formula: Annotated[str, AfterValidator(_formula)] | None = key(None, "As in 'age + C(sex)'.")
+    offset: Annotated[str, AfterValidator(_offset)] | None = key(None, "As in 'log(years)'.")
+    link: LinkName | None = key(None, "The scale on which the formula is linear.")
+
+
+class ComponentConfig(Section):
+    family: FamilyName
+    parameters: dict[str, ParameterConfig] = key({}, "Parameters not listed are free.")
+
+
+class Truncation(Section):
+    lower: Number | str | None = key(None, "The least value that could be seen, or a column.")
+    upper: Number | str | None = key(None, "The greatest value that could be seen, or a column.")
+
+
+class ModelConfig(Section):
+    family: ModelName
+    components: (
+        Annotated[
+            Annotated[Count, Tag("<one>")]
+            | Annotated[list[Count], Field(min_length=1), Tag("<list>")]
+            | Annotated[list[ComponentConfig], Field(max_length=MAX_COMPONENTS), Tag("<keys>")],
+            Discriminator(_list_of_keys),
+        ]
+        | None
+    ) = key(None, "A count or counts to try; for `mixture`, the component models.")
+    covariance: OneOrList[Covariance] | None = key(None, "Default full. A list tries each.")
+    truncated: Truncation | None = key(None, "Inclusive limits outside which nothing is seen.")
+    parameters: dict[str, ParameterConfig] = key({}, "Parameters not listed are free.")
+
+    def every_parameter(self) -> Iterator[ParameterConfig]:
+        yield from self.parameters.values()
+        for part in self.components if isinstance(self.components, list) else ():
+            if isinstance(part, ComponentConfig):
+                yield from part.parameters.values()
+
+
+class Interval(Section):
+    lower: str = key(..., "The column of lower limits; an empty cell is unbounded.")
+    upper: str = key(..., "The column of upper limits; an empty cell is unbounded.")
+
+
+class Simulation(Section):
+    n: Whole = key(..., "The number of rows.", ge=1, le=100_000_000)
+    parameters: dict[str, Numbers] = key({}, "The true values; lists for a mixture.")
+    model: ModelConfig | None = key(None, "The model to draw from, if not the fitted one.")
+
+
+class DataConfig(Section):
+    path: str | None = key(None, "A file or glob, relative to the config.")
+    values: list[Any] | dict[str, list[Any]] | None = key(None, "Values, rows, or named columns.")
+    simulate: Simulation | None = key(None, "Draw the data from a model.")
+    observed: (
+        Annotated[
+            Annotated[str, Tag("<one>")]
+            | Annotated[list[str], Field(min_length=1), Tag("<list>")]
+            | Annotated[Interval, Tag("<keys>")],
+            Discriminator(_shape),
+        ]
+        | None
+    ) = key(None, "A column, several, or {lower, upper} for interval censoring.")
+    weights: str | None = key(None, "A column of frequency weights.")
+    event: str | None = key(None, "A column with 1 for seen and 0 for right-censored.")
+    group_by: OneOrList[str] | None = key(None, "Fit each group of this column on its own.")
+    sheet: Whole | str | None = key(None, "The sheet of a workbook, by name or from 1.")
+    delimiter: Literal[",", ";", "\t", "|", " "] | None = key(None, "What separates cells.")
+    decimal: Literal[".", ","] | None = key(None, "The decimal mark.")
+    encoding: str | None = key(None, "The text encoding, such as cp1250.")
+    header: Whole | None = key(None, "The line of column names; 0 if there is none.", ge=0)
+    columns: list[str] | None = key(None, "Names for the columns of a file without a header.")
+    missing: list[str] | None = key(None, "The spellings of a missing value.")
+    stream: bool | None = key(None, "Read in blocks instead of all at once. Default: if large.")
+
+
+class Derived(Section):
+    mean: bool = key(False, "Report the fitted distribution's mean.")
+    quantiles: list[Share] = key([], "Report these quantiles.", max_length=100)
+    above: list[Number] = key([], "Report the chance of exceeding each value.", max_length=100)
+
+
+class Uncertainty(Section):
+    intervals: Literal["wald", "profile", "bootstrap", "sandwich"] = key("wald", "The method.")
+    level: Share = key(0.95, "The level of every interval.")
+    resamples: Whole = key(999, "Bootstrap refits.", ge=19, le=MAX_REPEATS)
+    resample: Literal["model", "rows"] | None = key(None, "What to draw from. Default: the model.")
+    derived: Derived = key(Derived(), "Other quantities to estimate.")
+
+
+class Goodness(Section):
+    simulations: Whole = key(999, "Samples simulated and refitted.", ge=19, le=MAX_REPEATS)
+
+
+class Prior(Section):
+    model_config = ConfigDict(extra="allow")
+    family: PriorName
+
+
+class Posterior(Section):
+    draws: Whole = key(1000, "Draws kept from each chain.", ge=10, le=MAX_REPEATS)
+    tune: Whole = key(1000, "Warm-up draws of each chain.", ge=10, le=MAX_REPEATS)
+    chains: Whole = key(4, "The number of chains.", ge=2, le=64)
+    target_accept: Share = key(0.8, "Higher takes smaller steps.")
+    priors: dict[str, Prior] = key({}, "By parameter name or label. They never touch the MLE.")
+
+
+class Experiment(Section):
+    replicates: Whole = key(1, "Fits for each cell of the grid.", ge=1)
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = key({}, "Dotted key: values.")
+
+
+class Config(Section):
+    """One fit, or one experiment."""
+
+    name: str | None = key(None, "A title for the result.")
+    seed: Whole = key(0, "Every random step derives from it.", ge=0, lt=2**63)
+    data: DataConfig = key(DataConfig(), "Where the observations are.")
+    model: OneOrList[ModelConfig] = key(..., "The model, or a list of candidates to rank.")
+    uncertainty: Uncertainty = key(Uncertainty(), "Intervals and derived quantities.")
+    goodness: Goodness | None = key(None, "If present, test the fit by simulation.")
+    posterior: Posterior | None = key(None, "If present, also sample the posterior.")
+    experiment: Experiment | None = key(None, "A grid and replicates, for `pmle experiment`.")
+
+    _file: Path | None = PrivateAttr(None)
+    _lines: dict[Key, int] = PrivateAttr({})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _present_even_if_empty(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        empty = [name for name in ("goodness", "posterior") if value.get(name, 0) is None]
+        return value | {name: {} for name in empty}
+
+    @property
+    def models(self) -> list[tuple[Key, ModelConfig]]:
+        if isinstance(self.model, list):
+            return [(("model", index), model) for index, model in enumerate(self.model)]
+        return [(("model",), self.model)]
+
+    @property
+    def folder(self) -> Path:
+        """What `data.path` is relative to."""
+        return self._file.absolute().parent if self._file else Path.cwd()
+
+    @property
+    def origin(self) -> tuple[Path | None, dict[Key, int]]:
+        return self._file, self._lines
+
+    def read_from(self, file: Path | None, lines: dict[Key, int]) -> Self:
+        self._file, self._lines = file, lines
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that validates to this config again."""
+        return self.model_dump(exclude_none=True)
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            raise PmleError(f"{place(error.key, *self.origin)}: {error}") from None
+
+
+def place(at: Key, file: Path | None, lines: dict[Key, int]) -> str:
+    """The file and line of a key, or of the nearest key above it that was written."""
+    while at and at not in lines:
+        at = at[:-1]
+    return f"{file or 'config'}" + (f", line {lines[at]}" if at else "")

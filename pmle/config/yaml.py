@@ -1,0 +1,98 @@
+"""YAML 1.2 as plain data, within limits, with the line of every key."""
+
+import io
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from pmle.errors import Key, PmleError, dotted
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 20
+MAX_ALIASED = 10_000  # values that aliases may add, once expanded
+
+
+class _Constructor(SafeConstructor):
+    """The 1.2 core schema has no dates, so `2024-01-31` stays text."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def parse(text: str | bytes, source: str) -> tuple[Any, dict[Key, int]]:
+    """The document's value, and the line on which each of its keys stands."""
+    if len(text) > MAX_BYTES:
+        raise PmleError(
+            f"{source}: a config may hold {MAX_BYTES // 1024} KiB, and this is larger. "
+            "Move the data to a file and name it in data.path."
+        )
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    yaml.max_depth = MAX_DEPTH
+    try:
+        root = yaml.compose(text)
+        if root is None:
+            return None, {}
+        lines = _key_lines(root, source)
+        return yaml.constructor.construct_document(root), lines
+    except MaxDepthExceededError:
+        raise _too_deep(source) from None
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{source}, line {mark.line + 1}" if mark else source
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise PmleError(
+            f"{place}: this is not plain YAML: {problem}. Save it as UTF-8, indent with spaces, "
+            "close each bracket, and quote text that holds a colon or starts with a symbol."
+        ) from None
+
+
+def _too_deep(source: str) -> PmleError:
+    return PmleError(f"{source}: values are nested more than {MAX_DEPTH} deep. Flatten them.")
+
+
+def _key_lines(root: Node, source: str) -> dict[Key, int]:
+    lines: dict[Key, int] = {}
+    seen: set[int] = set()
+    aliased = 0
+    pending: list[tuple[Key, Node]] = [((), root)]
+    while pending:
+        path, node = pending.pop()
+        aliased += id(node) in seen
+        seen.add(id(node))
+        if aliased > MAX_ALIASED:
+            raise PmleError(
+                f"{source}: aliases expand to more than {MAX_ALIASED:,} values. Use fewer aliases."
+            )
+        if len(path) > MAX_DEPTH:
+            raise _too_deep(source)
+        if isinstance(node, SequenceNode):
+            for position, item in enumerate(node.value):
+                lines[(*path, position)] = item.start_mark.line + 1
+                pending.append(((*path, position), item))
+        elif isinstance(node, MappingNode):
+            for name, value in node.value:
+                line = name.start_mark.line + 1
+                if not isinstance(name.value, str):
+                    raise PmleError(f"{source}, line {line}: a key must be a name. Quote it.")
+                key = (*path, name.value)
+                if key in lines:
+                    raise PmleError(
+                        f"{source}, line {line}: duplicate key '{dotted(key)}', first given on "
+                        f"line {lines[key]}. Keep one of them."
+                    )
+                lines[key] = line
+                pending.append((key, value))
+    return lines
+
+
+def dump(value: Any) -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = None
+    yaml.representer.sort_base_mapping_type_on_output = False
+    text = io.StringIO()
+    yaml.dump(value, text)
+    return text.getvalue()

@@ -1,0 +1,1 @@
+"""Files and frames -> checked observations and design matrices."""

@@ -1,0 +1,182 @@
+"""Formulas -> design matrices, with an encoding that new rows and saved runs can reuse."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmle.arrays import Array
+from pmle.config import formula
+from pmle.data import cells
+from pmle.data.roles import refuse
+from pmle.data.table import Table
+from pmle.errors import PmleError, listed
+from pmle.threads import in_threads
+
+MAX_COLUMNS = 2_000
+_DEPENDENT = 1e-11  # of a term's own size, the part that earlier terms must leave unexplained
+_FUNCTIONS = {"log1p": np.log1p, "sqrt": np.sqrt, "abs": np.abs, "sin": np.sin, "cos": np.cos}
+
+
+@dataclass(frozen=True)
+class Design:
+    """Solvers see the terms whitened: `basis @ whitened coefficients` are the users' own."""
+
+    formula: str
+    levels: Mapping[str, list[str]]
+    state: Mapping[str, Any]  # what splines and the like learned from the fitted rows
+    terms: tuple[str, ...]
+    basis: Array
+    reach: Array  # how far one unit of each whitened coefficient can move a row's predictor
+    dependent: tuple[str, ...] = ()  # a term that earlier ones determine, and then those
+
+    def raw(self, table: Table) -> list[Array]:
+        """One array for each term."""
+        matrix, _ = _expand(self.formula, table, self.levels, self.state)
+        return [column.to_numpy(float) for _, column in matrix.items()]
+
+    def matrix(self, table: Table) -> Array:
+        """(terms, rows), whitened."""
+        columns = self.raw(table)
+        whitened = np.empty((len(columns), len(table.frame)))
+
+        def fill(start: int) -> bool:
+            block = slice(start, start + 8192)
+            raw = np.stack([column[block] for column in columns])
+            np.matmul(self.basis.T, raw, out=whitened[:, block])
+            return bool(np.isfinite(whitened[-1, block].sum() + raw.sum()))
+
+        if not all(list(in_threads(fill, range(0, len(table.frame), 8192)))):
+            _refuse_non_finite(self, columns, table)
+        return whitened
+
+    def to_json(self) -> dict[str, Any]:
+        return _to_json({**vars(self), "dependent": list(self.dependent)})
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Design":
+        formula.inspect(saved["formula"])  # a run folder is no more trusted than a config
+        return cls(
+            saved["formula"],
+            saved["levels"],
+            {term: _numbered_keys(state) for term, state in saved["state"].items()},
+            tuple(saved["terms"]),
+            np.array(saved["basis"], float),
+            np.array(saved["reach"], float),
+            tuple(saved["dependent"]),
+        )
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _to_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_to_json(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _numbered_keys(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {int(k) if k.isdigit() else k: _numbered_keys(v) for k, v in state.items()}
+    return np.array(state) if isinstance(state, list) and np.ndim(state) == 2 else state
+
+
+def factor_levels(text: str, table: Table) -> dict[str, list[str]]:
+    uses = formula.inspect(text)
+    factors = [c for c in uses.columns if c in uses.factors or table.frame[c].dtype != float]
+    levels = {name: list(cells.labels(table, name).categories) for name in factors}
+    for name, found in levels.items():
+        if len(found) > MAX_COLUMNS // 2:
+            raise PmleError(
+                f"{table.source}, column '{name}': as a factor in the formula '{text}' it has "
+                f"{len(found):,} levels, and the limit is {MAX_COLUMNS // 2:,}. Make it a number, "
+                "or merge levels."
+            )
+    return levels
+
+
+def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design:
+    """The design before whitening. Stateful terms learn from the rows of `table`."""
+    from formulaic import Formula
+
+    width = sum(
+        np.prod([_width(factor.expr, levels) for factor in term.factors]) for term in Formula(text)
+    )
+    if width > 2 * MAX_COLUMNS:
+        raise PmleError(
+            f"The formula '{text}' would have over {MAX_COLUMNS:,} coefficients. Use fewer "
+            "interactions or levels."
+        )
+    matrix, state = _expand(text, table, levels, {})
+    count = matrix.shape[1]
+    return Design(text, levels, state, tuple(matrix.columns), np.eye(count), np.ones(count))
+
+
+def _width(factor: str, levels: Mapping[str, list[str]]) -> float:
+    counts = [len(found) for name, found in levels.items() if name in factor]
+    return max(max(counts, default=1) - 1.0, 1.0)
+
+
+def triangle(design: Design, table: Table) -> tuple[list[Array], int, list[Array]]:
+    """A table's share of the design's QR factor, its row count and its largest terms."""
+    columns = design.raw(table)
+    raw = np.stack(columns)
+    if not np.isfinite(raw.sum()):
+        _refuse_non_finite(design, columns, table)
+    extreme = np.unique(np.r_[raw.argmax(1), raw.argmin(1)]) if raw.size else []
+    return [np.linalg.qr(raw.T, "r")], raw.shape[1], [raw[:, extreme]]
+
+
+def whiten(design: Design, sample: Table, everything: Callable[[Design], Any]) -> Design:
+    """`everything` gives `triangle` summed over all rows, should the sample miss a rare term."""
+    for measure in (lambda design: triangle(design, sample), everything):
+        triangles, count, extremes = measure(design)
+        size = len(design.terms)
+        factor = np.linalg.qr(np.vstack([*triangles, np.zeros((size, size))]), "r")
+        lengths = np.linalg.norm(factor, axis=0)
+        redundant = np.abs(np.diag(factor)) <= _DEPENDENT * lengths
+        if not redundant.any():
+            basis = np.linalg.inv(factor / lengths) / lengths[:, None] * np.sqrt(count)
+            reach = np.abs(basis.T @ np.hstack(extremes)).max(1)
+            return replace(design, basis=basis, reach=np.maximum(reach, 1.0))
+    first = int(np.argmax(redundant))
+    shares = np.linalg.solve(factor[:first, :first], factor[:first, first]) * lengths[:first]
+    partners = np.flatnonzero(np.abs(shares) > 1e-7 * lengths[first])
+    return replace(design, dependent=tuple(design.terms[i] for i in (first, *partners)))
+
+
+def _expand(
+    text: str, table: Table, levels: Mapping[str, list[str]], state: Mapping[str, Any]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    from formulaic import Formula, ModelSpec
+
+    frame = table.frame[list(formula.inspect(text).columns)]
+    for name, known in levels.items():
+        factor = cells.labels(table, name).set_categories(known)
+        problem = f"is a level that the fit never saw. The levels are: {listed(known)}."
+        refuse(table, name, factor.codes < 0, problem)
+        frame[name] = factor
+    spec = ModelSpec(Formula(text), na_action="ignore", transform_state=dict(state))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            matrix = spec.get_model_matrix(frame.reset_index(drop=True), context=_FUNCTIONS)
+    except Exception as error:  # formulaic passes on whatever a term raises
+        raise PmleError(
+            f"{table.source}: the formula '{text}' cannot be evaluated. {str(error)[:300]} "
+            "Check its columns, and that new rows lie within the range of any spline."
+        ) from None
+    return matrix.__wrapped__, matrix.model_spec.transform_state
+
+
+def _refuse_non_finite(design: Design, columns: list[Array], table: Table) -> None:
+    names = formula.inspect(design.formula).columns
+    for term, values in zip(design.terms, columns):
+        if not np.isfinite(values).all():
+            name = next((name for name in names if name in term), names[0] if names else None)
+            problem = f"makes the formula's term {term} infinite or undefined. Change either."
+            if name is None:
+                raise PmleError(f"A constant {problem}")
+            refuse(table, name, ~np.isfinite(values), problem)

@@ -1,0 +1,91 @@
+"""Clean tables -> `Rows`, the same way for the fitted data and for new data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pmle.config import formula
+from pmle.data import design
+from pmle.data.design import Design
+from pmle.data.roles import Roles
+from pmle.data.rows import Rows, Totals
+from pmle.data.table import Table
+from pmle.errors import Finding, PmleError
+
+_LEARNING_ROWS = 5_000
+_MAX_REPEATED = 2_000_000
+
+
+@dataclass(frozen=True)
+class Encoder:
+    roles: Roles
+    designs: Mapping[str, Design]  # by formula, offsets included
+
+    def rows(self, table: Table) -> Rows:
+        """Columns that the table lacks, as new rows may, count as unobserved and unweighted."""
+        frame, roles = table.frame, self.roles
+        count = len(frame)
+
+        def column(name: str | None, default: float) -> Any:
+            present = name is not None and name in frame
+            return frame[name].to_numpy()[None] if present else np.broadcast_to(default, (1, count))
+
+        observed = [column(name, np.nan) for name in roles.observed]
+        upper = None
+        if roles.interval:
+            upper = np.where(np.isnan(observed[1]), np.inf, observed[1])
+            observed = [np.where(np.isnan(observed[0]), -np.inf, observed[0])]
+        elif roles.event:
+            upper = np.where(column(roles.event, 1.0) == 1, observed[0], np.inf)
+        known = {name: column(name, np.nan) for name in roles.known}
+        known |= {text: self.designs[text].matrix(table) for text in roles.offsets}
+        return Rows(
+            (np.concatenate(observed) if len(observed) > 1 else observed[0])[None],
+            column(roles.weights, 1.0),
+            upper,
+            known,
+            {text: self.designs[text].matrix(table) for text in roles.formulas},
+        )
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        levels = {name: found for d in self.designs.values() for name, found in d.levels.items()}
+        return tuple(
+            Finding(
+                "levels_differ_by_case",
+                f"Column '{name}' has levels that differ only in letter case, and each is fitted "
+                "as its own level. Spell them alike if they are the same.",
+            )
+            for name, found in levels.items()
+            if len({level.casefold() for level in found}) < len(found)
+        )
+
+
+def learn(
+    roles: Roles, table: Table, over_all: Callable[[Callable[[Table], Totals]], Totals]
+) -> Encoder:
+    """`table` has every row or, when streaming, a sample with every factor level."""
+    designs = {}
+    if roles.formulas or roles.offsets:
+        few = table.with_frame(table.frame.iloc[:: max(len(table.frame) // _LEARNING_ROWS, 1)])
+    for text in (*roles.formulas, *roles.offsets):
+        teacher = _repeated(table, roles) if formula.inspect(text).stateful else few
+        encoded = design.encoding(text, teacher, design.factor_levels(text, table))
+        if text in roles.formulas:
+            encoded = design.whiten(encoded, few, lambda d: over_all(partial(design.triangle, d)))
+        elif len(encoded.terms) != 1 or encoded.levels:
+            raise PmleError(f"The offset {text[6:-1]} must give one number for each row.")
+        designs[text] = encoded
+    return Encoder(roles, designs)
+
+
+def _repeated(table: Table, roles: Roles) -> Table:
+    """Weights written out as rows, so that a spline's knots fall where repeats would put them."""
+    if roles.weights is None:
+        return table
+    weights = table.frame[roles.weights].to_numpy()
+    copies = np.ceil(weights * min(1.0, _MAX_REPEATED / weights.sum())).astype(int)
+    return table.with_frame(table.frame.iloc[np.repeat(np.arange(len(weights)), copies)])

@@ -1,0 +1,96 @@
+"""Finds where the table starts in the first lines of a file or sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pmle.config.schema import DataConfig
+from pmle.data.cells import looks_numeric
+from pmle.data.table import MISSING, folded
+from pmle.errors import Finding, PmleError
+
+Grid = Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    skip: int  # the lines before the first row of data
+    findings: tuple[Finding, ...]
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _is_value(cell: str) -> bool:
+    """A number, or an attempt at one such as <0.1, which must not pass for a column's name."""
+    spelt = folded(cell)
+    return looks_numeric(cell) or spelt in MISSING or bool(re.fullmatch(r"[\W\d]*\d[\W\d]*", spelt))
+
+
+def line_naming(grid: Grid, wanted: Sequence[str]) -> int | None:
+    """The first line that holds every wanted name."""
+    names = {folded(name) for name in wanted}
+    lines = [i for i, row in enumerate(grid) if names and names <= {folded(cell) for cell in row}]
+    # A title may repeat a column's name, so prefer the fullest such line.
+    return max(lines, key=lambda i: _filled(grid[i])) if lines else None
+
+
+def usual_width(grid: Grid) -> int:
+    """How many cells a row of data has."""
+    rows = [row for row in grid if _filled(row) and not row[0].startswith("#")]
+    with_values = [row for row in rows if any(map(_is_value, row))] or rows
+    widths = Counter(len(row) for row in with_values)
+    return max(widths, key=lambda width: (widths[width], width)) if widths else 1
+
+
+def _guess(grid: Grid) -> tuple[int | None, int]:
+    """The header's line, if any, and the first line of data."""
+    fullest = max(map(_filled, grid))
+    full = [i for i, row in enumerate(grid) if 2 * _filled(row) > fullest]
+    valued = [i for i in full if any(map(_is_value, grid[i]))]
+    if not valued:
+        return full[0], full[0] + 1
+    # Sparse rows of values can come before the first full one.
+    first = valued[0]
+    above = [i for i in range(first) if _filled(grid[i])]
+    worded = [i for i in above if i in full]
+    if worded:
+        return worded[-1], worded[-1] + 1
+    sparse = [i for i in above if all(_is_value(cell) for cell in grid[i] if cell.strip())]
+    return None, min([first, *sparse])
+
+
+def find_header(grid: Grid, wanted: Sequence[str], options: DataConfig, source: str) -> Header:
+    if not any(map(_filled, grid)):
+        raise PmleError(f"{source}: there is no data in it. Give a file with rows of values.")
+    if options.header is not None:
+        if options.header > len(grid):
+            raise PmleError(f"{source}: data.header is {options.header}, past the top of the file.")
+        line, skip = (options.header - 1 if options.header else None), options.header
+    elif not options.columns and (line := line_naming(grid, wanted)) is not None:
+        skip = line + 1
+    else:
+        line, skip = _guess(grid)
+    width = usual_width(grid[skip:]) if any(map(_filled, grid[skip:])) else 0
+    if options.columns or line is None:
+        # A lone column can only be the one that the config asks for.
+        names = options.columns or (list(wanted) if width == len(wanted) == 1 else [])
+        if wanted and not names and not all(re.fullmatch(r"column_\d+", n) for n in wanted):
+            raise PmleError(
+                f"{source}: no line names the column '{wanted[0]}', and the file seems to have no "
+                f"header. Name its {width} columns in data.columns, or give data.header."
+            )
+    else:
+        names = [" ".join(cell.replace("\ufeff", "").split()) for cell in grid[line]]
+    names = [*names, *[""] * (width - len(names))]
+    names = [name or f"column_{i + 1}" for i, name in enumerate(names)]
+    titles = sum(map(bool, map(_filled, grid[: skip if line is None else line])))
+    note = Finding(
+        "lines_skipped",
+        f"{titles} line(s) of text above the table were skipped, and the data start on "
+        f"line {skip + 1}. If that is wrong, give the header's line in data.header.",
+    )
+    return Header(names, skip, (note,) if titles and options.header is None else ())

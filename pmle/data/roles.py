@@ -1,0 +1,207 @@
+"""Which columns a config uses, and for what. Cleans a table down to those."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmle.arrays import Array
+from pmle.config import formula
+from pmle.config.schema import Config, Interval
+from pmle.data import cells
+from pmle.data.table import Table, cell_text, find_column, folded
+from pmle.errors import ConfigError, Finding, listed
+
+ANY_COLUMN = ""  # the key under which `clean` counts all the rows that it left out
+_SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "subtotal", "mean", "average")
+
+
+@dataclass(frozen=True)
+class Roles:
+    observed: tuple[str, ...]  # the lower and upper limit, if `interval`
+    interval: bool = False
+    weights: str | None = None
+    event: str | None = None
+    groups: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()  # columns that give a parameter or a truncation limit
+    formulas: tuple[str, ...] = ()
+    offsets: tuple[str, ...] = ()  # each as a formula of one term
+
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        """One name for each dimension of the observations."""
+        return (" to ".join(self.observed),) if self.interval else self.observed
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        uses = (formula.inspect(text) for text in (*self.formulas, *self.offsets))
+        return tuple(dict.fromkeys(column for use in uses for column in use.columns))
+
+    @property
+    def factors(self) -> set[str]:
+        return {name for text in self.formulas for name in formula.inspect(text).factors}
+
+    @property
+    def numeric(self) -> tuple[str, ...]:
+        return (*self.observed, *filter(None, (self.weights, self.event)), *self.known)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.numeric, *self.groups, *self.covariates)))
+
+    def settled(self, table: Table) -> "Roles":
+        """With the observed column named, where the table leaves only one choice."""
+        if self.observed:
+            return self
+        used = {folded(name) for name in self.columns}
+        spare = [name for name in table.frame.columns if folded(name) not in used]
+        if len(spare) > 1:
+            spare = [name for name in spare if table.frame[name].notna().any(axis=None)]
+        if len(spare) != 1 and not (spare and table.unnamed):
+            raise ConfigError(
+                ("data", "observed"),
+                f"name the column to fit. {table.source} has: {listed(table.frame.columns, 24)}.",
+            )
+        return replace(self, observed=tuple(spare))
+
+
+def roles_of(config: Config) -> Roles:
+    data = config.data
+    parameters = [p for _, model in config.models for p in model.every_parameter()]
+    limits = [m.truncated for _, m in config.models if m.truncated]
+    known = [p.column for p in parameters] + [x for t in limits for x in (t.lower, t.upper)]
+    formulas = [p.formula or "1" for p in parameters if p.formula or p.offset]
+    offsets = [formula.offset_formula(p.offset) for p in parameters if p.offset]
+    observed = data.observed
+    interval = isinstance(observed, Interval)
+    names = [observed.lower, observed.upper] if isinstance(observed, Interval) else _list(observed)
+    if len({folded(name) for name in names}) < len(names):
+        raise ConfigError(("data", "observed"), f"{listed(names)} repeats a column. List each once.")
+    if data.event and len(names) > 1:
+        raise ConfigError(("data", "event"), "this needs a single observed column. Remove one key.")
+    return Roles(
+        tuple(names),
+        interval,
+        data.weights,
+        data.event,
+        tuple(_list(data.group_by)),
+        tuple(dict.fromkeys(name for name in known if isinstance(name, str))),
+        tuple(dict.fromkeys(formulas)),
+        tuple(dict.fromkeys(offsets)),
+    )
+
+
+def _list(names: str | list[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else names or []
+
+
+def typed(table: Table, roles: Roles) -> Table:
+    """The used columns under the config's names, as floats or factors, with every row."""
+    present = [str(name) for name in table.frame.columns]
+    places = {name: find_column(name, present, table.source) for name in roles.columns}
+    if list(places) != present:
+        table = table.with_frame(table.frame.iloc[:, list(places.values())].set_axis(list(places), axis=1))
+    columns: dict[str, Any] = {}
+    for name in places:
+        column = table.frame[name]
+        as_labels = name in roles.groups or name in roles.factors
+        if name not in roles.numeric and (
+            (as_labels and name not in roles.covariates) or _is_factor(table, name, as_labels)
+        ):
+            columns[name] = cells.labels(table, name)
+            continue
+        values = cells.numbers(table, name, answers=name != roles.weights)
+        untouched = column.dtype == float and np.may_share_memory(values, column.to_numpy())
+        columns[name] = column if untouched else values
+    return table.with_frame(pd.DataFrame(columns, index=table.frame.index, copy=False))
+
+
+def _is_factor(table: Table, name: str, declared: bool) -> bool:
+    return cells.is_text(table, name) or (declared and table.frame[name].dtype.kind not in "biuf")
+
+
+def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
+    """The checked rows that can be used, and how many were left out for each column."""
+    raw, table = table, typed(table, roles)
+    _refuse_summary_row(raw, table)
+    frame = table.frame
+    gaps = {name: _gaps(table, name, roles) for name in frame.columns}
+    missing = {name: gap for name, gap in gaps.items() if gap is not None}
+    if roles.interval:  # one empty limit means unbounded; only two mean missing
+        lower, upper = (missing.pop(name, False) for name in roles.observed)
+        if np.any(lower & upper):
+            missing[roles.outcomes[0]] = lower & upper
+    left_out: Counter[str] = Counter()
+    if missing:
+        dropped = np.logical_or.reduce(list(missing.values()))
+        blank = raw.frame[dropped].map(lambda cell: pd.isna(cell) or not str(cell).strip())
+        # In a table from Python, a row of NaN is a missing value and not a blank line.
+        counted = ~blank.to_numpy(bool).all(1) | (raw.unit != "line" and raw.frame.shape[1] == 1)
+        left_out.update({name: int(gap[dropped][counted].sum()) for name, gap in missing.items()})
+        left_out[ANY_COLUMN] = int(counted.sum())
+        table = table.with_frame(frame[~dropped])
+    return _checked(table, roles), +left_out
+
+
+def _gaps(table: Table, name: str, roles: Roles) -> Array | None:
+    column = table.frame[name]
+    if column.dtype == float:
+        values = column.to_numpy()
+        if np.isfinite(values.sum()):
+            return None
+        if not (roles.interval and name in roles.observed):
+            refuse(table, name, np.isinf(values), "is not finite. Correct the cell or empty it.")
+    gaps = column.isna().to_numpy()
+    return gaps if gaps.any() else None
+
+
+def refuse(table: Table, name: str, wrong: Array, problem: str) -> None:
+    """Raises for the first wrong row, if there is one."""
+    if wrong.any():
+        position = int(np.argmax(wrong))
+        raise table.fault(position, name, f"{cell_text(table.frame[name].iloc[position])} {problem}")
+
+
+def _checked(table: Table, roles: Roles) -> Table:
+    frame = table.frame
+    if roles.event:
+        wrong = ~np.isin(frame[roles.event], (0, 1))
+        refuse(table, roles.event, wrong, "is not an event code. Use 1 for seen, 0 for censored.")
+    if roles.interval:
+        lower, upper = (frame[name].to_numpy() for name in roles.observed)
+        wrong = (lower > upper) | (lower == np.inf) | (upper == -np.inf)
+        refuse(table, roles.observed[0], wrong, "is above the upper limit. Correct one of them.")
+    if roles.weights:
+        weights = frame[roles.weights].to_numpy()
+        refuse(table, roles.weights, weights < 0, "is negative. A weight counts rows: use 0 or more.")
+        if not weights.all():
+            return table.with_frame(frame[weights > 0])
+    return table
+
+
+def _refuse_summary_row(raw: Table, table: Table) -> None:
+    """A spreadsheet's closing total would otherwise pass for one more observation."""
+    if raw.frame.shape[1] < 2 or all(dtype.kind in "biuf" for dtype in raw.frame.dtypes):
+        return
+    filled = np.flatnonzero(table.frame.tail(20).notna().any(axis=1).to_numpy())
+    if not len(filled):
+        return
+    last = max(len(table.frame) - 20, 0) + int(filled[-1])
+    for position, cell in enumerate(raw.frame.iloc[last]):
+        is_word = isinstance(cell, str) and folded(cell).rstrip(":") in _SUMMARY_WORDS
+        if is_word and (raw.frame.iloc[:, position] == cell).sum() == 1:
+            problem = f"'{cell}' marks a summary row, not an observation. Remove it, or reword it."
+            raise raw.fault(last, raw.frame.columns[position], problem)
+
+
+def left_out_finding(left_out: Counter[str]) -> tuple[Finding, ...]:
+    if not left_out:
+        return ()
+    counts = listed(f"{n:,} in '{name}'" for name, n in left_out.items() if name != ANY_COLUMN)
+    message = (
+        f"{left_out[ANY_COLUMN]:,} row(s) with a missing value were left out: {counts}. "
+        "Fill them in if they should count."
+    )
+    return (Finding("missing_values", message),)

@@ -1,0 +1,114 @@
+"""Observations as arrays, and sums over blocks of them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.threads import in_threads
+
+# Floats that one block's work may touch: enough to hide Python's overhead, few enough for a cache.
+BLOCK_FLOATS = 1 << 18
+
+Totals = tuple[Any, ...]
+
+
+def add_up(parts: Iterable[Totals]) -> Totals:
+    """Adds tuples item by item, in order. Lists therefore collect."""
+    remaining = iter(parts)
+    totals = next(remaining)
+    for part in remaining:
+        totals = tuple(total + item for total, item in zip(totals, part))
+    return totals
+
+
+class Blocks(Protocol):
+    """Rows in memory, on disk or on a cluster. All that a solver may ask of them is a sum."""
+
+    def sum(self, term: Callable[["Rows"], Totals], width: int = 4) -> Totals:
+        """`width` is about how many floats `term` works with for each row."""
+
+    def members(self, which: Array) -> "Blocks":
+        """Some data sets of a batch. A single data set serves every member."""
+        return self
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows run along the last axis. The first axis holds a batch of data sets, or has length 1."""
+
+    y: Array  # (batch, columns, rows); the lower limit where a row is censored
+    weights: Array  # (batch, rows)
+    upper: Array | None = None  # (batch, rows); equal to y where a row is exact
+    known: Mapping[str, Array] = field(default_factory=dict)  # (batch, rows): columns and offsets
+    designs: Mapping[str, Array] = field(default_factory=dict)  # (terms, rows), by formula
+
+    def __len__(self) -> int:
+        return self.y.shape[-1]
+
+    def _each(self, change: Callable[[Array], Array], designs: bool = True) -> "Rows":
+        return Rows(
+            change(self.y),
+            change(self.weights),
+            None if self.upper is None else change(self.upper),
+            {name: change(column) for name, column in self.known.items()},
+            {name: change(x) for name, x in self.designs.items()} if designs else self.designs,
+        )
+
+    def take(self, which: Array | slice) -> "Rows":
+        if isinstance(which, slice):
+            return self._each(lambda array: array[..., which])
+        positions = np.flatnonzero(which) if which.dtype == bool else which
+        return self._each(lambda array: array[..., positions].copy())
+
+    def members(self, which: Array | slice) -> "Rows":
+        if len(self.y) == len(self.weights) == 1:
+            return self
+        return self._each(lambda array: array[which] if len(array) > 1 else array, designs=False)
+
+    def arrays(self) -> list[Array]:
+        upper = [] if self.upper is None else [self.upper]
+        return [self.y, *upper, *self.known.values(), *self.designs.values()]
+
+    def reweighted(self, weights: Array) -> Self:
+        return replace(self, weights=weights)
+
+    @property
+    def exact(self) -> Array:
+        return np.ones((1, len(self)), bool) if self.upper is None else self.y[:, 0] == self.upper
+
+    def slices(self, width: int) -> list[slice]:
+        size = max(BLOCK_FLOATS // width, 256)
+        return [slice(start, start + size) for start in range(0, max(len(self), 1), size)]
+
+    def sum(self, term: Callable[["Rows"], Totals], width: int = 4) -> Totals:
+        slices = self.slices(width)
+        if len(slices) == 1:
+            return term(self)
+
+        def block(which: slice) -> Totals:
+            rows = self.take(which)
+            return term(rows.reweighted(np.ascontiguousarray(rows.weights)))
+
+        return add_up(in_threads(block, slices))
+
+
+def unweighted(y: Array) -> Rows:
+    """`y` has shape (batch, columns, rows)."""
+    return Rows(y, np.broadcast_to(1.0, (1, y.shape[-1])))
+
+
+def concatenate(parts: Sequence[Rows]) -> Rows:
+    def join(arrays: Iterable[Any]) -> Array:
+        return np.concatenate(list(arrays), axis=-1)
+
+    first = parts[0]
+    return Rows(
+        join(part.y for part in parts),
+        join(part.weights for part in parts),
+        None if first.upper is None else join(part.upper for part in parts),
+        {name: join(part.known[name] for part in parts) for name in first.known},
+        {name: join(part.designs[name] for part in parts) for name in first.designs},
+    )

@@ -1,0 +1,179 @@
+"""Data too large for memory: read a part at a time here, or held by the workers of a cluster."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.config.schema import Config
+from pmle.data import dataset, files
+from pmle.data.dataset import SAMPLE_ROWS, Dataset
+from pmle.data.encoder import Encoder, learn
+from pmle.data.observations import (
+    Observations,
+    digest_of,
+    join,
+    refuse_empty,
+    request_for,
+    with_options,
+)
+from pmle.data.roles import Roles, clean, left_out_finding, roles_of
+from pmle.data.rows import Blocks, Rows, Totals, add_up
+from pmle.data.table import Table
+from pmle.progress import progress
+from pmle.threads import numerics
+
+
+class Workers(Protocol):
+    """Where the parts of a table are worked on."""
+
+    def map[T, R](self, function: Callable[[T], R], items: Sequence[T], what: str) -> Iterator[R]:
+        """The results, in the order of the items."""
+
+    def hold(self, loaders: Sequence[Callable[[], Iterator[Rows]]]) -> Blocks:
+        """Blocks whose sums run where the rows are."""
+
+
+@dataclass(frozen=True)
+class CleanPart:
+    part: files.Part
+    config: Config
+    roles: Roles
+    number: int
+
+    def tables(self) -> Iterator[tuple[Table, Counter[str]]]:
+        for table in self.part():
+            yield clean(with_options(table, self.config), self.roles)
+
+    def rows(self, encoder: Encoder) -> Iterator[Rows]:
+        return (encoder.rows(table) for table, _ in self.tables() if len(table.frame))
+
+
+@dataclass(frozen=True)
+class FromDisk(Blocks):
+    """Reads every part again for each sum, so that memory holds one at a time."""
+
+    loaders: Sequence[Callable[[], Iterator[Rows]]]
+
+    def sum(self, term: Callable[[Rows], Totals], width: int = 4) -> Totals:
+        def parts() -> Iterator[Totals]:
+            with progress("Reading", len(self.loaders)) as advance:
+                for load in self.loaders:
+                    yield from sum_part(load(), term, width)
+                    advance(1)
+
+        return add_up(parts())
+
+
+def sum_part(blocks: Any, term: Callable[[Rows], Totals], width: int) -> list[Totals]:
+    """The sum over one part, or nothing if the part is empty."""
+    with numerics():
+        totals = [rows.sum(term, width) for rows in blocks]
+    return [add_up(totals)] if totals else []
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What one pass learns: a uniform sample (the rows with the smallest random keys) and more."""
+
+    sample: Table
+    keys: Array
+    levels: Table  # a row for each level of each factor
+    count: int
+    left_out: Counter[str]
+    digests: list[str]
+
+    def __add__(self, other: "_Survey") -> "_Survey":
+        sample, keys = _smallest(join([self.sample, other.sample]), np.r_[self.keys, other.keys])
+        return _Survey(
+            sample,
+            keys,
+            join([self.levels, other.levels]),
+            self.count + other.count,
+            self.left_out + other.left_out,
+            self.digests + other.digests,
+        )
+
+
+def _smallest(table: Table, keys: Array) -> tuple[Table, Array]:
+    kept = np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS] if len(keys) > SAMPLE_ROWS else slice(None)
+    return table.with_frame(table.frame.iloc[kept].copy()), keys[kept]
+
+
+def _survey(part: CleanPart) -> Totals:
+    rng = np.random.default_rng([part.config.seed, part.number])
+
+    def of(table: Table, left_out: Counter[str]) -> Totals:
+        frame, count = table.frame, len(table.frame)
+        firsts = np.zeros(count, bool)
+        for name in part.roles.covariates:
+            if name in part.roles.factors or frame[name].dtype != float:
+                firsts |= ~frame[name].duplicated().to_numpy()
+        sample, keys = _smallest(table, rng.random(count))
+        levels = table.with_frame(frame[firsts])
+        return (_Survey(sample, keys, levels, count, left_out, [digest_of(table)]),)
+
+    with numerics():
+        return add_up(of(*cleaned) for cleaned in part.tables())
+
+
+def _over_tables(term: Callable[[Table], Totals], part: CleanPart) -> Totals:
+    with numerics():
+        return add_up(term(table) for table, _ in part.tables())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Streamed(Observations):
+    """`table` and `rows` hold a random sample only."""
+
+    parts: Sequence[CleanPart]
+    workers: Workers = field(repr=False)
+    survey: _Survey
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        def over_all(term: Callable[[Table], Totals]) -> Totals:
+            return add_up(self.workers.map(partial(_over_tables, term), self.parts, "Encoding"))
+
+        return learn(self.roles, join([self.table, self.survey.levels]), over_all)
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        if self.survey.count <= SAMPLE_ROWS:
+            return dataset.from_rows(self.rows, self.seed)
+        blocks = self.workers.hold([partial(part.rows, self.encoder) for part in self.parts])
+        return dataset.from_blocks(blocks, self.rows, self.seed)
+
+    @property
+    def is_streamed(self) -> bool:
+        return True
+
+    def tables(self) -> Iterator[Table]:
+        return (table for part in self.parts for table, _ in part.tables())
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256("".join(self.survey.digests).encode()).hexdigest()
+
+
+def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
+    roles = roles_of(config)
+    first = files.split_file(paths[0], request_for(config, roles))
+    refuse_empty(len(first), str(paths[0]), ())
+    top = next(first[0]())
+    roles = roles.settled(top)
+    pieces = first + [p for path in paths[1:] for p in files.split_file(path, request_for(config, roles))]
+    parts = [CleanPart(part, config, roles, number) for number, part in enumerate(pieces)]
+    (survey,) = add_up(workers.map(_survey, parts, "Reading"))
+    findings = (*top.findings, *left_out_finding(survey.left_out))
+    refuse_empty(survey.count, top.source, findings)
+    sample = Table(survey.sample.frame.iloc[np.argsort(survey.keys)], top.source)
+    return Streamed(
+        roles, sample, config.seed, findings, parts=parts, workers=workers, survey=survey
+    )

@@ -1,0 +1,84 @@
+"""Columns as they were read, with enough of their origin to point at a cell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmle.errors import ConfigError, Finding, PmleError, listed, suggest
+
+MISSING = ("na", "n/a", "nan", "null", "#n/a", "n.a.", "<na>", "-", "--", "–", "—", ".", "?")
+
+
+@dataclass(frozen=True)
+class Table:
+    frame: pd.DataFrame  # its index is each row's number, as the user would count it
+    source: str
+    unit: str = "row"
+    decimal: str | None = None  # the decimal mark, where the config or the file settles it
+    missing: Sequence[str] = MISSING
+    findings: tuple[Finding, ...] = ()
+    dots_may_group: bool = False  # in a semicolon file, 1.234 may be a thousand and more
+    unnamed: bool = False  # an array, all of whose columns are observed
+
+    def fault(self, position: int, column: str, problem: str) -> PmleError:
+        number = self.frame.index[position]
+        return PmleError(f"{self.source}, {self.unit} {number}, column '{column}': {problem}")
+
+    def with_frame(self, frame: pd.DataFrame) -> "Table":
+        return replace(self, frame=frame)
+
+
+def folded(name: object) -> str:
+    """A column name without its case and stray spaces."""
+    return " ".join(str(name).replace("\ufeff", "").split()).casefold()
+
+
+def find_column(name: str, columns: Sequence[str], source: str) -> int:
+    matches = [i for i, column in enumerate(columns) if column == name]
+    matches = matches or [i for i, column in enumerate(columns) if folded(column) == folded(name)]
+    if not matches:
+        raise PmleError(f"{source}: there is no column '{name}'. {suggest(name, columns, 'columns')}")
+    if len(matches) > 1:
+        raise PmleError(
+            f"{source}: columns {listed(i + 1 for i in matches)} are all named '{name}'. "
+            "Rename all but one."
+        )
+    return matches[0]
+
+
+def cell_text(value: Any) -> str:
+    """A cell as a user would type it: 3 and not 3.0."""
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if float(value).is_integer() and abs(value) < 1e15 else str(value)
+    return str(value)
+
+
+def from_python(data: Any, source: str, observed: Sequence[str]) -> Table:
+    """A DataFrame, a dict of columns, or an array whose columns are the observed ones."""
+    try:
+        if hasattr(data, "to_pandas"):
+            data = data.to_pandas()
+        if isinstance(data, pd.Series):
+            data = data.to_frame(observed[0] if observed else data.name or "y")
+        if isinstance(data, np.ndarray) and data.dtype.names:
+            data = pd.DataFrame(data)
+        # pandas copies arrays now and frames on write, so later edits by the user cannot reach us.
+        if isinstance(data, pd.DataFrame | dict):
+            frame = pd.DataFrame(data).rename(columns=str)
+        else:
+            numeric = type(data) is np.ndarray and data.dtype.kind in "biuf"
+            frame = pd.DataFrame(data.astype(float, "F") if numeric else data, copy=not numeric)
+            count = frame.shape[1]
+            default = ["y"] if count == 1 else [f"y{i}" for i in range(count)]
+            frame.columns = pd.Index(observed if len(observed) == count else default)
+    except (ValueError, TypeError) as error:
+        raise ConfigError(
+            (),
+            f"{source} is not a table ({error}). Give a list of numbers, an array of rows and "
+            "columns, a DataFrame, or columns of equal length.",
+        ) from None
+    frame.index = pd.RangeIndex(1, len(frame) + 1)
+    return Table(frame, source, unnamed=not isinstance(data, pd.DataFrame | dict))

@@ -1,0 +1,87 @@
+"""Links between a parameter and its linear predictor, and the ranges that parameters live in."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pmle.arrays import Array
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    forward: Callable[[Any], Array]
+    inverse: Callable[[Any], Array]
+    graph: Callable[[Any, Any], Any]  # the inverse in PyTensor: (pytensor.tensor, predictor)
+    lower: float = 0.0  # the range of the inverse
+    upper: float = 1.0
+
+    def __reduce__(self) -> str:
+        """Workers get this module's own object, so that `is` holds there too."""
+        return self.name.upper()
+
+
+def _special(name: str) -> Callable[[Any], Array]:
+    def call(x: Any) -> Array:
+        import scipy.special
+
+        return getattr(scipy.special, name)(x)
+
+    return call
+
+
+# Probabilities are written as a sigmoid of their log-odds, so that log p and log(1 - p) both
+# keep their digits far from zero.
+def _probit_graph(pt: Any, x: Any) -> Any:
+    side = pt.switch(x >= 0, 1.0, -1.0)
+    log_tail = pt.log(pt.erfcx(side * x / math.sqrt(2)) / 2) - x * x / 2
+    return pt.sigmoid(side * (pt.log1p(-pt.exp(log_tail)) - log_tail))
+
+
+def _cloglog_graph(pt: Any, x: Any) -> Any:
+    return pt.sigmoid(pt.exp(x) + pt.log(-pt.expm1(-pt.exp(x))))
+
+
+IDENTITY = Link("identity", np.asarray, np.asarray, lambda pt, x: x, -math.inf, math.inf)
+LOG = Link("log", np.log, np.exp, lambda pt, x: pt.exp(x), 0.0, math.inf)
+LOGIT = Link(
+    "logit",
+    lambda p: np.log(p) - np.log1p(-p),
+    lambda x: 1 / (1 + np.exp(-x)),
+    lambda pt, x: pt.sigmoid(x),
+)
+PROBIT = Link("probit", _special("ndtri"), _special("ndtr"), _probit_graph)
+CLOGLOG = Link(
+    "cloglog", lambda p: np.log(-np.log1p(-p)), lambda x: -np.expm1(-np.exp(x)), _cloglog_graph
+)
+LINKS = {link.name: link for link in (IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG)}
+
+
+@dataclass(frozen=True)
+class Range:
+    """Where a parameter lives. Its default link maps the range onto the whole line."""
+
+    name: str
+    words: str
+    link: Link
+    slope: Callable[[Any], Any]  # d value / d predictor, given the value
+
+    @property
+    def lower(self) -> float:
+        return self.link.lower
+
+    @property
+    def upper(self) -> float:
+        return self.link.upper
+
+    def __reduce__(self) -> str:
+        return self.name.upper()
+
+
+REAL = Range("real", "any number", IDENTITY, np.ones_like)
+POSITIVE = Range("positive", "above 0", LOG, lambda value: value)
+PROBABILITY = Range("probability", "between 0 and 1", LOGIT, lambda p: p * (1 - p))
+TRIALS = Range("trials", "a whole number of trials", LOG, lambda value: value)  # known, never estimated

@@ -1,0 +1,92 @@
+"""What a family declares. Its density is PyMC's; the rest is what PyMC does not know."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.families.links import IDENTITY, Link, Range
+
+
+@dataclass(frozen=True)
+class Support:
+    """The values that a family can produce."""
+
+    words: str
+    lower: float = -math.inf
+    upper: float = math.inf
+    closed: bool = False  # whether the limits themselves can occur
+    whole: bool = False
+
+    def holds(self, y: Array) -> Array:
+        if not self.closed:
+            return (y > self.lower) & (y < self.upper)
+        inside = (y >= self.lower) & (y <= self.upper)
+        return inside & (y == np.floor(y)) if self.whole else inside
+
+    @property
+    def inner(self) -> float:
+        """A harmless stand-in for rows that are masked out."""
+        return 0.0 if self.whole else 0.5
+
+
+ANY_NUMBER = Support("finite numbers")
+ABOVE_ZERO = Support("numbers above 0", lower=0.0)
+FROM_ZERO = Support("numbers from 0 up", lower=0.0, closed=True)
+SHARES = Support("numbers strictly between 0 and 1", 0.0, 1.0)
+COUNTS = Support("whole numbers from 0 up", lower=0.0, closed=True, whole=True)
+BINARY = Support("0 or 1", 0.0, 1.0, closed=True, whole=True)
+
+
+@dataclass(frozen=True)
+class Kink:
+    """A log-density that is linear on each side of its location."""
+
+    level: Callable[..., float]  # the quantile that the location is, given the `shape` values
+    information: Callable[..., Mapping[tuple[str, str], Any]]  # expected, for one observation
+    shape: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    name: str
+    pymc: str  # the class in PyMC
+    parameters: Mapping[str, Range]
+    support: Support
+    formula: str  # the density, for people
+    start: Callable[..., Mapping[str, Any]]  # from a Sample and the number of trials, if any
+    moments: Callable[..., tuple[Any, Any]]  # mean and variance; NaN where there is none
+    draw: Callable[..., Array]  # (generator, shape, **parameters)
+    tails: Callable[..., tuple[Any, Any]] | None = None  # where PyMC's lose digits
+    # The parameter that moves the distribution along the scale `location_of` the data.
+    location: str | None = None
+    location_of: Link = IDENTITY
+    scale: str | None = None  # a parameter in the data's units that shrinks when a fit collapses
+    # Usable models at the edge of a range: (parameter, value) -> the family there, or None if it
+    # is still this one.
+    limits: Mapping[tuple[str, float], "Family | None"] = field(default_factory=dict)
+    kink: Kink | None = None
+    inflates: "Family | None" = None  # extra zeros on top of this family, with chance 1 - psi
+    quadratic: bool = False  # the likelihood depends on the mean and variance alone
+    multimodal: bool = False  # the likelihood can have several maxima
+    flat_from: int | None = None  # observations from which flat priors give finite moments
+    flat_formula: tuple[str, ...] = ()  # parameters whose formulas keep that so
+    # Other families that are special cases of this one, each with our names for its parameters.
+    contains: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    instead: tuple[str, ...] = ()  # what to try when it fits badly
+
+    def at(self, values: Mapping[str, Any]) -> "Family":
+        """The family that these parameter values amount to."""
+        for (name, edge), limit in self.limits.items():
+            if limit and name in values and np.all(values[name] == edge):
+                return limit.at(values)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Workers look a family up by name, which keeps their compiled kernels in use."""
+        from pmle.families import family_named
+
+        return family_named, (self.name,)

@@ -1,0 +1,58 @@
+"""Weighted summaries of data, from which each family finds its starting values."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pmle.arrays import Array
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Values and weights of shape (batch, rows). Every summary has shape (batch, 1)."""
+
+    y: Array
+    weights: Array
+
+    @cached_property
+    def total(self) -> Array:
+        return self.weights.sum(-1, keepdims=True)
+
+    def average(self, values: Array) -> Array:
+        return (values * self.weights).sum(-1, keepdims=True) / self.total
+
+    @cached_property
+    def mean(self) -> Array:
+        return self.average(self.y)
+
+    @cached_property
+    def sd(self) -> Array:
+        """Never zero: values that are all alike get their own size as a scale."""
+        sd = np.sqrt(self.average((self.y - self.mean) ** 2))
+        size = np.abs(self.mean)
+        return np.where(sd > 1e-15 * size, sd, np.where(size > 0, size, 1.0))
+
+    @cached_property
+    def logs(self) -> "Sample":
+        return Sample(np.log(self.y), self.weights)
+
+    @cached_property
+    def _ordered(self) -> tuple[Array, Array]:
+        order = np.argsort(self.y, axis=-1)
+        weights = np.take_along_axis(self.weights, order, -1)
+        return np.take_along_axis(self.y, order, -1), np.cumsum(weights, -1)
+
+    def quantile(self, level: float) -> Array:
+        values, cumulative = self._ordered
+        position = (cumulative < level * cumulative[..., -1:]).sum(-1, keepdims=True)
+        return np.take_along_axis(values, position, -1)
+
+    @property
+    def median(self) -> Array:
+        return self.quantile(0.5)
+
+    @property
+    def half_iqr(self) -> Array:
+        spread = (self.quantile(0.75) - self.quantile(0.25)) / 2
+        return np.where(spread > 0, spread, self.sd)

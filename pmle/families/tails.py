@@ -1,0 +1,91 @@
+"""log P(Y <= y) and log P(Y > y) as PyTensor graphs that keep their digits far out.
+
+PyMC derives most upper tails as 1 - cdf, which is zero from 1e-16 on. Each function here takes
+`pytensor.tensor` first, so that declaring a family imports nothing heavy, and may assume that
+y lies inside the support.
+"""
+
+import math
+from typing import Any
+
+Tails = tuple[Any, Any]
+_UNDERFLOW = 1e-250
+
+
+def _either_side(pt: Any, is_lower: Any, log_small: Any) -> Tails:
+    """Both tails from the smaller one."""
+    log_large = pt.log1p(-pt.exp(log_small))
+    return pt.switch(is_lower, log_small, log_large), pt.switch(is_lower, log_large, log_small)
+
+
+def _fraction(numerators: list[Any]) -> Any:
+    """The continued fraction 1 + a1 / (1 + a2 / (1 + ...))."""
+    value = 1.0
+    for numerator in reversed(numerators):
+        value = 1 + numerator / value
+    return value
+
+
+def _log_or(pt: Any, probability: Any, log_front: Any, fraction: Any) -> Any:
+    """Where a probability underflows, its continued fraction needs only a few terms."""
+    far = log_front - pt.log(pt.maximum(fraction, _UNDERFLOW))
+    return pt.switch(probability > _UNDERFLOW, pt.log(pt.maximum(probability, _UNDERFLOW)), far)
+
+
+def incomplete_gamma(pt: Any, a: Any, x: Any) -> Tails:
+    front = a * pt.log(x) - x - pt.gammaln(a)
+    below, above = [], []
+    for m in range(1, 5):
+        below += [-(a + m - 1) * x / ((a + 2 * m - 2) * (a + 2 * m - 1))]
+        below += [m * x / ((a + 2 * m - 1) * (a + 2 * m))]
+    excess = pt.maximum(x - a, 0.0)
+    for m in range(1, 5):
+        above += [m * (a - m) / ((excess + 2 * m - 1) * (excess + 2 * m + 1))]
+    return (
+        _log_or(pt, pt.gammainc(a, x), front - pt.log(a), _fraction(below)),
+        _log_or(pt, pt.gammaincc(a, x), front - pt.log(excess + 1), _fraction(above)),
+    )
+
+
+def _log_incomplete_beta(pt: Any, a: Any, b: Any, x: Any, rest: Any) -> Any:
+    front = a * pt.log(x) + b * pt.log(rest) - pt.log(a) - pt.betaln(a, b)
+    terms = []
+    for m in range(4):
+        terms += [-(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1))]
+        terms += [(m + 1) * (b - m - 1) * x / ((a + 2 * m + 1) * (a + 2 * m + 2))]
+    return _log_or(pt, pt.betainc(a, b, x), front, _fraction(terms))
+
+
+def incomplete_beta(pt: Any, a: Any, b: Any, x: Any, rest: Any) -> Tails:
+    """`rest` is 1 - x, which callers can compute without cancellation."""
+    return _log_incomplete_beta(pt, a, b, x, rest), _log_incomplete_beta(pt, b, a, rest, x)
+
+
+def cumulative_hazard(pt: Any, log_hazard: Any) -> Tails:
+    hazard = pt.exp(log_hazard)
+    near = pt.log(-pt.expm1(-pt.maximum(hazard, _UNDERFLOW)))
+    return pt.switch(hazard > _UNDERFLOW, near, log_hazard), -hazard
+
+
+def two_exponentials(pt: Any, distance: Any, kappa: Any) -> Tails:
+    is_lower = distance < 0
+    log_share = pt.switch(is_lower, 2 * pt.log(kappa), 0.0) - pt.log1p(kappa * kappa)
+    decay = pt.switch(is_lower, distance / kappa, -distance * kappa)
+    return _either_side(pt, is_lower, log_share + decay)
+
+
+def student(pt: Any, t: Any, nu: Any) -> Tails:
+    square = pt.maximum(t * t, _UNDERFLOW)
+    x, rest = nu / (nu + square), square / (nu + square)
+    # Near the centre x rounds to 1, so the mass between -t and t is the accurate quantity.
+    central = pt.log1p(-pt.betainc(0.5, nu / 2, pt.minimum(rest, 1 / (nu + 1))))
+    outer = _log_incomplete_beta(pt, nu / 2, 0.5, pt.minimum(x, nu / (nu + 1)), rest)
+    return _either_side(pt, t < 0, pt.switch(square < 1, central, outer) - math.log(2))
+
+
+def cauchy(pt: Any, z: Any) -> Tails:
+    return pt.log(pt.arctan2(1.0, -z) / math.pi), pt.log(pt.arctan2(1.0, z) / math.pi)
+
+
+def with_extra_zeros(pt: Any, psi: Any, base: Tails) -> Tails:
+    return pt.log(1 - psi + psi * pt.exp(base[0])), pt.log(psi) + base[1]

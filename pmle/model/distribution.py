@@ -1,0 +1,191 @@
+"""The distribution that a model's parameter values describe: densities, quantiles and draws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.rows import Rows, unweighted
+from pmle.families.continuous import NORMAL
+from pmle.model import rowwise
+from pmle.model.jets import log_sum
+from pmle.model.rowwise import Limits, Part
+from pmle.model.sweep import Frame, Sweep, whitener
+from pmle.spec import GaussianSpec, GeneralSpec, Spec
+from pmle.spec.gaussian import Gaussians
+from pmle.spec.general import Parameter
+from pmle.spec.suitability import truncation_limits
+
+_EVERYTHING = np.full((1, 1), -np.inf), np.full((1, 1), np.inf)
+
+
+@dataclass(frozen=True)
+class Univariate:
+    """Parameters, arguments and results all broadcast to (batch, rows)."""
+
+    parts: list[Part]
+    limits: Limits | None = None
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.parts[0].family.support.whole
+
+    def marginal(self, column: int) -> "Univariate":
+        return self
+
+    def _log_kept(self) -> Array | float:
+        return rowwise.log_between(self.parts, *self.limits).value if self.limits else 0.0
+
+    def log_joint(self, rows: Rows) -> list[Array]:
+        """log P(component, row)"""
+        y, kept = rows.y[:, 0], self._log_kept()
+        logs = [jet.value - kept for jet in rowwise.joint(self.parts, rows, self.limits)]
+        if self.limits is None:
+            return logs
+        lower, upper = self.limits
+        outside = rows.exact & ((y <= lower if self.is_discrete else y < lower) | (y > upper))
+        return [np.where(outside, -np.inf, log) for log in logs]
+
+    def log_density(self, rows: Rows) -> Array:
+        return log_sum(self.log_joint(rows))[0]
+
+    def log_between(self, lower: Array, upper: Array) -> Array:
+        if self.limits:
+            lower, upper = np.clip(lower, *self.limits), np.clip(upper, *self.limits)
+        return np.minimum(rowwise.log_between(self.parts, lower, upper).value - self._log_kept(), 0)
+
+    def below(self, y: Array) -> Array:
+        """P(Y <= y)"""
+        return np.exp(self.log_between(_EVERYTHING[0], y))
+
+    def above(self, y: Array) -> Array:
+        return np.exp(self.log_between(y, _EVERYTHING[1]))
+
+    def quantile(self, level: Array) -> Array:
+        return first_reaching(lambda y: self.below(y) >= level)
+
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and variance without truncation; NaN where they do not exist."""
+        each = [part.family.moments(**part.values()) for part in self.parts]
+        weights = [1.0 if part.log_weight is None else np.exp(part.log_weight) for part in self.parts]
+        mean = sum(w * own for w, (own, _) in zip(weights, each))
+        return mean, sum(w * (spread + (own - mean) ** 2) for w, (own, spread) in zip(weights, each))
+
+    def _pick(self, chosen: Array) -> "Univariate":
+        """The distributions of the chosen cells of a (batch, rows) array, as one row each."""
+
+        def flat(values: Array) -> Array:
+            return values if values.size == 1 else np.broadcast_to(values, chosen.shape)[chosen][None]
+
+        parts = [
+            replace(
+                part,
+                inputs={name: flat(values) for name, values in part.inputs.items()},
+                log_weight=None if part.log_weight is None else flat(part.log_weight),
+            )
+            for part in self.parts
+        ]
+        return Univariate(parts, self.limits and (flat(self.limits[0]), flat(self.limits[1])))
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int], tries: int = 20) -> Array:
+        """(batch, 1, rows)"""
+        y = np.empty(shape)
+        if len(self.parts) == 1:
+            y[:] = self.parts[0].family.draw(rng, shape, **self.parts[0].values())
+        else:
+            chosen = _choose(rng, [np.exp(part.log_weight) for part in self.parts], shape)  # type: ignore[arg-type]
+            for k, part in enumerate(self.parts):
+                own = Univariate([part])._pick(chosen == k)
+                y[chosen == k] = own.draw(rng, (1, int((chosen == k).sum()))).ravel()
+        if self.limits and (refused := (y <= self.limits[0]) | (y > self.limits[1])).any():
+            again, size = self._pick(refused), (1, int(refused.sum()))
+            if tries and refused.mean() < 0.95:
+                y[refused] = again.draw(rng, size, tries - 1).ravel()
+            else:
+                y[refused] = again.quantile(rng.random(size)).ravel()
+        return y[:, None]
+
+
+def _choose(rng: np.random.Generator, weights: list[Array], shape: tuple[int, int]) -> Array:
+    uniform = rng.random(shape)
+    return (uniform > np.cumsum(np.broadcast_arrays(*weights), 0)[:-1]).sum(0)
+
+
+def first_reaching(reached: Callable[[Array], Array]) -> Array:
+    """The least float at which a monotone condition holds, by bisection on the floats' order."""
+
+    def as_float(rank: Array) -> Array:
+        return np.sign(rank) * np.abs(rank).view(float)
+
+    top = np.full((1, 1), 1e150).view(np.int64)
+    low, high = -top, top
+    for _ in range(64):
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        holds = reached(as_float(middle))
+        low, high = np.where(holds, low, middle), np.where(holds, middle, high)
+    return as_float(high)
+
+
+@dataclass(frozen=True)
+class Multivariate:
+    mixture: Gaussians  # with a batch axis
+
+    def marginal(self, column: int) -> Univariate:
+        w, mu, _ = self.mixture
+        sigma = np.sqrt(self.mixture.variances)
+        return Univariate(
+            [
+                Part(
+                    NORMAL,
+                    {"mu": mu[:, k, column, None], "sigma": sigma[:, k, column, None]},
+                    log_weight=np.log(w[:, k, None]),
+                )
+                for k in range(w.shape[1])
+            ]
+        )
+
+    def log_joint(self, rows: Rows) -> list[Array]:
+        mu = self.mixture.mu
+        frame = Frame(mu[0, 0], np.ones(mu.shape[-1]), correlated=True, tied=False)
+        sweep = Sweep(frame, self.mixture, whitener(self.mixture.cov, True), direct=True)
+        blocks = rows.sum(lambda block: ([sweep.log_joint(block.y)],), sweep.width)[0]
+        return list(np.concatenate(blocks, -1).swapaxes(0, 1))
+
+    def log_density(self, rows: Rows) -> Array:
+        return log_sum(self.log_joint(rows))[0]
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> Array:
+        """(batch, columns, rows)"""
+        w, mu, cov = self.mixture
+        chosen = _choose(rng, list(w.T[..., None]), shape)[:, None]
+        z = rng.standard_normal((shape[0], mu.shape[-1], shape[1]))
+        y, factor = np.empty_like(z), np.linalg.cholesky(cov)
+        for k in range(w.shape[1]):
+            np.copyto(y, mu[:, k, :, None] + factor[:, k] @ z, where=chosen == k)
+        return y
+
+
+def distribution(spec: Spec, values: Array, rows: Rows | None = None) -> Univariate | Multivariate:
+    """`values` is (batch, entries). `rows` gives the covariates, if the model has any."""
+    if isinstance(spec, GaussianSpec):
+        gaussians = Multivariate(spec.from_values(values))
+        return gaussians if len(spec.columns) > 1 else gaussians.marginal(0)
+    rows = unweighted(np.zeros((1, 1, 1))) if rows is None else rows
+    parts = []
+    for k, component in enumerate(spec.components):
+        inputs = {p.name: _natural(spec, k, p, values, rows) for p in component.parameters}
+        log_weight = np.log(values[:, spec.places[k, "w"]]) if spec.is_mixture else None
+        parts.append(Part(component.family.at(inputs), inputs, log_weight=log_weight))
+    return Univariate(parts, truncation_limits(spec, rows) if spec.is_truncated else None)
+
+
+def _natural(spec: GeneralSpec, k: int, p: Parameter, values: Array, rows: Rows) -> Array:
+    if p.column:
+        return rows.known[p.column]
+    own = values[:, spec.places[k, p.name]]
+    if not p.formula:
+        return own
+    linear = np.linalg.solve(spec.designs[p.formula].basis, own.T).T @ rows.designs[p.formula]
+    natural = p.link.inverse(linear + rows.known[p.offset] if p.offset else linear)
+    return np.where((natural >= p.range.lower) & (natural <= p.range.upper), natural, np.nan)

@@ -1,0 +1,193 @@
+"""A Gaussian mixture's log-likelihood, score and Hessian, from the sweep.
+
+Derivatives are first taken in each component's local coordinates: its log-weight, and a matrix E
+that moves its standardised rows z to (I + E)⁻¹(z - e). With z̃ = (1, z), the score of cell (a, b) of
+[e | E] is z[a] z̃[b], less 1 on the diagonal. The chain rule then leads to theta.
+"""
+
+from functools import cached_property, partial
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.rows import Blocks, Rows, Totals
+from pmle.model.chart import Chart
+from pmle.model.likelihood import Sums
+from pmle.model.sweep import Frame, Moments, Sweep, softmax
+from pmle.spec.gaussian import Gaussians, GaussianSpec
+
+_NEGLIGIBLE = 1e-7  # a product of responsibilities that adds nothing to the curvature
+
+
+class _ByPair(dict[tuple[int, int], Array]):
+    """A block of the Hessian for each pair of components that share rows."""
+
+    def __add__(self, other: "_ByPair") -> "_ByPair":
+        return _ByPair(self | other | {pair: self[pair] + other[pair] for pair in self if pair in other})
+
+
+class GaussianLikelihood(Chart):
+    def __init__(self, spec: GaussianSpec, anchor: Gaussians, frame: Frame) -> None:
+        super().__init__(spec, anchor)
+        self.frame = frame
+        self._unfactor = np.linalg.inv(self.factor)
+
+    def _sweep(self, theta: Array) -> tuple[Sweep, Array, Array]:
+        """The sweep at theta, with T and its inverse."""
+        mixture, triangle = self.unpack(theta)
+        diagonal = np.einsum("...ii->...i", triangle)
+        eye = np.eye(diagonal.shape[-1])
+        if self.spec.is_correlated:  # inverting with a unit diagonal cannot fail
+            inverse = np.linalg.inv(np.nan_to_num(triangle / diagonal[..., None]) * (1 - eye) + eye)
+            inverse = inverse / diagonal[..., None, :]
+        else:
+            inverse = eye / diagonal[..., None]
+        return Sweep(self.frame, mixture, inverse @ self._unfactor), triangle, inverse
+
+    def pointwise(self, theta: Array, rows: Rows) -> Array:
+        return softmax(self._sweep(theta)[0].log_joint(rows.y))[2]
+
+    def evaluate(self, theta: Array, blocks: Blocks, order: int) -> Sums:
+        sweep, triangle, inverse = self._sweep(theta)
+        if order < 2:
+            moments, missing = sweep.over(blocks), _ByPair()
+        else:
+            width = max(sweep.width, len(theta) * self.places.shape[1] // 4)
+            missing, *totals = blocks.sum(partial(self._block, sweep), width)
+            moments = sweep.moments(tuple(totals))
+        if not order:
+            return Sums(moments.value, np.empty(0), np.empty(0))
+        scatter = _whitened_scatter(sweep, moments)
+        pulls = self._pulls(sweep, inverse)
+        gradient = self._gradient(theta, scatter, pulls, self.cell_slopes(triangle))
+        if order < 2:
+            return Sums(moments.value, gradient, np.empty(0))
+        hessian = np.zeros((len(theta), self.size, self.size))
+        chains = self._chains(theta, pulls, self.cell_slopes(triangle))
+        complete = _ByPair({(k, k): self._complete(scatter[:, k]) for k in range(self.spec.count)})
+        for (j, k), local in (complete + missing).items():
+            block = chains[j].mT @ local @ chains[k]
+            hessian[:, self._owned[j][0][:, None], self._owned[k][0]] += block
+            if j != k:
+                hessian[:, self._owned[k][0][:, None], self._owned[j][0]] += block.mT
+        logits = slice(self.weights.size)
+        hessian[:, logits, logits] += self.weights.curvature(theta, moments.size)
+        logs = np.setdiff1d(self.places[:, self.on_diagonal], self.size)
+        hessian[:, logs, logs] += gradient[:, logs]  # the bend of T's diagonal in its logarithm
+        return Sums(moments.value, gradient, hessian)
+
+    def _pulls(self, sweep: Sweep, inverse: Array) -> tuple[Array, Array]:
+        """d e / d a, and d E / d T for each column of T."""
+        return sweep.whitener @ self.stretch, inverse
+
+    def _gradient(self, theta: Array, scatter: Array, pulls: tuple[Array, Array], slopes: Array) -> Array:
+        size = scatter[..., 0, 0]
+        spread = scatter[..., 1:, 1:] - size[..., None, None] * np.eye(scatter.shape[-1] - 1)
+        grid = np.concatenate([pulls[0].mT @ scatter[..., 1:, :1], pulls[1].mT @ spread], -1)
+        gradient = np.zeros((len(theta), self.size + 1))
+        cells = grid[..., self.cell_row, self.cell_column] * slopes
+        np.add.at(gradient, (slice(None), self.places), cells)
+        gradient[:, : self.weights.size] = (size[:, None] @ self.weights.log_jacobian(theta))[:, 0]
+        return gradient[:, :-1]
+
+    @cached_property
+    def _owned(self) -> list[tuple[Array, Array]]:
+        """For each component: the coordinates that move it, and which of them each cell reads."""
+        owned = []
+        for places in self.places:
+            own = np.array(list(dict.fromkeys(places[places < self.size])), int)
+            owned.append((np.r_[np.arange(self.weights.size), own], places[:, None] == own))
+        return owned
+
+    def _chains(self, theta: Array, pulls: tuple[Array, Array], slopes: Array) -> list[Array]:
+        """d local / d theta for each component: (batch, 1 + cells, its coordinates)"""
+        row, column = self.cell_row, self.cell_column
+        by_logits = self.weights.log_jacobian(theta)
+        chains = []
+        for k, (coordinates, reads) in enumerate(self._owned):
+            of_mean, of_spread = (pull[:, k][:, row[:, None], row] for pull in pulls)
+            cells = np.where(column == 0, of_mean, of_spread) * (column[:, None] == column)
+            chain = np.zeros((len(theta), 1 + len(row), len(coordinates)))
+            chain[:, 0, : self.weights.size] = by_logits[:, k]
+            cells *= slopes[:, k, None]
+            whole = reads.shape[0] == reads.shape[1]
+            chain[:, 1:, self.weights.size :] = cells if whole else cells @ reads
+            chains.append(chain)
+        return chains
+
+    def _complete(self, scatter: Array) -> Array:
+        """A component's Hessian if its rows were known, in local coordinates."""
+        row, column = self.cell_row + 1, self.cell_column
+        twice = (column[:, None] == row) * scatter[:, row[:, None], column]
+        cells = -(row[:, None] == row).astype(float) * scatter[:, column[:, None], column]
+        cells += np.diag(self.on_diagonal) * scatter[:, :1, :1] - twice - twice.mT
+        return np.pad(cells, ((0, 0), (1, 0), (1, 0)))
+
+    def _local_scores(self, sweep: Sweep, k: int, y: Array) -> Array:
+        """(batch, 1 + cells, rows)"""
+        z = sweep.whiten(y - sweep.mean[:, k, :, None], k)
+        columns = z.shape[1]
+        scores = np.empty((len(z), 1 + len(self.cell_row), z.shape[2]))
+        scores[:, 0] = 1
+        scores[:, 1 : 1 + columns] = z
+        start = 1 + columns
+        if not self.spec.is_correlated:
+            np.subtract(z * z, 1, out=scores[:, start:])
+        for a in range(columns) if self.spec.is_correlated else ():
+            np.multiply(z[:, a : a + 1], z[:, : a + 1], out=scores[:, start : start + a + 1])
+            start += a + 1
+            scores[:, start - 1] -= 1
+        return scores
+
+    def _block(self, sweep: Sweep, rows: Rows) -> Totals:
+        """The sweep's sums, and the information lost by not knowing each row's component."""
+        totals, shares, total = sweep.block(rows)
+        shares /= total[:, None]
+        y, weights = rows.y, rows.weights
+        doubtful = np.flatnonzero((shares.max(1) < 1 - _NEGLIGIBLE).any(0))
+        if len(doubtful) < len(rows) / 2:
+            y, weights, shares = (array.take(doubtful, -1) for array in (y, weights, shares))
+        everywhere: dict[int, Array] = {}
+
+        def scores(k: int, which: Array | None) -> Array:
+            if which is not None:
+                return self._local_scores(sweep, k, y.take(which, -1))
+            if k not in everywhere:
+                everywhere[k] = self._local_scores(sweep, k, y)
+            return everywhere[k]
+
+        missing = _ByPair()
+        for j, k in combinations_with_replacement(range(self.spec.count), 2):
+            covariance = shares[:, j] * ((j == k) - shares[:, k])
+            matters = (np.abs(covariance) > _NEGLIGIBLE).any(0)
+            count = np.count_nonzero(matters)
+            if not count:
+                continue
+            few = count < len(matters) / (3 if len(self.cell_row) < 20 else 1.2)
+            which = np.flatnonzero(matters) if few else None
+            covariance *= weights
+            left = scores(j, which)
+            scaled = left * (covariance if which is None else covariance.take(which, -1))[:, None]
+            missing[j, k] = scaled @ (left if j == k else scores(k, which)).mT
+        return missing, *totals
+
+    def scores(self, theta: Array, rows: Rows) -> Array:
+        sweep, triangle, inverse = self._sweep(theta[None])
+        odds, total, _ = softmax(sweep.log_joint(rows.y))
+        chains = self._chains(theta[None], self._pulls(sweep, inverse), self.cell_slopes(triangle))
+        scores = np.zeros((self.size, len(rows)))
+        for k, (coordinates, _) in enumerate(self._owned):
+            local = self._local_scores(sweep, k, rows.y)[0] * (odds[0, k] / total[0])
+            scores[coordinates] += chains[k][0].T @ local
+        return scores
+
+
+def _whitened_scatter(sweep: Sweep, moments: Moments) -> Array:
+    """Σ r z̃ z̃ᵀ: (batch, components, 1 + columns, 1 + columns)"""
+    columns = moments.first.shape[-1]
+    scatter = np.empty((*moments.size.shape, columns + 1, columns + 1))
+    scatter[..., 0, 0] = moments.size
+    scatter[..., 0, 1:] = scatter[..., 1:, 0] = (sweep.whitener @ moments.first[..., None])[..., 0]
+    scatter[..., 1:, 1:] = sweep.whitener @ moments.second @ sweep.whitener.mT
+    return scatter

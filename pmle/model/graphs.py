@@ -1,0 +1,95 @@
+"""PyMC's graphs for a family: its distribution, density and interval probabilities."""
+
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.replace import graph_replace
+
+from pmle.families.links import TRIALS
+from pmle.families.record import Family
+
+Tensor = Any
+_LOCK = threading.RLock()  # PyTensor's settings are global
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """Graphs built here never reach a C compiler, and the user's own settings come back after."""
+    with _LOCK, pytensor.config.change_flags(cxx="", floatX="float64", mode="FAST_COMPILE"):
+        with warnings.catch_warnings(action="ignore"):
+            yield
+
+
+def distribution(family: Family, parameters: Mapping[str, Tensor]) -> Tensor:
+    return getattr(pm, family.pymc).dist(**{name: parameters[name] for name in family.parameters})
+
+
+def log_density(family: Family, y: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
+    """Elementwise throughout, which PyMC's own zero-inflated mixtures are not."""
+    if family.inflates is None:
+        return pm.logp(distribution(family, parameters), y)
+    psi = parameters["psi"]
+    at_zero = log_density(family.inflates, pt.constant(0.0, dtype="float64"), parameters)
+    inflated = pt.log(1 - psi) + pt.softplus(pt.log(psi) + at_zero - pt.log(1 - psi))
+    return pt.switch(pt.eq(y, 0), inflated, pt.log(psi) + log_density(family.inflates, y, parameters))
+
+
+def smoothed_log_density(
+    family: Family, y: Tensor, parameters: Mapping[str, Tensor], width: Tensor
+) -> Tensor:
+    """A kinked density with |y - location| replaced by √((y - location)² + width²)."""
+    assert family.location
+    centred = {**parameters, family.location: pt.constant(0.0, dtype="float64")}
+    offset = pt.dscalar()
+    log_height = log_density(family, offset, centred)
+    slope = pytensor.grad(log_height, offset)
+    peak, right, left = (
+        graph_replace(graph, {offset: pt.constant(at, dtype="float64")})
+        for graph, at in ((log_height, 0.0), (slope, 1.0), (slope, -1.0))
+    )
+    residual = y - parameters[family.location]
+    distance = pt.sqrt(pt.sqr(residual) + pt.sqr(width))
+    return peak + (right + left) / 2 * residual + (right - left) / 2 * distance
+
+
+def log_tails(family: Family, y: Tensor, parameters: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """log P(Y <= y) and log P(Y > y) for any y, infinite ones too."""
+    support = family.support
+    own = {name: parameters[name] for name in family.parameters}
+    trials = [own[name] for name, allowed in family.parameters.items() if allowed is TRIALS]
+    y = pt.floor(y) if support.whole else y
+    before = y < support.lower if support.whole else y <= support.lower
+    after = y >= (trials[0] if trials else support.upper)
+    inside = pt.switch(before | after, np.float64(support.inner), y)
+    if family.tails:
+        below, above = family.tails(pt, inside, **own)
+    else:
+        variable = distribution(family, own)
+        below, above = pm.logcdf(variable, inside), pm.logccdf(variable, inside)
+    return (
+        pt.switch(before, -np.inf, pt.switch(after, 0.0, below)),
+        pt.switch(before, 0.0, pt.switch(after, -np.inf, above)),
+    )
+
+
+def log_interval(
+    family: Family, lower: Tensor | None, upper: Tensor | None, parameters: Mapping[str, Tensor]
+) -> Tensor:
+    """log P(lower < Y <= upper), as a difference within whichever tail is smaller."""
+    if lower is None:
+        return log_tails(family, upper, parameters)[0]
+    below_lower, above_lower = log_tails(family, lower, parameters)
+    if upper is None:
+        return above_lower
+    below_upper, above_upper = log_tails(family, upper, parameters)
+    from_below = below_upper < above_lower
+    large = pt.switch(from_below, below_upper, above_lower)
+    small = pt.switch(from_below, below_lower, above_upper)
+    return pt.switch(small < large, large + pt.log(-pt.expm1(small - large)), -np.inf)

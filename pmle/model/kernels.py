@@ -1,0 +1,77 @@
+"""Pointwise log-likelihoods and their derivatives, taken from PyMC once for each structure."""
+
+from functools import cache
+from itertools import combinations_with_replacement
+
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+
+from pmle.families.links import LINKS
+from pmle.families.priors import PRIORS
+from pmle.families.record import Family
+from pmle.model import graphs
+from pmle.model.graphs import Tensor
+from pmle.model.program import Program
+from pmle.model.simplify import simplify
+
+
+def pairs(count: int) -> list[tuple[int, int]]:
+    """The order of a kernel's second derivatives."""
+    return list(combinations_with_replacement(range(count), 2))
+
+
+def _gradient(value: Tensor, variables: list[Tensor]) -> list[Tensor]:
+    return pytensor.grad(value, variables, disconnected_inputs="ignore")
+
+
+@cache
+def density(family: Family, links: tuple[str | None, ...], order: int, smoothed: bool) -> Program:
+    """(y, smoothing width, parameters...) -> value, first derivatives, second derivatives.
+
+    A parameter with a link is passed, and differentiated, as its predictor.
+    """
+    with graphs.building():
+        y, width = pt.dscalars("y", "width")
+        parameters = {name: pt.dscalar(name) for name in family.parameters}
+        if smoothed:
+            graph = graphs.smoothed_log_density(family, y, parameters, width)
+        else:
+            graph = graphs.log_density(family, y, parameters)
+        inputs, linked = [], {}
+        for parameter, link in zip(parameters.values(), links):
+            inputs.append(pt.dscalar() if link else parameter)
+            if link:
+                linked[parameter] = LINKS[link].graph(pt, inputs[-1])
+        outputs = [simplify(graph, linked)]
+        predictors = [variable for variable, link in zip(inputs, links) if link]
+        if order >= 1 and predictors:
+            first = _gradient(outputs[0], predictors)
+            outputs += first
+            for i in range(len(predictors)) if order == 2 else ():
+                outputs += _gradient(first[i], predictors[i:])
+        return Program([y, width, *inputs], outputs)
+
+
+@cache
+def interval(family: Family, has_lower: bool, has_upper: bool) -> Program:
+    """(lower, upper, parameters...) -> log P(lower < Y <= upper)."""
+    with graphs.building():
+        lower, upper = pt.dscalars("lower", "upper")
+        parameters = {name: pt.dscalar(name) for name in family.parameters}
+        graph = graphs.log_interval(
+            family, lower if has_lower else None, upper if has_upper else None, parameters
+        )
+        return Program([lower, upper, *parameters.values()], [simplify(graph, {})])
+
+
+@cache
+def prior(name: str) -> Program:
+    """(value, the prior's parameters...) -> its log-density and slope, inside its support."""
+    pymc_class, ranges, _ = PRIORS[name]
+    with graphs.building():
+        value, inside = pt.dscalars("value", "inside")
+        parameters = {name: pt.dscalar(name) for name in ranges}
+        graph = pm.logp(getattr(pm, pymc_class).dist(**parameters), value)
+        density = simplify(graph, {value: inside})
+        return Program([inside, *parameters.values()], [density, *_gradient(density, [inside])])

@@ -1,0 +1,149 @@
+"""Each row's log-likelihood: densities, censoring, mixing and truncation, in that order."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.rows import Rows
+from pmle.families.links import TRIALS, Link
+from pmle.families.record import ANY_NUMBER, Family
+from pmle.model import kernels
+from pmle.model.jets import Jet, by_differences, mixture
+
+Limits = tuple[Array, Array]  # lower < y <= upper
+
+
+class Free(NamedTuple):
+    """Marks an input as a predictor to differentiate by."""
+
+    key: int
+    link: Link
+    unit: float
+
+
+@dataclass(frozen=True)
+class Part:
+    """One component at given parameters. Arrays are (batch or 1, rows or 1)."""
+
+    family: Family
+    inputs: Mapping[str, Array]  # a predictor where the parameter is free, else its value
+    free: Mapping[str, Free] = field(default_factory=dict)
+    log_weight: Array | None = None
+    weight_key: int | None = None  # set if the log-weight is to be differentiated by
+
+    def values(self, shifts: Mapping[int, Array] | None = None) -> dict[str, Array]:
+        values = {name: self.inputs[name] for name in self.family.parameters}
+        for name, (key, link, _) in self.free.items():
+            values[name] = link.inverse(values[name] + (shifts or {}).get(key, 0.0))
+        return values
+
+    def take(self, positions: Array) -> "Part":
+        inputs = {name: _take(values, positions) for name, values in self.inputs.items()}
+        return Part(self.family, inputs, self.free, self.log_weight, self.weight_key)
+
+    def weighted(self, jet: Jet, order: int) -> Jet:
+        if self.log_weight is None:
+            return jet
+        by_weight = {self.weight_key: np.ones(())} if order and self.weight_key is not None else {}
+        return Jet(jet.value + self.log_weight, jet.first | by_weight, jet.second)
+
+
+def _take(values: Array, positions: Array) -> Array:
+    return values[..., positions] if values.shape[-1] > 1 else values
+
+
+def density(part: Part, y: Array, order: int, smoothing: Array | None, guard: bool) -> Jet:
+    """`guard` is needed where y may lie outside this component's support."""
+    family = part.family
+    possible = None
+    if guard and family.support is not ANY_NUMBER:
+        possible = family.support.holds(y)
+        for name, allowed in family.parameters.items():
+            possible = possible & (y <= part.inputs[name]) if allowed is TRIALS else possible
+        y = np.where(possible, y, family.support.inner)
+    free = [part.free.get(name) for name in family.parameters]
+    links = tuple(slot and slot.link.name for slot in free)
+    smoothed = smoothing is not None and family.kink is not None
+    kernel = kernels.density(family, links, order, smoothed)
+    value, *derivatives = kernel(y, smoothing, *(part.inputs[name] for name in family.parameters))
+    for name, slot in part.free.items():
+        allowed = family.parameters[name]
+        if slot.link.lower < allowed.lower or slot.link.upper > allowed.upper:
+            natural = slot.link.inverse(part.inputs[name])
+            value = np.where((natural > allowed.lower) & (natural < allowed.upper), value, np.nan)
+    keys = [slot.key for slot in free if slot]
+    pairs = [_ascending(keys[i], keys[j]) for i, j in kernels.pairs(len(keys))] if order == 2 else []
+    jet = Jet(value, dict(zip(keys, derivatives)), dict(zip(pairs, derivatives[len(keys) :])))
+    if guard and order:  # a share of zero times an overflowed derivative must come to zero
+        possible = (value > -1e100) | np.isnan(value) if possible is None else possible & ~(value < -1e100)
+    return jet if possible is None else jet.only_where(possible)
+
+
+def _ascending(i: int, j: int) -> tuple[int, int]:
+    return (i, j) if i <= j else (j, i)
+
+
+def probability(part: Part, lower: Array, upper: Array, order: int) -> Jet:
+    """log P(lower < Y <= upper)"""
+    has_lower = bool((lower > -np.inf).any())
+    kernel = kernels.interval(part.family, has_lower, not has_lower or bool((upper < np.inf).any()))
+    units = {slot.key: slot.unit for slot in part.free.values()}
+    jet = by_differences(lambda by: kernel(lower, upper, *part.values(by).values())[0], units, order)
+    return jet.only_where(jet.value != -np.inf) if order else jet
+
+
+def joint(
+    parts: Sequence[Part],
+    rows: Rows,
+    limits: Limits | None,
+    order: int = 0,
+    smoothing: Array | None = None,
+    guard: bool = True,
+) -> list[Jet]:
+    """log (weight × likelihood) of each row under each component, before truncation's divisor."""
+    y = rows.y[:, 0]
+    if rows.upper is None:
+        return [p.weighted(density(p, y, order, smoothing, guard), order) for p in parts]
+    exact = rows.exact
+    seen, hidden = np.flatnonzero(exact.any(0)), np.flatnonzero(~exact.all(0))
+    lower, upper = y, rows.upper
+    if limits:
+        lower, upper = np.maximum(lower, limits[0]), np.minimum(upper, limits[1])
+
+    def spread(of_seen: Array, of_hidden: Array) -> Array:
+        batch = np.broadcast_shapes(of_seen.shape[:-1], of_hidden.shape[:-1], exact.shape[:-1])
+        both = np.empty((*batch, len(rows)))
+        both[:, seen] = of_seen
+        # In a batch, a row can be exact in one data set and censored in another.
+        mixed = len(seen) + len(hidden) > len(rows)
+        both[:, hidden] = np.where(exact[:, hidden], both[:, hidden], of_hidden) if mixed else of_hidden
+        return both
+
+    jets = []
+    for part in parts:
+        exactly = between = Jet(np.zeros(()))
+        if len(seen):
+            exactly = density(part.take(seen), y[:, seen], order, smoothing, guard)
+        if len(hidden):
+            between = probability(part.take(hidden), lower[:, hidden], upper[:, hidden], order)
+        jets.append(part.weighted(exactly.merge(between, spread), order))
+    return jets
+
+
+def log_between(parts: Sequence[Part], lower: Array, upper: Array, order: int = 0) -> Jet:
+    return mixture([p.weighted(probability(p, lower, upper, order), order) for p in parts], order)
+
+
+def log_likelihood(
+    parts: Sequence[Part],
+    rows: Rows,
+    limits: Limits | None,
+    order: int = 0,
+    smoothing: Array | None = None,
+) -> Jet:
+    """For rows that were checked against the model's support."""
+    jet = mixture(joint(parts, rows, limits, order, smoothing, guard=len(parts) > 1), order)
+    return jet.merge(log_between(parts, *limits, order), np.subtract) if limits else jet

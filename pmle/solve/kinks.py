@@ -1,0 +1,234 @@
+"""Maximising and checking a likelihood with kinks, where Newton's method and Hessians fail."""
+
+from functools import partial
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.dataset import Dataset, whole
+from pmle.data.rows import Blocks, Rows, Totals, concatenate
+from pmle.errors import Finding
+from pmle.families.links import IDENTITY
+from pmle.model.general import GeneralLikelihood
+from pmle.model.jets import Jet
+from pmle.model.layout import Predictor
+from pmle.model.likelihood import Box
+from pmle.solve import quantile
+from pmle.solve.newton import Summit, blocked, climb
+from pmle.spec import GeneralSpec, Spec
+
+_ON_KINK = 1e-7  # of a component's spread
+_NEIGHBOURS = 40
+
+
+def has_kink(spec: Spec) -> bool:
+    return isinstance(spec, GeneralSpec) and any(c.has_kink for c in spec.components)
+
+
+def locations(likelihood: GeneralLikelihood) -> dict[int, Predictor]:
+    """Component -> the predictor that has a kink."""
+    return {
+        k: likelihood.predictors[likelihood.keys[k, component.family.location or ""]]
+        for k, component in enumerate(likelihood.spec.components)
+        if component.has_kink
+    }
+
+
+def spread(likelihood: GeneralLikelihood, theta: Array, rows: Rows) -> float:
+    """The standard deviation of the narrowest kinked component, in the median member."""
+    parts = likelihood.parts(theta, rows)
+    variances = [parts[k].family.moments(**parts[k].values())[1] for k in locations(likelihood)]
+    return float(np.sqrt(min(np.median(variance) for variance in variances)))
+
+
+def exact_level(likelihood: GeneralLikelihood, rows: Rows) -> float | None:
+    """The quantile that the location is, if the other parameters have no say in it."""
+    spec = likelihood.spec
+    component = spec.components[0]
+    kink, location = component.family.kink, component.family.location
+    if kink is None or spec.count > 1 or spec.is_truncated or rows.upper is not None:
+        return None
+    shape = [component[name].fixed for name in kink.shape]
+    by_row = any(p.formula or p.column for p in component.parameters if p.name != location)
+    if by_row or None in shape or locations(likelihood)[0].parameter.link is not IDENTITY:
+        return None
+    return kink.level(*shape)
+
+
+def sharpen(
+    likelihood: GeneralLikelihood,
+    theta: Array,
+    rows: Rows,
+    finest: float,
+    blocks: Blocks | None = None,
+    widest: float = 0.1,
+) -> Summit:
+    """Newton's method on the likelihood with its kinks rounded off, less and less."""
+    width = widest * spread(likelihood, theta, rows)
+    for _ in range(30):
+        last = width <= 1.01 * finest * spread(likelihood, theta, rows)
+        tolerance = 1e-9 if last and finest < 1e-6 else 1e-5
+        summit = climb(likelihood.smoothed(width), theta, blocks or rows, tolerance, 100)
+        theta, width = summit.theta, width / 10
+        if last:
+            break
+    return summit
+
+
+def with_locations_held(likelihood: GeneralLikelihood, theta: Array, blocks: Blocks) -> Summit:
+    held = np.zeros(likelihood.size, bool)
+    for predictor in locations(likelihood).values():
+        held[predictor.place] = True
+    box = Box(*(np.where(held, theta, limit) for limit in likelihood.box))
+    return climb(likelihood, theta, blocks, box=box)
+
+
+def _residuals(predictor: Predictor, coefficients: Array, rows: Rows) -> Array:
+    p = predictor.parameter
+    residual = rows.y[0, 0] - coefficients @ rows.designs[p.formula or ""]
+    return residual - rows.known[p.offset][0] if p.offset else residual
+
+
+def maximise(
+    likelihood: GeneralLikelihood, theta: Array, dataset: Dataset
+) -> tuple[Array, Dataset, tuple[Finding, ...]]:
+    """The estimate, and rows enough to check it on."""
+    sample, level = dataset.sample, exact_level(likelihood, dataset.sample)
+    if level is None:
+        theta = sharpen(likelihood, theta[None], sample, 1e-9, dataset.blocks).theta[0]
+        return (theta if dataset.is_sampled else _best_nearby(likelihood, theta, sample)), dataset, ()
+    predictor = locations(likelihood)[0]
+    p, findings = predictor.parameter, []
+    if p.formula:
+        if len(sample) > 500:
+            theta = sharpen(likelihood, theta[None], sample, 0.1).theta[0]
+        if dataset.is_sampled:
+            rounded = likelihood.smoothed(0.03 * spread(likelihood, theta[None], sample))
+            theta = climb(rounded, theta[None], dataset.blocks, 0.05, 20).theta[0]
+        near = theta[predictor.place] * predictor.unit
+        residuals = partial(_residuals, predictor)
+        located = quantile.locate_regression(dataset, level, p.formula, residuals, near)
+    else:
+        located = quantile.locate_plain(dataset, level, p.bounds)
+    if located.flat:
+        low, high = (f"{end:.12g}" for end in located.flat)
+        message = (
+            f"Every {p.name} from {low} to {high} is a maximum, and the midpoint is reported. "
+            "Quote the range if it is wide against the standard error."
+        )
+        findings.append(Finding("flat_top", message))
+    theta = theta.copy()
+    theta[predictor.place] = located.coefficients / predictor.unit
+    theta = with_locations_held(likelihood, theta[None], located.condensed).theta[0]
+    return theta, whole(located.condensed), tuple(findings)
+
+
+def _best_nearby(likelihood: GeneralLikelihood, theta: Array, rows: Rows) -> Array:
+    """The likelihood can peak at every observation, so try those next to each plain location."""
+    observed = np.unique(rows.y[0, 0, rows.exact[0]])
+    plain = [p for p in locations(likelihood).values() if not p.parameter.formula]
+    for _ in range(10 if plain and len(observed) else 0):
+        trials = [theta[None]]
+        for predictor in plain:
+            at = np.searchsorted(observed, theta[predictor.place.start] * predictor.unit)
+            nearby = observed[max(at - _NEIGHBOURS // 2, 0) : at + _NEIGHBOURS // 2]
+            trials.append(np.tile(theta, (len(nearby), 1)))
+            trials[-1][:, predictor.place.start] = nearby / predictor.unit
+        summit = with_locations_held(likelihood, np.clip(np.concatenate(trials), *likelihood.box), rows)
+        steady = summit.settled & (np.abs(summit.theta - theta).max(1) < 2)
+        height = np.where(steady, summit.value, -np.inf)
+        if not height.max() > summit.value[0] + 1e-7:
+            break
+        best = summit.theta[np.argmax(height), None]
+        theta = sharpen(likelihood, best, rows, 1e-9, widest=1e-6).theta[0]
+    return theta
+
+
+def _split_scores(likelihood: GeneralLikelihood, theta: Array, near: float, rows: Rows) -> Totals:
+    """The log-likelihood, the score of the rows off every kink, and the rows on one."""
+    y = rows.y[:, 0]
+    on = np.zeros((1, len(rows)), bool)
+    for predictor in locations(likelihood).values():
+        location = predictor.parameter.link.inverse(likelihood.predict(predictor, theta[None], rows))
+        on |= rows.exact & (np.abs(y - location) <= near + 2e-15 * np.abs(y))
+    value = likelihood.pointwise(theta[None], rows)[0] @ rows.weights[0]
+    return value, likelihood.scores(theta, rows) @ (rows.weights * ~on)[0], [rows.take(on[0])]
+
+
+def _smallest_subgradient(
+    likelihood: GeneralLikelihood, theta: Array, smooth: Array, on: Rows, near: float, metric: Array
+) -> tuple[Array, Array]:
+    """A row on a kink may take any slope between its two sides; these are the ones that balance."""
+    from scipy.optimize import lsq_linear
+
+    sides = []
+    for side in (-1, 1):
+        y = on.y + side * (2 * near + 8e-15 * np.abs(on.y))
+        nudged = Rows(y, on.weights, None if on.upper is None else y[:, 0], on.known, on.designs)
+        sides.append(likelihood.scores(theta, nudged) * on.weights)
+    base, jumps = smooth + sides[0].sum(1), sides[1] - sides[0]
+    if jumps.shape[1] == 1:
+        pull = metric @ jumps[:, 0]
+        shares = np.clip(-(metric @ base) @ pull / (pull @ pull), 0, 1)[None]
+    else:
+        shares = lsq_linear(metric @ jumps, -metric @ base, (0, 1), "bvls", tol=1e-14).x
+    return base + jumps @ shares, shares
+
+
+def _expected(likelihood: GeneralLikelihood, theta: Array, rows: Rows) -> Totals:
+    """The expected information: declared by a lone family, else the scores' outer product."""
+    spec = likelihood.spec
+    if spec.count > 1 or spec.is_truncated or rows.upper is not None:
+        return score_products(likelihood, theta, rows)
+    (part,) = likelihood.parts(theta[None], rows)
+    assert part.family.kink
+    values, second = part.values(), {}
+    slopes = {
+        name: 1.0 if slot.link is IDENTITY else values[name] for name, slot in part.free.items()
+    }
+    for (a, b), information in part.family.kink.information(**values).items():
+        if a in slopes and b in slopes:
+            second[part.free[a].key, part.free[b].key] = -information * slopes[a] * slopes[b]
+    return (-likelihood.contract(Jet(np.zeros((1, 1)), {}, second), rows, 1, 2)[2][0],)
+
+
+def score_products(likelihood: GeneralLikelihood, theta: Array, rows: Rows) -> Totals:
+    scores = likelihood.scores(theta, rows)
+    return (scores * rows.weights @ scores.T,)
+
+
+def inspect(
+    likelihood: GeneralLikelihood, theta: Array, condensed: Dataset, dataset: Dataset
+) -> tuple[Summit, tuple[Finding, ...]]:
+    """The summit as a verdict needs it: the smallest subgradient and the expected information."""
+    near = _ON_KINK * spread(likelihood, theta[None], dataset.sample)
+    value, gradient, found = condensed.blocks.sum(partial(_split_scores, likelihood, theta, near))
+    rows = dataset if likelihood.spec.has_covariates else condensed
+    (information,) = rows.blocks.sum(partial(_expected, likelihood, theta), 4 + likelihood.size)
+    on, shares = concatenate(found), np.empty(0)
+    metric = np.diag(1 / np.sqrt(np.diag(information) + 1e-300))
+    if len(on) and np.isfinite(gradient).all() and np.isfinite(metric).all():
+        merged = _merge_parallel(on)
+        gradient, shares = _smallest_subgradient(likelihood, theta, gradient, merged, near, metric)
+    free = ~blocked(theta, gradient, likelihood.box)
+    step = np.zeros_like(theta)
+    if np.isfinite(information).all():
+        scaled = (metric @ information @ metric)[np.ix_(free, free)]
+        step[free] = np.linalg.lstsq(scaled, (metric @ gradient)[free])[0] * np.diag(metric)[free]
+    gain = gradient @ step / 2
+    findings = []
+    if likelihood.spec.has_covariates and (np.abs(shares - 0.5) > 0.5 - 1e-9).any() and len(shares) <= len(theta) - 1:
+        message = (
+            "Other coefficients nearby fit exactly as well, as happens with an even number of rows "
+            "in a group. The reported ones are one such maximum; rely on their intervals."
+        )
+        findings.append(Finding("flat_top", message))
+    summit = Summit(theta, value, gradient, -information, step, gain, np.asarray(gain < 1e-6))
+    return summit, tuple(findings)
+
+
+def _merge_parallel(rows: Rows) -> Rows:
+    """Tied rows share one slope."""
+    keys = np.concatenate([array.reshape(-1, len(rows)) for array in rows.arrays()])
+    _, firsts, groups = np.unique(keys, axis=1, return_index=True, return_inverse=True)
+    return rows.take(firsts).reweighted(np.bincount(groups.ravel(), rows.weights[0])[None])

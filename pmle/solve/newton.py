@@ -1,0 +1,156 @@
+"""Newton's method within a box, for a batch of problems at once."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.rows import Blocks
+from pmle.model.likelihood import Box, Likelihood, Sums
+
+TOLERANCE = 1e-10  # of log-likelihood still to be gained
+MOVING = 0.05  # a Newton step this long, with nothing left to gain, leads to no maximum
+_LONGEST_STEP = 3.0
+
+
+class Summit(NamedTuple):
+    """Where each climb ended."""
+
+    theta: Array
+    value: Array
+    gradient: Array
+    hessian: Array
+    step: Array  # the next Newton step
+    gain: Array  # what that step promises
+    settled: Array
+
+    def one(self, member: int) -> "Summit":
+        return Summit(*(array[member] for array in self))
+
+
+def climb(
+    likelihood: Likelihood,
+    theta: Array,
+    blocks: Blocks,
+    tolerance: float = TOLERANCE,
+    most_steps: int = 300,
+    box: Box | None = None,
+    plus: Callable[[Array, Array, Sums], Sums] | None = None,
+) -> Summit:
+    """`plus(theta, members, sums)` adds a penalty or a prior. `box` may differ by member."""
+    lower, upper = (np.broadcast_to(limit, theta.shape) for limit in box or likelihood.box)
+    start = np.clip(theta, lower, upper)
+
+    def look(points: Array, members: Array) -> Summit:
+        sums = likelihood.evaluate(points, blocks.members(members), 2)
+        value, gradient, hessian = plus(points, members, sums) if plus else sums
+        valid = np.isfinite(value + gradient.sum(1) + hessian.sum((1, 2)))
+        free = ~blocked(points, gradient, Box(lower[members], upper[members])) & valid[:, None]
+        radius = np.maximum(_LONGEST_STEP, np.abs(points - start[members]))
+        step = _step(gradient, hessian, free, radius)
+        gain = np.where(valid, (np.where(free, gradient, 0) * step).sum(1) / 2, np.inf)
+        still = np.abs(step * likelihood.reach).max(1, initial=0) < MOVING
+        settled = (gain < TOLERANCE) | ((gain < tolerance) & still)
+        return Summit(points, np.where(valid, value, -np.inf), gradient, hessian, step, gain, settled)
+
+    here = look(start.copy(), np.arange(len(start)))
+    length = np.where(np.isfinite(here.value), 1.0, 0.0)
+    for _ in range(most_steps):
+        active = np.flatnonzero(~here.settled & (length > 1e-9))
+        if not len(active):
+            break
+        points = here.theta[active] + length[active, None] * here.step[active]
+        trial = look(np.clip(points, lower[active], upper[active]), active)
+        rise, promised = trial.value - here.value[active], here.gain[active]
+        # Near the top, rounding can hide a rise that the shrinking score still shows.
+        nearer = (promised < 1e-2) & (trial.gain < promised / 2) & (rise > -1e-2)
+        better = (rise > 0) | (nearer & (length[active] == 1) & (rise > -_noise(trial.value)))
+        for old, new in zip(here, trial):
+            old[active[better]] = new[better]
+        length[active] = np.where(better, np.minimum(length[active] * 4, 1), length[active] / 4)
+        # What is left may be less than the arithmetic can resolve.
+        here.settled[active[~better & (promised < 1e-6) & (length[active] < 0.01)]] = True
+    return here
+
+
+def _noise(value: Array) -> Array:
+    return 1e-3 + 1e-6 * np.abs(value)
+
+
+def blocked(theta: Array, gradient: Array, box: Box) -> Array:
+    return ((theta <= box.lower) & (gradient <= 0)) | ((theta >= box.upper) & (gradient >= 0))
+
+
+def _step(gradient: Array, hessian: Array, free: Array, radius: Array) -> Array:
+    """Uphill even where the surface is not concave, and no further than about `radius`."""
+    information = -hessian
+    if not free.all():
+        gradient = np.where(free, gradient, 0)
+        information = np.where(free[:, None] & free[..., None], information, 0)
+    diagonal = np.einsum("bii->bi", information)
+    damping = np.abs(gradient) / radius
+    scale = np.sqrt(np.abs(diagonal) + damping + ~free + 1e-300)
+    diagonal += np.where(diagonal < 0, -damping, damping) + ~free + 1e-13 * scale**2
+    information /= scale[:, None]
+    information /= scale[..., None]
+    pull = (gradient / scale)[..., None]
+    try:
+        step = solve_definite(information, pull)
+    except np.linalg.LinAlgError:
+        bends, axes = np.linalg.eigh(information)
+        step = axes @ (axes.mT @ pull / np.maximum(np.abs(bends), 1e-12)[..., None])
+    step = step[..., 0] / scale
+    return step / np.maximum(np.abs(step / radius).max(1, keepdims=True, initial=0), 1)
+
+
+def solve_definite(matrix: Array, right: Array) -> Array:
+    """Raises LinAlgError unless every matrix is positive definite."""
+    if matrix.shape[-1] > 100:
+        from scipy.linalg import cho_factor, cho_solve
+
+        solved = [
+            cho_solve(cho_factor(one, check_finite=False), own, check_finite=False)
+            for one, own in zip(matrix, right)
+        ]
+        return np.stack(solved)
+    np.linalg.cholesky(matrix)
+    return np.linalg.solve(matrix, right)
+
+
+def approach(
+    likelihood: Likelihood, theta: Array, blocks: Blocks, information: Array, tolerance: float
+) -> Array:
+    """From a sample's maximum towards that of all rows, by BFGS on the sample's curvature.
+
+    Gradients cost a fraction of a Hessian, which is then needed only once, for the verdict.
+    """
+    try:
+        scale = np.outer(*[np.sqrt(np.diag(information))] * 2)
+        inverse = solve_definite((information / scale)[None], np.eye(len(theta))[None])[0] / scale
+    except np.linalg.LinAlgError:
+        return theta
+
+    def look(point: Array) -> tuple[float, Array]:
+        value, gradient, _ = likelihood.evaluate(point[None], blocks, 1)
+        return value[0], gradient[0]
+
+    value, gradient = look(theta)
+    earlier = 0.0
+    for _ in range(25):
+        step = inverse @ gradient
+        gain, target = gradient @ step / 2, theta + step
+        inside = (target > likelihood.box.lower) & (target < likelihood.box.upper)
+        if not (inside.all() and np.abs(step * likelihood.reach).max() < 1):
+            break
+        if gain < tolerance or gain * gain < earlier * tolerance / 3:  # the next would be small
+            return target
+        new_value, new_gradient = look(target)
+        change = gradient - new_gradient
+        if not change @ step > 0:
+            break
+        turn = np.eye(len(theta)) - np.outer(step, change) / (change @ step)
+        inverse = turn @ inverse @ turn.T + np.outer(step, step) / (change @ step)
+        if new_value > value:
+            theta, value, gradient, earlier = target, new_value, new_gradient, gain
+    return theta

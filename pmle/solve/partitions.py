@@ -1,0 +1,140 @@
+"""Starts for a mixture, each an assignment of rows to components.
+
+`points` is (columns, rows) and every partition is an array of component numbers, one for each row.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations, cycle, islice
+
+import numpy as np
+
+from pmle.arrays import Array
+
+
+def _standardised(points: Array, weights: Array, whiten: bool) -> Array:
+    shares = weights / weights.sum()
+    centred = points - (points @ shares)[:, None]
+    centred /= np.maximum(np.sqrt(centred**2 @ shares), 1e-300)[:, None]
+    if not whiten or len(points) == 1:
+        return centred
+    spreads, axes = np.linalg.eigh(centred * shares @ centred.T)
+    return axes.T @ centred / np.sqrt(np.maximum(spreads, 1e-12))[:, None]
+
+
+def _draw(rng: np.random.Generator, chances: Array, count: int) -> Array:
+    """`count` row numbers for each line of `chances`."""
+    cumulative = np.cumsum(chances + 1e-300, -1)
+    marks = rng.random((len(chances), count)) * cumulative[:, -1:]
+    return np.array([np.searchsorted(line, mark) for line, mark in zip(cumulative, marks)])
+
+
+def _distances(centres: Array, x: Array, lengths: Array) -> Array:
+    """Squared: (..., rows), for centres of shape (..., columns)."""
+    return np.maximum(lengths - 2 * (centres @ x) + (centres**2).sum(-1, keepdims=True), 0)
+
+
+def _k_means(
+    rng: np.random.Generator, x: Array, weights: Array, count: int, starts: int, greedy: bool
+) -> Array:
+    """k-means++; if greedy, each centre is the best of a few, and Lloyd's steps follow."""
+    lengths, each = (x * x).sum(0), np.arange(starts)
+    chances = np.broadcast_to(weights, (starts, len(weights)))
+    nearest = np.full(chances.shape, np.inf, x.dtype)
+    labels = np.zeros(chances.shape, np.int8)
+    for k in range(count):
+        tries = 2 + int(np.log(count)) if greedy and k else 1
+        distances = _distances(x.T[_draw(rng, chances, tries)], x, lengths)
+        chosen = distances[each, (np.minimum(distances, nearest[:, None]) @ weights).argmin(1)]
+        labels[chosen < nearest] = k
+        nearest = np.minimum(nearest, chosen)
+        chances = nearest * weights
+    for _ in range(2 if greedy else 0):
+        members = (labels[:, None] == np.arange(count)[:, None]) * weights
+        centres = members @ x.T / np.maximum(members.sum(-1, keepdims=True), 1e-30)
+        labels = _distances(centres, x, lengths).argmin(1).astype(np.int8)
+    return labels
+
+
+def _by_rank(values: Array, weights: Array, cuts: Array) -> Array:
+    order = np.argsort(values)
+    ranks = np.empty(len(values))
+    ranks[order] = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
+    return np.searchsorted(cuts, ranks)
+
+
+def initial(rng: np.random.Generator, points: Array, weights: Array, count: int, starts: int) -> Array:
+    """Clusters by distance, and slices, rings and random shares for components that overlap."""
+    plain, white = (_standardised(points, weights, whiten) for whiten in (False, True))
+    share = max(starts // 6, 1)
+    light = (weights / weights.mean()).astype(np.float32)
+    clusters = [
+        _k_means(rng, x.astype(np.float32), light, count, number, greedy)
+        for x, number, greedy in (
+            (plain, max(share, 3), True),
+            (plain, share, False),
+            (white, share, True),
+            (white, share, False),
+        )
+    ]
+
+    def others() -> Iterator[Array]:
+        cuts = np.arange(1, count) / count
+        for kind in cycle(("slices", "rings", "slices", "random")):
+            if kind == "random":
+                yield rng.integers(count, size=len(weights))
+                continue
+            values = rng.normal(size=len(white)) @ white if kind == "slices" else (white**2).sum(0)
+            yield _by_rank(values, weights, cuts)
+            cuts = np.sort(rng.random(count - 1))
+
+    rest = list(islice(others(), max(starts - sum(map(len, clusters)), 1)))
+    return np.concatenate([*clusters, rest]).astype(np.int8)
+
+
+def moves(
+    rng: np.random.Generator, points: Array, weights: Array, log_joint: Array, most: int, swap: bool
+) -> Array:
+    """Variations on a fit: give up one component and use it elsewhere, or swap two's roles."""
+    count = len(log_joint)
+    ranked = np.argsort(-log_joint, 0)[:2]
+    best, second = np.take_along_axis(log_joint, ranked, 0)
+    # What would be lost without each component: the cheapest are tried first.
+    loss = np.bincount(ranked[0], weights * np.minimum(best - second, 50), count)
+    spare = np.argsort(loss)
+    x = _standardised(points, weights, whiten=False)
+    worst = np.argsort(best)
+
+    def reseeded(freed: int, target: int, style: int) -> Array:
+        labels = np.where(ranked[0] == freed, ranked[1], ranked[0])
+        if target == freed:  # around the rows that fit worst
+            size = (3, 2 * len(x) + 4, len(weights) // 50 + 3, len(weights) // 10 + 3)[style % 4]
+            distances = ((x - x[:, worst[:1]]) ** 2).sum(0)
+            labels[np.argsort(distances)[:size]] = freed
+            return labels
+        members = np.flatnonzero(labels == target)
+        if len(members) > 1:
+            labels[members[_half(rng, x[:, members], weights[members], style)]] = freed
+        return labels
+
+    plans = [(freed, target, style) for freed in range(count) for target in range(count) for style in range(4)]
+    rank = np.argsort(spare)
+    plans.sort(key=lambda plan: (rank[plan[0]] + 1) * (plan[2] + 1) + rng.random())
+    labels = [reseeded(*plan) for plan in plans[:most]]
+    pairs = list(combinations(range(count), 2)) if swap else []
+    for index in rng.permutation(len(pairs))[:most]:
+        roles = np.arange(count)
+        roles[list(pairs[index])] = pairs[index][::-1]
+        labels.append(roles[ranked[0]])
+    return np.array(labels, np.int8)
+
+
+def _half(rng: np.random.Generator, x: Array, weights: Array, style: int) -> Array:
+    """A part of one component's rows: along its long axis, its core, or along any other line."""
+    centred = x - (x @ weights / weights.sum())[:, None]
+    white = _standardised(x, weights, whiten=True)
+    if style == 0:
+        return np.linalg.eigh(centred * weights @ centred.T)[1][:, -1] @ centred > 0
+    if style == 1:
+        return _by_rank((white**2).sum(0), weights, np.array([0.4])) == 0
+    cut = 0.5 if style == 2 and len(x) > 1 else rng.uniform(0.05, 0.35)
+    return _by_rank(rng.normal(size=len(x)) @ white, weights, np.array([cut])) == 0

@@ -1,0 +1,156 @@
+"""The multi-start search that every mixture gets.
+
+A mixture's likelihood is unbounded, so the estimate is the best maximum that is neither collapsed
+nor spurious. A component on a mere handful of rows is spurious unless it gains more than chance
+alignments of rows ever do.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.rows import Rows
+from pmle.model.jets import log_sum
+from pmle.progress import progress
+from pmle.solve import partitions
+from pmle.spec import Spec
+
+_SAME = 0.02  # log-likelihoods this close count as one maximum until polished
+_MOST_STARTS = 60
+_ROUNDS = 12
+
+
+class Peaks(NamedTuple):
+    values: Array  # (runs, entries)
+    height: Array  # (runs,): the log-likelihood; minus infinity for a run that collapsed
+    sizes: Array  # (runs, components): effective numbers of observations
+
+    def take(self, which: Array | Sequence[int]) -> "Peaks":
+        return Peaks(*(array[which] for array in self))
+
+    def plus(self, other: "Peaks") -> "Peaks":
+        return Peaks(*map(np.concatenate, zip(self, other)))
+
+
+class Climber(Protocol):
+    """One kind of mixture, as the search sees it."""
+
+    @property
+    def spec(self) -> Spec: ...
+
+    @property
+    def handful(self) -> Array:
+        """For each component, the effective size below which it may be spurious."""
+
+    @property
+    def effort(self) -> float:
+        """The cost of a run for each row, relative to one component in one column."""
+
+    def points(self, rows: Rows) -> Array: ...
+
+    def from_partitions(self, labels: Array, rows: Rows, with_start: bool) -> Peaks: ...
+
+    def onward(self, values: Array, rows: Rows) -> Peaks:
+        """Climbs from the given values to the very top."""
+
+    def log_joint(self, values: Array, rows: Rows) -> Array: ...
+
+
+class Found(NamedTuple):
+    peaks: Peaks  # distinct, the best first; none if every run collapsed
+    starts: int
+    reached: int
+    spurious: bool = False  # the only maxima rest on a handful of rows
+
+
+def margin(spec: Spec) -> float:
+    """What a component on a handful of rows must gain to be believed."""
+    return 5.0 * (len(spec.columns) + 2)
+
+
+def score(climber: Climber, peaks: Peaks) -> Array:
+    return peaks.height - margin(climber.spec) * (peaks.sizes < climber.handful).sum(1)
+
+
+def _distinct(climber: Climber, peaks: Peaks, most: int, within: float = np.inf) -> Peaks:
+    scores = score(climber, peaks)
+    kept: list[int] = []
+    for run in np.argsort(-scores, kind="stable"):
+        if np.isfinite(scores[run]) and scores[run] >= scores.max() - within:
+            if not kept or scores[kept[-1]] - scores[run] > _SAME / 4:
+                kept.append(int(run))
+    return peaks.take(np.array(kept[:most], int))
+
+
+def _runs(climber: Climber, rows: Rows, budget: float, least: int) -> int:
+    return int(np.clip(budget / (len(rows) * climber.effort), least, _MOST_STARTS))
+
+
+def _polished(climber: Climber, peaks: Peaks, rows: Rows, most: int, within: float) -> Peaks:
+    """The best few at their very tops. A run can still collapse on the way; then the next serve."""
+    for reach, count in ((within, most), (np.inf, 4 * most)):
+        leaders = _distinct(climber, peaks, count, reach)
+        if len(leaders.height):
+            polished = _distinct(climber, climber.onward(leaders.values, rows), count)
+            fell = not len(polished.height) or (
+                (polished.sizes[0] < climber.handful).sum() > (leaders.sizes[0] < climber.handful).sum()
+            )
+            if not fell or reach == np.inf:
+                return polished
+    return leaders
+
+
+def _improve(
+    climber: Climber, peaks: Peaks, rows: Rows, rng: np.random.Generator, tries: int, advance: Callable[[int], object]
+) -> Peaks:
+    """Split-and-merge moves from the best fit, for as long as they find a better one."""
+    points = climber.points(rows)
+    swap = len(climber.spec.exchangeable) > 1
+    for _ in range(_ROUNDS):
+        scores = score(climber, peaks)
+        if not np.isfinite(scores).any():
+            break
+        log_joint = climber.log_joint(peaks.values[np.argmax(scores)], rows)
+        labels = partitions.moves(rng, points, rows.weights[0], log_joint, tries, swap)
+        moved = climber.from_partitions(labels, rows, with_start=False)
+        peaks = peaks.plus(moved)
+        advance(len(labels))
+        if not score(climber, moved).max() > scores.max() + 10 * _SAME:
+            break
+    return peaks
+
+
+def search(climber: Climber, sample: Rows, rng: np.random.Generator, is_sampled: bool) -> Found:
+    count = climber.spec.count
+    size = max(2500, int(40 * count * climber.handful.max(initial=1) / 3))
+    few = sample if len(sample) <= size else sample.take(rng.permutation(len(sample))[:size])
+    budget = 1.5e5 if is_sampled else 5e5
+    with progress("Starts") as advance:
+        starts = _runs(climber, few, budget, 8)
+        labels = partitions.initial(rng, climber.points(few), few.weights[0], count, starts)
+        first = climber.from_partitions(labels, few, with_start=True)
+        advance(len(labels))
+        peaks = _improve(climber, first, few, rng, _runs(climber, few, budget / 2, count), advance)
+        top = score(climber, peaks).max()
+        reached = int((np.abs(score(climber, peaks) - top) < 5 * _SAME).sum())
+        starts = len(peaks.height)
+        if few is not sample:
+            peaks = _polished(climber, peaks, sample, 3, 4.0 * count)
+            peaks = _improve(climber, peaks, sample, rng, _runs(climber, sample, budget, count), advance)
+        peaks = _polished(climber, peaks, sample, 6, 4.0)
+    spurious = bool(len(peaks.height)) and _is_spurious(climber, peaks.take([0]), sample)
+    return Found(peaks, starts, reached, spurious)
+
+
+def _is_spurious(climber: Climber, peak: Peaks, rows: Rows) -> bool:
+    """Whether the best peak would lose too little without one of its small components."""
+    small = np.flatnonzero(peak.sizes[0] < climber.handful)
+    log_joint = climber.log_joint(peak.values[0], rows) if len(small) else np.empty(0)
+    for k in small:
+        rest = log_sum(list(np.delete(log_joint, k, 0)))[0]
+        rest = rest - np.log1p(-peak.sizes[0, k] / peak.sizes[0].sum())
+        if (log_sum(list(log_joint))[0] - rest) @ rows.weights[0] < margin(climber.spec):
+            return True
+    return False

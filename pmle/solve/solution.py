@@ -1,0 +1,44 @@
+"""What a solver returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.dataset import Dataset
+from pmle.errors import Finding
+from pmle.model.likelihood import Likelihood
+from pmle.spec import Spec
+
+
+@dataclass(frozen=True)
+class Point:
+    """Where a search ended."""
+
+    likelihood: Likelihood
+    theta: Array
+    values: Array  # one for each entry of the spec, exactly at the edge where they lie on one
+    pinned: Array  # coordinates held by a bound or at an edge
+    covariance: Any  # of theta, zero where pinned; None unless the point is a maximum
+
+    def standard_errors(self) -> Array:
+        jacobian = self.likelihood.jacobian(self.theta)
+        return np.sqrt(((jacobian @ self.covariance) * jacobian).sum(1))
+
+
+@dataclass(frozen=True)
+class Solution:
+    spec: Spec
+    dataset: Dataset
+    status: str
+    findings: tuple[Finding, ...] = ()
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+    log_likelihood: float | None = None
+    point: Point | None = None
+
+    @property
+    def estimate(self) -> Point:
+        assert self.point is not None
+        return self.point

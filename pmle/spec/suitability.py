@@ -1,0 +1,85 @@
+"""Whether a model can have produced the data at all."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.observations import Observations
+from pmle.data.roles import Roles, refuse
+from pmle.data.rows import Rows, Totals
+from pmle.errors import PmleError
+from pmle.families.links import TRIALS
+from pmle.families.record import ANY_NUMBER
+from pmle.spec import GeneralSpec, Spec
+from pmle.spec.general import Component
+
+
+def check_suits(spec: Spec, observations: Observations) -> None:
+    """Raises for the first row that the model rules out."""
+    if not isinstance(spec, GeneralSpec):
+        return
+    roles = observations.roles
+    anything_goes = all(c.family.support is ANY_NUMBER for c in spec.components)
+    if anything_goes and not spec.is_truncated and not any(p.column for p in spec.parameters):
+        return
+    if not observations.dataset.blocks.sum(partial(_count_wrong, spec, roles))[0]:
+        return
+    for table in observations.tables():
+        for column, wrong, problem in _faults(spec, roles, observations.encoder.rows(table)):
+            refuse(table, column, wrong[0], problem)
+    raise PmleError(f"{observations.table.source} changed while it was being read. Fit it again.")
+
+
+def _count_wrong(spec: GeneralSpec, roles: Roles, rows: Rows) -> Totals:
+    return (sum(int(wrong.any()) for _, wrong, _ in _faults(spec, roles, rows)),)
+
+
+def truncation_limits(spec: GeneralSpec, rows: Rows) -> tuple[Array, Array]:
+    """As a half-open interval, lower < y <= upper, like a censored row."""
+    lower, upper = (
+        rows.known[limit] if isinstance(limit, str) else np.full((1, 1), limit)
+        for limit in spec.truncated
+    )
+    return (np.ceil(lower) - 1, np.floor(upper)) if spec.is_discrete else (lower, upper)
+
+
+def _faults(spec: GeneralSpec, roles: Roles, rows: Rows) -> Iterator[tuple[str, Array, str]]:
+    for component in spec.components:
+        for p in component.parameters:
+            if p.column:
+                values = rows.known[p.column]
+                valid = (values > p.range.lower) & (values < p.range.upper)
+                if p.range is TRIALS:
+                    valid = (values >= 0) & (values == np.floor(values))
+                yield p.column, ~valid, f"cannot be {p.name}, which is {p.range.words}. Correct it."
+    name, y = roles.observed[0], rows.y[:, 0]
+    possible = np.logical_or.reduce([_possible(c, rows) for c in spec.components])
+    family = spec.components[0].family
+    trials = [p for p in spec.parameters if p.range is TRIALS]
+    words = family.support.words + (f" to {trials[0].name}" if trials else "")
+    what = f"{family.name}, which gives {words}" if spec.count == 1 else "any component"
+    yield name, ~possible, f"cannot come from {what}. Correct the value or choose another family."
+    if spec.is_truncated:
+        lower, upper = truncation_limits(spec, rows)
+        top = y if rows.upper is None else rows.upper
+        inside = (y > lower if spec.is_discrete else y >= lower) & (y <= upper)
+        inside = np.where(rows.exact, inside, np.maximum(y, lower) < np.minimum(top, upper))
+        yield name, ~inside, "lies outside model.truncated. Remove the row or widen the limits."
+
+
+def _possible(component: Component, rows: Rows) -> Array:
+    support, y = component.family.support, rows.y[:, 0]
+    highest: Array | float = support.upper
+    for p in component.parameters:
+        if p.range is TRIALS:
+            highest = rows.known[p.column] if p.column else p.fixed or 0.0
+    exact = support.holds(y) & (y <= highest)
+    if rows.upper is None:
+        return exact
+    if support.whole:
+        some = np.maximum(np.floor(y) + 1, support.lower) <= np.minimum(rows.upper, highest)
+    else:
+        some = (y < highest) & (rows.upper > support.lower)
+    return np.where(rows.exact, exact, some)
