@@ -1,0 +1,21 @@
+"""Checked maximum-likelihood fits from a YAML file, through PyMC."""
+
+from typing import TYPE_CHECKING, Any
+
+from pmle.api import build_model, compare, experiment, fit, load
+from pmle.errors import PmleError
+from pmle.fitted import Fit
+
+if TYPE_CHECKING:
+    from pmle.config import Config
+
+__version__ = "0.1.0"
+__all__ = ["Config", "Fit", "PmleError", "build_model", "compare", "experiment", "fit", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Config":  # building the schema takes a tenth of a second
+        from pmle.config import Config
+
+        return Config
+    raise AttributeError(f"module 'pmle' has no attribute '{name}'")

@@ -17,9 +17,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool for each process id, because threads do not survive a fork."""
-    return ThreadPoolExecutor(
-        min(CORES, 8), _PREFIX, initializer=lambda: np.seterr(all="ignore")
-    )
+    return ThreadPoolExecutor(min(CORES, 8), _PREFIX, initializer=lambda: np.seterr(all="ignore"))
 
 
 @cache

@@ -88,9 +88,7 @@ type OneOrList[T] = Annotated[
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", coerce_numbers_to_str=True, frozen=True
-    )
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, frozen=True)
 
     @model_validator(mode="before")
     @classmethod

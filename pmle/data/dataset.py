@@ -69,7 +69,11 @@ def merge_repeats(rows: Rows) -> Rows:
     arrays = rows.arrays()
     if rows.designs or not len(rows):
         return rows
-    keys = np.concatenate([array.reshape(-1, len(rows)) for array in arrays]) if len(arrays) > 1 else rows.y[0]
+    keys = (
+        np.concatenate([array.reshape(-1, len(rows)) for array in arrays])
+        if len(arrays) > 1
+        else rows.y[0]
+    )
     if len(keys) == 1 and 0 <= keys.min() and keys.max() < 4 * len(rows):
         counts = keys[0].astype(np.intp)
         if (counts == keys[0]).all():  # a tally needs no sorting

@@ -1,7 +1,6 @@
 """A config's data, read and checked: the one thing that the rest of pmle asks `data` for."""
 
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,15 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmle.arrays import Array
 from pmle.config.schema import Config
 from pmle.data import dataset, files
-from pmle.data.cells import in_order
+from pmle.data.cells import in_order, labels
 from pmle.data.dataset import Dataset
 from pmle.data.encoder import Encoder, learn
 from pmle.data.roles import Roles, clean, left_out_finding, roles_of
 from pmle.data.rows import Rows
 from pmle.data.table import Table, cell_text, from_python
 from pmle.errors import ConfigError, Finding, PmleError
+from pmle.seeds import derived_seed
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,27 @@ class Observations:
         yield from self.pieces or (self.table,)
 
     @cached_property
+    def members(self) -> dict[str, Array]:
+        return group_members(self.table, self.roles)
+
+    def of_group(self, name: str) -> "Observations":
+        frame = self.table.frame.iloc[self.members[name]]
+        table = Table(frame, f"group '{name}'", self.table.unit)
+        return Observations(replace(self.roles, groups=()), table, derived_seed(self.seed, name))
+
+    @cached_property
     def digest(self) -> str:
         return digest_of(self.table)
+
+
+def group_members(table: Table, roles: Roles) -> dict[str, Array]:
+    """The positions of each group's rows."""
+    factors = [labels(table, name) for name in roles.groups]
+    order = np.lexsort([factor.codes for factor in reversed(factors)])
+    codes = np.array([factor.codes[order] for factor in factors])
+    firsts = np.flatnonzero(np.r_[True, (codes[:, 1:] != codes[:, :-1]).any(0)])
+    names = zip(*(factor.categories[own[firsts]] for factor, own in zip(factors, codes)))
+    return dict(zip(map(", ".join, names), np.split(order, firsts[1:])))
 
 
 def digest_of(table: Table) -> str:
@@ -82,23 +102,19 @@ def with_options(table: Table, config: Config) -> Table:
     return replace(table, missing=missing, decimal=config.data.decimal or table.decimal)
 
 
-def read_tables(config: Config, roles: Roles, data: Any = None) -> list[Table]:
-    """`data` replaces the config's own source: a path, or anything that `from_python` takes."""
-    options = config.data
+def read_tables(config: Config, roles: Roles, data: Any) -> list[Table]:
+    """`data` is a list of files, a `Table`, something that `from_python` takes, or None."""
     if isinstance(data, Table):
         return [data]
-    if isinstance(data, str | os.PathLike):
-        paths = files.find_files(os.fspath(data), Path())
+    if isinstance(data, list) and data and isinstance(data[0], Path):
+        tables = [files.read_file(path, request_for(config, roles)) for path in data]
     elif data is not None:
-        return [with_options(from_python(data, "data", roles.observed), config)]
-    elif options.values is not None:
-        return [with_options(from_python(options.values, "data.values", roles.observed), config)]
-    elif options.path is not None:
-        paths = files.find_files(options.path, config.folder)
+        tables = [from_python(data, "data", roles.observed)]
+    elif config.data.values is not None:
+        tables = [from_python(config.data.values, "data.values", roles.observed)]
     else:
         raise ConfigError(("data",), "there is no data. Give data.path or data.values.")
-    request = request_for(config, roles)
-    return [with_options(files.read_file(path, request), config) for path in paths]
+    return [with_options(table, config) for table in tables]
 
 
 def observe(config: Config, data: Any = None) -> Observations:

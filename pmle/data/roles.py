@@ -78,7 +78,9 @@ def roles_of(config: Config) -> Roles:
     interval = isinstance(observed, Interval)
     names = [observed.lower, observed.upper] if isinstance(observed, Interval) else _list(observed)
     if len({folded(name) for name in names}) < len(names):
-        raise ConfigError(("data", "observed"), f"{listed(names)} repeats a column. List each once.")
+        raise ConfigError(
+            ("data", "observed"), f"{listed(names)} repeats a column. List each once."
+        )
     if data.event and len(names) > 1:
         raise ConfigError(("data", "event"), "this needs a single observed column. Remove one key.")
     return Roles(
@@ -102,7 +104,9 @@ def typed(table: Table, roles: Roles) -> Table:
     present = [str(name) for name in table.frame.columns]
     places = {name: find_column(name, present, table.source) for name in roles.columns}
     if list(places) != present:
-        table = table.with_frame(table.frame.iloc[:, list(places.values())].set_axis(list(places), axis=1))
+        table = table.with_frame(
+            table.frame.iloc[:, list(places.values())].set_axis(list(places), axis=1)
+        )
     columns: dict[str, Any] = {}
     for name in places:
         column = table.frame[name]
@@ -142,7 +146,10 @@ def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
         left_out.update({name: int(gap[dropped][counted].sum()) for name, gap in missing.items()})
         left_out[ANY_COLUMN] = int(counted.sum())
         table = table.with_frame(frame[~dropped])
-    return _checked(table, roles), +left_out
+    check_cells(table, roles)
+    if roles.weights and not table.frame[roles.weights].all():
+        table = table.with_frame(table.frame[table.frame[roles.weights] > 0])
+    return table, +left_out
 
 
 def _gaps(table: Table, name: str, roles: Roles) -> Array | None:
@@ -161,10 +168,12 @@ def refuse(table: Table, name: str, wrong: Array, problem: str) -> None:
     """Raises for the first wrong row, if there is one."""
     if wrong.any():
         position = int(np.argmax(wrong))
-        raise table.fault(position, name, f"{cell_text(table.frame[name].iloc[position])} {problem}")
+        raise table.fault(
+            position, name, f"{cell_text(table.frame[name].iloc[position])} {problem}"
+        )
 
 
-def _checked(table: Table, roles: Roles) -> Table:
+def check_cells(table: Table, roles: Roles) -> None:
     frame = table.frame
     if roles.event:
         wrong = ~np.isin(frame[roles.event], (0, 1))
@@ -175,10 +184,9 @@ def _checked(table: Table, roles: Roles) -> Table:
         refuse(table, roles.observed[0], wrong, "is above the upper limit. Correct one of them.")
     if roles.weights:
         weights = frame[roles.weights].to_numpy()
-        refuse(table, roles.weights, weights < 0, "is negative. A weight counts rows: use 0 or more.")
-        if not weights.all():
-            return table.with_frame(frame[weights > 0])
-    return table
+        refuse(
+            table, roles.weights, weights < 0, "is negative. A weight counts rows: use 0 or more."
+        )
 
 
 def _refuse_summary_row(raw: Table, table: Table) -> None:

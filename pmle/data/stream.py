@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol
 
 import numpy as np
 
@@ -24,20 +23,9 @@ from pmle.data.observations import (
     with_options,
 )
 from pmle.data.roles import Roles, clean, left_out_finding, roles_of
-from pmle.data.rows import Blocks, Rows, Totals, add_up
+from pmle.data.rows import Rows, Totals, add_up
 from pmle.data.table import Table
-from pmle.progress import progress
-from pmle.threads import numerics
-
-
-class Workers(Protocol):
-    """Where the parts of a table are worked on."""
-
-    def map[T, R](self, function: Callable[[T], R], items: Sequence[T], what: str) -> Iterator[R]:
-        """The results, in the order of the items."""
-
-    def hold(self, loaders: Sequence[Callable[[], Iterator[Rows]]]) -> Blocks:
-        """Blocks whose sums run where the rows are."""
+from pmle.data.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -53,29 +41,6 @@ class CleanPart:
 
     def rows(self, encoder: Encoder) -> Iterator[Rows]:
         return (encoder.rows(table) for table, _ in self.tables() if len(table.frame))
-
-
-@dataclass(frozen=True)
-class FromDisk(Blocks):
-    """Reads every part again for each sum, so that memory holds one at a time."""
-
-    loaders: Sequence[Callable[[], Iterator[Rows]]]
-
-    def sum(self, term: Callable[[Rows], Totals], width: int = 4) -> Totals:
-        def parts() -> Iterator[Totals]:
-            with progress("Reading", len(self.loaders)) as advance:
-                for load in self.loaders:
-                    yield from sum_part(load(), term, width)
-                    advance(1)
-
-        return add_up(parts())
-
-
-def sum_part(blocks: Any, term: Callable[[Rows], Totals], width: int) -> list[Totals]:
-    """The sum over one part, or nothing if the part is empty."""
-    with numerics():
-        totals = [rows.sum(term, width) for rows in blocks]
-    return [add_up(totals)] if totals else []
 
 
 @dataclass(frozen=True)
@@ -102,7 +67,9 @@ class _Survey:
 
 
 def _smallest(table: Table, keys: Array) -> tuple[Table, Array]:
-    kept = np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS] if len(keys) > SAMPLE_ROWS else slice(None)
+    kept = (
+        np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS] if len(keys) > SAMPLE_ROWS else slice(None)
+    )
     return table.with_frame(table.frame.iloc[kept].copy()), keys[kept]
 
 
@@ -119,13 +86,11 @@ def _survey(part: CleanPart) -> Totals:
         levels = table.with_frame(frame[firsts])
         return (_Survey(sample, keys, levels, count, left_out, [digest_of(table)]),)
 
-    with numerics():
-        return add_up(of(*cleaned) for cleaned in part.tables())
+    return add_up(of(*cleaned) for cleaned in part.tables())
 
 
 def _over_tables(term: Callable[[Table], Totals], part: CleanPart) -> Totals:
-    with numerics():
-        return add_up(term(table) for table, _ in part.tables())
+    return add_up(term(table) for table, _ in part.tables())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,7 +133,9 @@ def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
     refuse_empty(len(first), str(paths[0]), ())
     top = next(first[0]())
     roles = roles.settled(top)
-    pieces = first + [p for path in paths[1:] for p in files.split_file(path, request_for(config, roles))]
+    pieces = first + [
+        p for path in paths[1:] for p in files.split_file(path, request_for(config, roles))
+    ]
     parts = [CleanPart(part, config, roles, number) for number, part in enumerate(pieces)]
     (survey,) = add_up(workers.map(_survey, parts, "Reading"))
     findings = (*top.findings, *left_out_finding(survey.left_out))

@@ -40,7 +40,9 @@ def find_column(name: str, columns: Sequence[str], source: str) -> int:
     matches = [i for i, column in enumerate(columns) if column == name]
     matches = matches or [i for i, column in enumerate(columns) if folded(column) == folded(name)]
     if not matches:
-        raise PmleError(f"{source}: there is no column '{name}'. {suggest(name, columns, 'columns')}")
+        raise PmleError(
+            f"{source}: there is no column '{name}'. {suggest(name, columns, 'columns')}"
+        )
     if len(matches) > 1:
         raise PmleError(
             f"{source}: columns {listed(i + 1 for i in matches)} are all named '{name}'. "

@@ -51,7 +51,9 @@ def sniff(path: Path, wanted: Sequence[str], options: DataConfig) -> Dialect:
     declared = re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE) if lines else None
     if declared:
         lines[0] = ""
-    delimiter = options.delimiter or (declared and declared[1]) or _delimiter(lines, wanted, options)
+    delimiter = (
+        options.delimiter or (declared and declared[1]) or _delimiter(lines, wanted, options)
+    )
     grid = _split(lines, delimiter)
     header = find_header(grid, wanted, options, str(path))
     cells = (cell for row in grid[header.skip :] for cell in row[:50] if "," in cell or "." in cell)
@@ -70,7 +72,9 @@ def _encoding(head: bytes, path: Path) -> str:
 def _split(lines: Sequence[str], delimiter: str) -> Grid:
     if delimiter == " ":
         return [[c.strip('"') for c in re.findall(r'"[^"]*"|\S+', line)] for line in lines]
-    return [next(csv.reader([line[:100_000].replace("\0", "")], delimiter=delimiter)) for line in lines]
+    return [
+        next(csv.reader([line[:100_000].replace("\0", "")], delimiter=delimiter)) for line in lines
+    ]
 
 
 def _delimiter(lines: Sequence[str], wanted: Sequence[str], options: DataConfig) -> str:
@@ -116,7 +120,9 @@ def read(
     """A whole file, or with `first_line` a later part of one. `columns` of None reads them all."""
     names = dialect.header.names
     skip = dialect.header.skip if first_line is None else 0
-    kept = range(len(names)) if columns is None else [find_column(c, names, source) for c in columns]
+    kept = (
+        range(len(names)) if columns is None else [find_column(c, names, source) for c in columns]
+    )
     kept = sorted(set(kept))
     in_doubt = dialect.delimiter == ";" and dialect.decimal is None
     texts = kept if in_doubt else [find_column(name, names, source) for name in as_text]
@@ -152,7 +158,9 @@ def _read_spaced(stream: IO[bytes] | Path, dialect: Dialect, skip: int) -> pd.Da
 
 def _without_row_names(frame: pd.DataFrame, dialect: Dialect) -> pd.DataFrame:
     if not isinstance(frame.index, pd.RangeIndex):  # pandas took surplus cells for an index
-        raise pd.errors.ParserError(f"line {dialect.header.skip + 1} has more cells than the header")
+        raise pd.errors.ParserError(
+            f"line {dialect.header.skip + 1} has more cells than the header"
+        )
     return frame
 
 

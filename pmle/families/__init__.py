@@ -10,3 +10,13 @@ MIXTURE = "mixture"
 
 def family_named(name: str) -> Family:
     return FAMILIES[name]
+
+
+def listing() -> list[list[str]]:
+    """Each family's name, parameters and support."""
+    rows = [[f.name, ", ".join(f.parameters), f.support.words] for f in FAMILIES.values()]
+    return [
+        *rows,
+        [GAUSSIAN_MIXTURE, "w, mu, sigma or cov", "one or more columns"],
+        [MIXTURE, "w, the components'", "as its components"],
+    ]

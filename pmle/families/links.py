@@ -84,4 +84,6 @@ class Range:
 REAL = Range("real", "any number", IDENTITY, np.ones_like)
 POSITIVE = Range("positive", "above 0", LOG, lambda value: value)
 PROBABILITY = Range("probability", "between 0 and 1", LOGIT, lambda p: p * (1 - p))
-TRIALS = Range("trials", "a whole number of trials", LOG, lambda value: value)  # known, never estimated
+TRIALS = Range(
+    "trials", "a whole number of trials", LOG, lambda value: value
+)  # known, never estimated

@@ -48,7 +48,8 @@ def incomplete_gamma(pt: Any, a: Any, x: Any) -> Tails:
 
 
 def _log_incomplete_beta(pt: Any, a: Any, b: Any, x: Any, rest: Any) -> Any:
-    front = a * pt.log(x) + b * pt.log(rest) - pt.log(a) - pt.betaln(a, b)
+    log_beta = pt.gammaln(a) + pt.gammaln(b) - pt.gammaln(a + b)
+    front = a * pt.log(x) + b * pt.log(rest) - pt.log(a) - log_beta
     terms = []
     for m in range(4):
         terms += [-(a + m) * (a + b + m) * x / ((a + 2 * m) * (a + 2 * m + 1))]

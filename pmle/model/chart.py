@@ -99,7 +99,9 @@ class Chart:
         row, column = self.cell_row[columns:], self.cell_column[columns:] - 1
         factor = self.factor @ triangle
         # d cov[a, b] = anchor's factor[a, row] × factor[b, column], and the same with a, b swapped
-        spread = sum(self.factor[:, i][:, :, row] * factor[:, j][:, :, column] for i, j in ((a, b), (b, a)))
+        spread = sum(
+            self.factor[:, i][:, :, row] * factor[:, j][:, :, column] for i, j in ((a, b), (b, a))
+        )
         spread = spread * self.cell_slopes(triangle)[:, None, columns:]
         if not self.spec.is_correlated:
             spread = spread / (2 * np.sqrt(mixture.cov[:, a, b]))[..., None]
@@ -129,7 +131,5 @@ class Chart:
         powers[self.places[:, self.on_diagonal]] = own
         return powers[:-1]
 
-    def log_volume(self, theta: Any, xp: Any = np) -> tuple[Any, Any]:
-        volume, by_logits = self.weights.log_volume(theta, xp)
-        gradient = xp.concatenate([by_logits, self._powers[self.weights.size :]])
-        return volume + (self._powers * theta).sum(), gradient
+    def log_volume(self, theta: Any, xp: Any = np) -> Any:
+        return self.weights.log_volume(theta, xp) + theta @ self._powers

@@ -27,7 +27,9 @@ def _compile(inputs: list[Tensor], output: Tensor) -> Callable[..., Array]:
 
 
 @cache
-def _univariate(families: tuple[Family, ...], censored: bool, truncated: bool) -> Callable[..., Array]:
+def _univariate(
+    families: tuple[Family, ...], censored: bool, truncated: bool
+) -> Callable[..., Array]:
     with graphs.building():
         weights = pt.dmatrix()
         y, upper, *limits = pt.dvectors(4)

@@ -17,6 +17,8 @@ from pmle.spec.gaussian import Gaussians
 from pmle.spec.general import Parameter
 from pmle.spec.suitability import truncation_limits
 
+_SUMMED_COUNTS = 5000
+_NEARLY_INFINITE = 1e8
 _EVERYTHING = np.full((1, 1), -np.inf), np.full((1, 1), np.inf)
 
 
@@ -68,15 +70,49 @@ class Univariate:
     def moments(self) -> tuple[Array, Array]:
         """The mean and variance without truncation; NaN where they do not exist."""
         each = [part.family.moments(**part.values()) for part in self.parts]
-        weights = [1.0 if part.log_weight is None else np.exp(part.log_weight) for part in self.parts]
+        weights = [
+            1.0 if part.log_weight is None else np.exp(part.log_weight) for part in self.parts
+        ]
         mean = sum(w * own for w, (own, _) in zip(weights, each))
-        return mean, sum(w * (spread + (own - mean) ** 2) for w, (own, spread) in zip(weights, each))
+        return mean, sum(
+            w * (spread + (own - mean) ** 2) for w, (own, spread) in zip(weights, each)
+        )
+
+    def mean(self) -> Array:
+        mean = self.moments()[0]
+        if self.limits is None:
+            return mean
+        # E[Y] = median + ∫ P(Y > y) above it - ∫ P(Y <= y) below it; for counts, a sum.
+        first, middle, last = (self.quantile(np.full((1, 1), p)) for p in (1e-13, 0.5, 1 - 1e-13))
+        total = middle
+        for side, end, tail in ((1, last, self.above), (-1, first, self.below)):
+            unit = (
+                1.0
+                if self.is_discrete
+                else np.abs(self.quantile(np.full((1, 1), 0.5 + side / 4)) - middle)
+            )
+            span = np.log1p(np.abs(end - middle) / unit)
+            if self.is_discrete and np.expm1(span).max() < _SUMMED_COUNTS:
+                steps = range(round(np.expm1(span).max()))
+                total = total + side * sum(
+                    tail(middle + (k if side > 0 else -k - 1)) for k in steps
+                )
+                continue
+            for node, weight in zip(*np.polynomial.legendre.leggauss(64)):
+                distance = unit * np.expm1(span * (node + 1) / 2)
+                total = total + side * weight * span / 2 * (distance + unit) * tail(
+                    middle + side * distance
+                )
+        bounded = np.isfinite(self.limits[0]) & np.isfinite(self.limits[1])
+        return np.where(np.isnan(mean) & ~bounded, np.nan, total)
 
     def _pick(self, chosen: Array) -> "Univariate":
         """The distributions of the chosen cells of a (batch, rows) array, as one row each."""
 
         def flat(values: Array) -> Array:
-            return values if values.size == 1 else np.broadcast_to(values, chosen.shape)[chosen][None]
+            return (
+                values if values.size == 1 else np.broadcast_to(values, chosen.shape)[chosen][None]
+            )
 
         parts = [
             replace(
@@ -176,7 +212,10 @@ def distribution(spec: Spec, values: Array, rows: Rows | None = None) -> Univari
     for k, component in enumerate(spec.components):
         inputs = {p.name: _natural(spec, k, p, values, rows) for p in component.parameters}
         log_weight = np.log(values[:, spec.places[k, "w"]]) if spec.is_mixture else None
-        parts.append(Part(component.family.at(inputs), inputs, log_weight=log_weight))
+        family = component.family.at(inputs)
+        # A batch has one family, so members at an infinite shape take a very large one.
+        inputs = {name: np.where(x == np.inf, _NEARLY_INFINITE, x) for name, x in inputs.items()}
+        parts.append(Part(family, inputs, log_weight=log_weight))
     return Univariate(parts, truncation_limits(spec, rows) if spec.is_truncated else None)
 
 

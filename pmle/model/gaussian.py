@@ -24,7 +24,9 @@ class _ByPair(dict[tuple[int, int], Array]):
     """A block of the Hessian for each pair of components that share rows."""
 
     def __add__(self, other: "_ByPair") -> "_ByPair":
-        return _ByPair(self | other | {pair: self[pair] + other[pair] for pair in self if pair in other})
+        return _ByPair(
+            self | other | {pair: self[pair] + other[pair] for pair in self if pair in other}
+        )
 
 
 class GaussianLikelihood(Chart):
@@ -81,7 +83,9 @@ class GaussianLikelihood(Chart):
         """d e / d a, and d E / d T for each column of T."""
         return sweep.whitener @ self.stretch, inverse
 
-    def _gradient(self, theta: Array, scatter: Array, pulls: tuple[Array, Array], slopes: Array) -> Array:
+    def _gradient(
+        self, theta: Array, scatter: Array, pulls: tuple[Array, Array], slopes: Array
+    ) -> Array:
         size = scatter[..., 0, 0]
         spread = scatter[..., 1:, 1:] - size[..., None, None] * np.eye(scatter.shape[-1] - 1)
         grid = np.concatenate([pulls[0].mT @ scatter[..., 1:, :1], pulls[1].mT @ spread], -1)

@@ -99,7 +99,9 @@ class GeneralLikelihood(Layout):
 
         for key, score in jet.first.items():
             place, unit, design = self._term(key, rows)
-            gradient[:, place] = unit * (total(score) if design is None else score * weights @ design.T)
+            gradient[:, place] = unit * (
+                total(score) if design is None else score * weights @ design.T
+            )
         for (i, j), bend in jet.second.items():
             (row, unit, left), (column, other, right) = self._term(i, rows), self._term(j, rows)
             if left is not None and right is not None:

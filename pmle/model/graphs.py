@@ -38,7 +38,9 @@ def log_density(family: Family, y: Tensor, parameters: Mapping[str, Tensor]) -> 
     psi = parameters["psi"]
     at_zero = log_density(family.inflates, pt.constant(0.0, dtype="float64"), parameters)
     inflated = pt.log(1 - psi) + pt.softplus(pt.log(psi) + at_zero - pt.log(1 - psi))
-    return pt.switch(pt.eq(y, 0), inflated, pt.log(psi) + log_density(family.inflates, y, parameters))
+    return pt.switch(
+        pt.eq(y, 0), inflated, pt.log(psi) + log_density(family.inflates, y, parameters)
+    )
 
 
 def smoothed_log_density(

@@ -67,11 +67,10 @@ def interval(family: Family, has_lower: bool, has_upper: bool) -> Program:
 
 @cache
 def prior(name: str) -> Program:
-    """(value, the prior's parameters...) -> its log-density and slope, inside its support."""
+    """(value, the prior's parameters...) -> its log-density."""
     pymc_class, ranges, _ = PRIORS[name]
     with graphs.building():
-        value, inside = pt.dscalars("value", "inside")
+        value = pt.dscalar("value")
         parameters = {name: pt.dscalar(name) for name in ranges}
         graph = pm.logp(getattr(pm, pymc_class).dist(**parameters), value)
-        density = simplify(graph, {value: inside})
-        return Program([inside, *parameters.values()], [density, *_gradient(density, [inside])])
+        return Program([value, *parameters.values()], [simplify(graph, {})])

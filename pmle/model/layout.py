@@ -74,7 +74,9 @@ class Layout:
         self.bounds, self.box, self.reach = self._limits()
         centre = np.zeros(self.size)
         for predictor in self.predictors:
-            centre[predictor.place] = self.project(predictor, np.array([[predictor.typical]]), sample)
+            centre[predictor.place] = self.project(
+                predictor, np.array([[predictor.typical]]), sample
+            )
         self.centre = np.clip(centre, *self.box)
 
     def _add(self, family: Family, p: Parameter, start: dict[str, Array], values: Sample) -> None:
@@ -92,10 +94,14 @@ class Layout:
             resolution = 4e-16 * abs(on_scale.mean.item())
             lower = min(max(lower, math.log(resolution or 1e-300)), typical - 3)
         if (p.name, math.inf) in family.limits:
-            upper = math.log(_NEAR_LIMIT * (max(values.mean.item(), 1) if family.support.whole else 1))
+            upper = math.log(
+                _NEAR_LIMIT * (max(values.mean.item(), 1) if family.support.whole else 1)
+            )
         box = (-math.inf, math.inf) if p.formula or p.link is IDENTITY else (lower, upper)
         count = len(self.spec.designs[p.formula].terms) if p.formula else 1
-        self.predictors.append(Predictor(p, slice(self.size, self.size + count), unit, typical, box))
+        self.predictors.append(
+            Predictor(p, slice(self.size, self.size + count), unit, typical, box)
+        )
         self.size += count
 
     def _limits(self) -> tuple[Box, Box, Array]:
@@ -192,12 +198,7 @@ class Layout:
                 is_log[predictor.place], is_logit[predictor.place] = p.link is LOG, p.link is LOGIT
         return is_log, is_logit
 
-    def log_volume(self, theta: Any, xp: Any = np) -> tuple[Any, Any]:
+    def log_volume(self, theta: Any, xp: Any = np) -> Any:
         is_log, is_logit = self._links
-        odds = xp.exp(theta * is_logit)
-        volume = ((is_log + is_logit) * theta - 2 * is_logit * xp.log1p(odds)).sum()
-        gradient = is_log + is_logit * (1 - odds) / (1 + odds)
-        if not self.weights.size:
-            return volume, gradient
-        of_weights, by_logits = self.weights.log_volume(theta, xp)
-        return volume + of_weights, xp.concatenate([by_logits, gradient[self.weights.size :]])
+        volume = theta @ (is_log + is_logit) - 2 * xp.log1p(xp.exp(theta * is_logit)) @ is_logit
+        return volume + self.weights.log_volume(theta, xp)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.data.rows import Blocks, Rows
+from pmle.data.rows import Blocks, Rows, Totals
 from pmle.spec import Spec
 
 
@@ -61,8 +61,16 @@ class Likelihood(Protocol):
     def jacobian(self, theta: Array) -> Any:
         """(entries, size) at a single point; sparse if it is large."""
 
-    def log_volume(self, theta: Any, xp: Any = np) -> tuple[Any, Any]:
-        """log |d free values / d theta| up to a constant, and its gradient, at a single point."""
+    def theta_of(self, values: Array) -> Array: ...
+
+    def log_volume(self, theta: Any, xp: Any = np) -> Any:
+        """(...): log |d free values / d theta|, up to a constant."""
+
+
+def score_products(likelihood: Likelihood, theta: Array, rows: Rows) -> Totals:
+    """Σ weight × score scoreᵀ"""
+    scores = likelihood.scores(theta, rows)
+    return (scores * rows.weights @ scores.T,)
 
 
 class Weights:
@@ -80,8 +88,8 @@ class Weights:
         normaliser = xp.log(1 + xp.exp(logits).sum(axis=-1, keepdims=True))
         return self._base + logits @ self._spread - self.free * normaliser
 
-    def shares(self, theta: Any, xp: Any = np) -> Any:
-        odds = xp.exp(theta[..., : self.size])
+    def shares(self, theta: Array) -> Array:
+        odds = np.exp(theta[..., : self.size])
         return odds / (1 + odds.sum(axis=-1, keepdims=True))
 
     def theta_of(self, weights: Array) -> Array:
@@ -98,6 +106,32 @@ class Weights:
         bend = shares[..., None] * (shares[..., None, :] - np.eye(self.size))
         return by_log_weight[..., self.free].sum(-1)[..., None, None] * bend
 
-    def log_volume(self, theta: Any, xp: Any = np) -> tuple[Any, Any]:
-        volume = (self.log(theta, xp) * self.free).sum()
-        return volume, 1 - (self.size + 1) * self.shares(theta, xp)
+    def log_volume(self, theta: Any, xp: Any = np) -> Any:
+        return (self.log(theta, xp) * self.free).sum(axis=-1) if self.size else 0.0
+
+
+class Unbounded:
+    """Maps the whole line into a box, for samplers and optimisers that know no bounds."""
+
+    def __init__(self, box: Box) -> None:
+        below, above = np.isfinite(box.lower), np.isfinite(box.upper)
+        self.is_identity = not (below | above).any()
+        self._both, self._side = below & above, below * ~above - above * ~below * 1.0
+        self._edge = np.where(below, box.lower, np.where(above, box.upper, 0.0))
+        self._width = np.where(self._both, box.upper - box.lower, 1.0)
+
+    def theta(self, free: Any, xp: Any = np) -> tuple[Any, Any]:
+        """Theta, and the log of the map's Jacobian up to a constant."""
+        if self.is_identity:
+            return free, 0.0
+        bounded = self._both | (self._side != 0)
+        rise, fall = xp.logaddexp(0.0, free), xp.logaddexp(0.0, -free)
+        theta = self._edge + self._side * rise + self._both * self._width * xp.exp(-fall)
+        return theta + ~bounded * free, -(bounded * fall + self._both * rise).sum(axis=-1)
+
+    def free(self, theta: Array, clearance: float) -> Array:
+        """The inverse, for a point kept `clearance` inside the box."""
+        inside = np.maximum(np.abs(theta - self._edge) / self._width, clearance)
+        share = np.minimum(inside, 1 - clearance)
+        one_sided = np.where(self._side != 0, inside + np.log(-np.expm1(-inside)), theta)
+        return np.where(self._both, np.log(share / (1 - share)), one_sided)

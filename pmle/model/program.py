@@ -59,7 +59,9 @@ class Program:
         slots = {variable: slot for slot, variable in enumerate(inputs)}
 
         def slot_of(variable: Any) -> int:
-            return self._constant(variable.data) if isinstance(variable, Constant) else slots[variable]
+            return (
+                self._constant(variable.data) if isinstance(variable, Constant) else slots[variable]
+            )
 
         for node in toposort(outputs, blockers=inputs):
             arguments = [slot_of(variable) for variable in node.inputs]
@@ -91,7 +93,9 @@ class Program:
         if isinstance(op, scalar.Mul) and any(self._is(slot, 0) for slot in arguments):
             return self._constant(0.0)
         if isinstance(op, scalar.Add | scalar.Mul):
-            neutral, combine = (0, operator.add) if isinstance(op, scalar.Add) else (1, operator.mul)
+            neutral, combine = (
+                (0, operator.add) if isinstance(op, scalar.Add) else (1, operator.mul)
+            )
             kept = sorted(slot for slot in arguments if not self._is(slot, neutral))
             return reduce(lambda a, b: self._call(combine, a, b), kept or [self._constant(neutral)])
         return self._call(_function(op), *arguments)

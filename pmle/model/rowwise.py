@@ -75,10 +75,14 @@ def density(part: Part, y: Array, order: int, smoothing: Array | None, guard: bo
             natural = slot.link.inverse(part.inputs[name])
             value = np.where((natural > allowed.lower) & (natural < allowed.upper), value, np.nan)
     keys = [slot.key for slot in free if slot]
-    pairs = [_ascending(keys[i], keys[j]) for i, j in kernels.pairs(len(keys))] if order == 2 else []
+    pairs = (
+        [_ascending(keys[i], keys[j]) for i, j in kernels.pairs(len(keys))] if order == 2 else []
+    )
     jet = Jet(value, dict(zip(keys, derivatives)), dict(zip(pairs, derivatives[len(keys) :])))
     if guard and order:  # a share of zero times an overflowed derivative must come to zero
-        possible = (value > -1e100) | np.isnan(value) if possible is None else possible & ~(value < -1e100)
+        possible = (
+            (value > -1e100) | np.isnan(value) if possible is None else possible & ~(value < -1e100)
+        )
     return jet if possible is None else jet.only_where(possible)
 
 
@@ -91,7 +95,9 @@ def probability(part: Part, lower: Array, upper: Array, order: int) -> Jet:
     has_lower = bool((lower > -np.inf).any())
     kernel = kernels.interval(part.family, has_lower, not has_lower or bool((upper < np.inf).any()))
     units = {slot.key: slot.unit for slot in part.free.values()}
-    jet = by_differences(lambda by: kernel(lower, upper, *part.values(by).values())[0], units, order)
+    jet = by_differences(
+        lambda by: kernel(lower, upper, *part.values(by).values())[0], units, order
+    )
     return jet.only_where(jet.value != -np.inf) if order else jet
 
 
@@ -119,7 +125,9 @@ def joint(
         both[:, seen] = of_seen
         # In a batch, a row can be exact in one data set and censored in another.
         mixed = len(seen) + len(hidden) > len(rows)
-        both[:, hidden] = np.where(exact[:, hidden], both[:, hidden], of_hidden) if mixed else of_hidden
+        both[:, hidden] = (
+            np.where(exact[:, hidden], both[:, hidden], of_hidden) if mixed else of_hidden
+        )
         return both
 
     jets = []

@@ -180,7 +180,9 @@ class Sweep:
         batch, count, size = self.mean.shape
         if self.direct:
             return batch * count * (1 + 2 * size)
-        return (2 * batch * count + self.frame.feature_count) * np.dtype(self.dtype).itemsize // 16 + 1
+        return (2 * batch * count + self.frame.feature_count) * np.dtype(
+            self.dtype
+        ).itemsize // 16 + 1
 
     def moments(self, totals: Totals) -> Moments:
         if self.direct:

@@ -22,8 +22,10 @@ class EM:
     frame: Frame
     dtype: type = np.float64
 
-    def is_sound(self, mixture: Gaussians, inverse_factor: Array) -> Array:
+    def is_sound(self, mixture: Gaussians, inverse_factor: Array | None = None) -> Array:
         """(batch,): no component is empty, collapsed or undefined."""
+        if inverse_factor is None:
+            inverse_factor = whitener(mixture.cov, self.frame.correlated)
         widths = np.sqrt(mixture.variances)
         floor = np.maximum(_NARROWEST * self.frame.scale, 4e-16 * np.abs(mixture.mu))
         held = ~np.isnan(self.spec.held.variances) | (self.spec.sigma_bounds[0] > 0)
@@ -132,7 +134,10 @@ class EM:
         firsts = [b - a for a, b in zip(start, once)]
         seconds = [c - b - first for b, c, first in zip(once, twice, firsts)]
         first, second = (
-            sum(((change / unit) ** 2).reshape(len(unit), -1).sum(1) for change, unit in zip(changes, units))
+            sum(
+                ((change / unit) ** 2).reshape(len(unit), -1).sum(1)
+                for change, unit in zip(changes, units)
+            )
             for changes in (firsts, seconds)
         )
         stride = np.clip(np.nan_to_num(np.sqrt(first / second)), 1, 32)

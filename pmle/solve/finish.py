@@ -12,6 +12,7 @@ from pmle.model.gaussian import GaussianLikelihood
 from pmle.model.general import GeneralLikelihood
 from pmle.model.likelihood import Likelihood
 from pmle.solve import kinks
+from pmle.solve.edges import near_edges, place_edges
 from pmle.solve.em import EM
 from pmle.solve.gaussian import NEWTON_UP_TO
 from pmle.solve.newton import TOLERANCE, Summit, approach, climb
@@ -27,7 +28,11 @@ def finish(likelihood: Likelihood, theta: Array, dataset: Dataset) -> Solution:
     summit, findings = _summit(likelihood, theta, dataset)
     judged, edges = likelihood, {}
     if isinstance(likelihood, GeneralLikelihood):
-        while more := _nearby_edges(likelihood, summit.theta, edges):
+        while more := {
+            key: edge
+            for key, edge, near in near_edges(likelihood, summit.theta)
+            if near and key not in edges
+        }:
             limit = likelihood.at_edges(edges | more, summit.theta)
             trial, notes = _summit(limit, summit.theta, dataset)
             if not trial.value >= summit.value - 1e-5 - 1e-9 * abs(summit.value):
@@ -40,11 +45,13 @@ def finish(likelihood: Likelihood, theta: Array, dataset: Dataset) -> Solution:
         if entry.fixed is not None:
             values[position] = entry.fixed
         for bound in filter(math.isfinite, entry.bounds):
-            values[position] = bound if math.isclose(values[position], bound, rel_tol=1e-13) else values[position]
+            values[position] = (
+                bound if math.isclose(values[position], bound, rel_tol=1e-13) else values[position]
+            )
     status = verdict.status
     if edges and status in USABLE:
         assert isinstance(likelihood, GeneralLikelihood)
-        status, findings = BOUNDARY, (*findings, *_place_edges(likelihood, edges, values))
+        status, findings = BOUNDARY, (*findings, *place_edges(likelihood, edges, values))
     return Solution(
         spec,
         dataset,
@@ -56,7 +63,9 @@ def finish(likelihood: Likelihood, theta: Array, dataset: Dataset) -> Solution:
     )
 
 
-def _summit(likelihood: Likelihood, theta: Array, dataset: Dataset) -> tuple[Summit, tuple[Finding, ...]]:
+def _summit(
+    likelihood: Likelihood, theta: Array, dataset: Dataset
+) -> tuple[Summit, tuple[Finding, ...]]:
     if isinstance(likelihood, GeneralLikelihood) and kinks.has_kink(likelihood.spec):
         theta, condensed, findings = kinks.maximise(likelihood, theta, dataset)
         summit, more = kinks.inspect(likelihood, theta, condensed, dataset)
@@ -74,7 +83,10 @@ def _towards_all_rows(likelihood: Likelihood, theta: Array, dataset: Dataset) ->
         values = likelihood.spec.to_values(mixture)[0]
         return likelihood.theta_of(values) if np.isfinite(height[0]) else theta
     on_sample = climb(likelihood, theta[None], dataset.sample, 0.01, 60).one(0)
-    ran_off = np.abs((on_sample.theta - theta) * likelihood.reach).max() > 8 and on_sample.gain < TOLERANCE
+    ran_off = (
+        np.abs((on_sample.theta - theta) * likelihood.reach).max() > 8
+        and on_sample.gain < TOLERANCE
+    )
     if ran_off or not on_sample.settled:  # the sample may lack the rows that keep it finite
         return theta
     information = -on_sample.hessian * dataset.total / dataset.sample.weights.sum()
@@ -82,42 +94,9 @@ def _towards_all_rows(likelihood: Likelihood, theta: Array, dataset: Dataset) ->
     return approach(likelihood, start, dataset.blocks, information, _LARGE_TOLERANCE)
 
 
-def _nearby_edges(likelihood: GeneralLikelihood, theta: Array, known: dict[int, float]) -> dict[int, float]:
-    """Parameters that have come close to a limit at which their family is still a model."""
-    edges = {}
-    for (k, name), key in likelihood.keys.items():
-        predictor, family = likelihood.predictors[key], likelihood.spec.components[k].family
-        p, at = predictor.parameter, theta[predictor.place.start]
-        for edge in (edge for limited, edge in family.limits if limited == name):
-            if p.formula or key in known:
-                continue
-            if edge == p.range.lower:
-                near, bound = at < min(predictor.typical, 0) - 9, p.bounds[0]
-            else:
-                near, bound = at > (predictor.box[1] - 5 if math.isinf(edge) else 9), p.bounds[1]
-            if near and math.isinf(bound):
-                edges[key] = edge
-    return edges
-
-
-def _place_edges(likelihood: GeneralLikelihood, edges: dict[int, float], values: Array) -> list[Finding]:
-    spec, findings = likelihood.spec, []
-    for (k, name), key in likelihood.keys.items():
-        if key in edges:
-            position, edge = spec.places[k, name].start, edges[key]
-            values[position] = edge
-            label, limit = spec.entries[position].label, spec.components[k].family.limits[name, edge]
-            where = "runs to infinity" if math.isinf(edge) else f"is {edge:g}, the edge of its range"
-            advice = (
-                f" The model there is {limit.name}, whose log-likelihood is reported; fit that."
-                if limit and edge
-                else " It has no standard error there; uncertainty.intervals: profile gives an interval."
-            )
-            findings.append(Finding("at_edge", f"The estimate of {label} {where}.{advice}"))
-    return findings
-
-
 def with_notes(solution: Solution, *findings: Finding, **evidence: object) -> Solution:
     return replace(
-        solution, findings=(*solution.findings, *findings), evidence={**solution.evidence, **evidence}
+        solution,
+        findings=(*solution.findings, *findings),
+        evidence={**solution.evidence, **evidence},
     )

@@ -86,12 +86,14 @@ class GaussianClimber:
         mixture, height, sizes, settled = self.em.run(
             spec.from_values(values), rows, tolerance, 30 if many else 1
         )
-        sound = self.em.is_sound(mixture, whitener(mixture.cov, spec.is_correlated))
+        sound = self.em.is_sound(mixture)
         values, height = spec.to_values(mixture), np.where(sound, height, -np.inf)
         open_ = np.flatnonzero(np.isfinite(height) & ~settled)
         if len(open_) and not many:
             likelihood = self.likelihood(spec, values[open_[0]])
-            summit = climb(likelihood, likelihood.theta_of(values[open_]), rows, tolerance / 10, 100)
+            summit = climb(
+                likelihood, likelihood.theta_of(values[open_]), rows, tolerance / 10, 100
+            )
             values[open_] = likelihood.values(summit.theta)
             moments = self.em.expect(spec.from_values(values[open_]), rows)
             height[open_], sizes[open_] = np.nan_to_num(moments.value, nan=-np.inf), moments.size
@@ -99,8 +101,12 @@ class GaussianClimber:
 
     def log_joint(self, values: Array, rows: Rows) -> Array:
         mixture = self.spec.from_values(values[None])
-        sweep = Sweep(self.frame, mixture, whitener(mixture.cov, self.spec.is_correlated), direct=True)
-        return np.concatenate(rows.sum(lambda part: ([sweep.log_joint(part.y)[0]],), sweep.width)[0], 1)
+        sweep = Sweep(
+            self.frame, mixture, whitener(mixture.cov, self.spec.is_correlated), direct=True
+        )
+        return np.concatenate(
+            rows.sum(lambda part: ([sweep.log_joint(part.y)[0]],), sweep.width)[0], 1
+        )
 
     def likelihood(self, spec: GaussianSpec, values: Array) -> GaussianLikelihood:
         return GaussianLikelihood(spec, spec.from_values(values), self.frame)

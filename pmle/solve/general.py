@@ -80,7 +80,9 @@ def is_collapsed(likelihood: GeneralLikelihood, summit: Summit) -> Array:
         if not any(name == limited for limited, _ in family.limits):
             theta, (lower, upper) = summit.theta[:, place], likelihood.box
             outside = (theta <= lower[place]) | (theta >= upper[place])
-            bounded = (theta <= likelihood.bounds.lower[place]) | (theta >= likelihood.bounds.upper[place])
+            bounded = (theta <= likelihood.bounds.lower[place]) | (
+                theta >= likelihood.bounds.upper[place]
+            )
             collapsed |= (outside & ~bounded).any(1)
     return collapsed
 
@@ -189,7 +191,9 @@ class GeneralClimber:
         for part in self._own.parts(self._own.theta_of(values)[None], self.dataset.sample):
             natural = part.values()
             moments = part.family.moments(**natural)
-            stand_ins = (natural.get(name or "", 0.0) for name in (part.family.location, part.family.scale))
+            stand_ins = (
+                natural.get(name or "", 0.0) for name in (part.family.location, part.family.scale)
+            )
             keys.append([np.mean(np.where(np.isnan(m), s, m)) for m, s in zip(moments, stand_ins)])
         return np.array(keys)
 

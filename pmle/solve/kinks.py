@@ -12,7 +12,7 @@ from pmle.families.links import IDENTITY
 from pmle.model.general import GeneralLikelihood
 from pmle.model.jets import Jet
 from pmle.model.layout import Predictor
-from pmle.model.likelihood import Box
+from pmle.model.likelihood import Box, score_products
 from pmle.solve import quantile
 from pmle.solve.newton import Summit, blocked, climb
 from pmle.spec import GeneralSpec, Spec
@@ -96,7 +96,11 @@ def maximise(
     sample, level = dataset.sample, exact_level(likelihood, dataset.sample)
     if level is None:
         theta = sharpen(likelihood, theta[None], sample, 1e-9, dataset.blocks).theta[0]
-        return (theta if dataset.is_sampled else _best_nearby(likelihood, theta, sample)), dataset, ()
+        return (
+            (theta if dataset.is_sampled else _best_nearby(likelihood, theta, sample)),
+            dataset,
+            (),
+        )
     predictor = locations(likelihood)[0]
     p, findings = predictor.parameter, []
     if p.formula:
@@ -134,7 +138,9 @@ def _best_nearby(likelihood: GeneralLikelihood, theta: Array, rows: Rows) -> Arr
             nearby = observed[max(at - _NEIGHBOURS // 2, 0) : at + _NEIGHBOURS // 2]
             trials.append(np.tile(theta, (len(nearby), 1)))
             trials[-1][:, predictor.place.start] = nearby / predictor.unit
-        summit = with_locations_held(likelihood, np.clip(np.concatenate(trials), *likelihood.box), rows)
+        summit = with_locations_held(
+            likelihood, np.clip(np.concatenate(trials), *likelihood.box), rows
+        )
         steady = summit.settled & (np.abs(summit.theta - theta).max(1) < 2)
         height = np.where(steady, summit.value, -np.inf)
         if not height.max() > summit.value[0] + 1e-7:
@@ -149,7 +155,9 @@ def _split_scores(likelihood: GeneralLikelihood, theta: Array, near: float, rows
     y = rows.y[:, 0]
     on = np.zeros((1, len(rows)), bool)
     for predictor in locations(likelihood).values():
-        location = predictor.parameter.link.inverse(likelihood.predict(predictor, theta[None], rows))
+        location = predictor.parameter.link.inverse(
+            likelihood.predict(predictor, theta[None], rows)
+        )
         on |= rows.exact & (np.abs(y - location) <= near + 2e-15 * np.abs(y))
     value = likelihood.pointwise(theta[None], rows)[0] @ rows.weights[0]
     return value, likelihood.scores(theta, rows) @ (rows.weights * ~on)[0], [rows.take(on[0])]
@@ -192,11 +200,6 @@ def _expected(likelihood: GeneralLikelihood, theta: Array, rows: Rows) -> Totals
     return (-likelihood.contract(Jet(np.zeros((1, 1)), {}, second), rows, 1, 2)[2][0],)
 
 
-def score_products(likelihood: GeneralLikelihood, theta: Array, rows: Rows) -> Totals:
-    scores = likelihood.scores(theta, rows)
-    return (scores * rows.weights @ scores.T,)
-
-
 def inspect(
     likelihood: GeneralLikelihood, theta: Array, condensed: Dataset, dataset: Dataset
 ) -> tuple[Summit, tuple[Finding, ...]]:
@@ -217,7 +220,11 @@ def inspect(
         step[free] = np.linalg.lstsq(scaled, (metric @ gradient)[free])[0] * np.diag(metric)[free]
     gain = gradient @ step / 2
     findings = []
-    if likelihood.spec.has_covariates and (np.abs(shares - 0.5) > 0.5 - 1e-9).any() and len(shares) <= len(theta) - 1:
+    if (
+        likelihood.spec.has_covariates
+        and (np.abs(shares - 0.5) > 0.5 - 1e-9).any()
+        and len(shares) <= len(theta) - 1
+    ):
         message = (
             "Other coefficients nearby fit exactly as well, as happens with an even number of rows "
             "in a group. The reported ones are one such maximum; rely on their intervals."

@@ -25,7 +25,7 @@ class Summit(NamedTuple):
     gain: Array  # what that step promises
     settled: Array
 
-    def one(self, member: int) -> "Summit":
+    def one(self, member: int | Array) -> "Summit":
         return Summit(*(array[member] for array in self))
 
 
@@ -52,7 +52,9 @@ def climb(
         gain = np.where(valid, (np.where(free, gradient, 0) * step).sum(1) / 2, np.inf)
         still = np.abs(step * likelihood.reach).max(1, initial=0) < MOVING
         settled = (gain < TOLERANCE) | ((gain < tolerance) & still)
-        return Summit(points, np.where(valid, value, -np.inf), gradient, hessian, step, gain, settled)
+        return Summit(
+            points, np.where(valid, value, -np.inf), gradient, hessian, step, gain, settled
+        )
 
     here = look(start.copy(), np.arange(len(start)))
     length = np.where(np.isfinite(here.value), 1.0, 0.0)

@@ -62,7 +62,9 @@ def _by_rank(values: Array, weights: Array, cuts: Array) -> Array:
     return np.searchsorted(cuts, ranks)
 
 
-def initial(rng: np.random.Generator, points: Array, weights: Array, count: int, starts: int) -> Array:
+def initial(
+    rng: np.random.Generator, points: Array, weights: Array, count: int, starts: int
+) -> Array:
     """Clusters by distance, and slices, rings and random shares for components that overlap."""
     plain, white = (_standardised(points, weights, whiten) for whiten in (False, True))
     share = max(starts // 6, 1)
@@ -116,7 +118,12 @@ def moves(
             labels[members[_half(rng, x[:, members], weights[members], style)]] = freed
         return labels
 
-    plans = [(freed, target, style) for freed in range(count) for target in range(count) for style in range(4)]
+    plans = [
+        (freed, target, style)
+        for freed in range(count)
+        for target in range(count)
+        for style in range(4)
+    ]
     rank = np.argsort(spare)
     plans.sort(key=lambda plan: (rank[plan[0]] + 1) * (plan[2] + 1) + rng.random())
     labels = [reseeded(*plan) for plan in plans[:most]]

@@ -50,7 +50,10 @@ def weighted_quantile(y: Array, weights: Array, level: float) -> tuple[Array, Ar
     """The least and greatest minimiser of the check loss, for a batch."""
     y, weights = np.broadcast_arrays(y, weights)
     order = np.argsort(y, -1)
-    ordered, cumulative = np.take_along_axis(y, order, -1), np.take_along_axis(weights, order, -1).cumsum(-1)
+    ordered, cumulative = (
+        np.take_along_axis(y, order, -1),
+        np.take_along_axis(weights, order, -1).cumsum(-1),
+    )
     target, slack = level * cumulative[..., -1:], 1e-13 * cumulative[..., -1:]
     ends = ((cumulative < target + side * slack).sum(-1, keepdims=True) for side in (-1, 1))
     low, high = (np.take_along_axis(ordered, np.minimum(end, y.shape[-1] - 1), -1) for end in ends)
@@ -85,7 +88,10 @@ def _linear_program(design: Array, residual: Array, weights: Array, level: float
     """The step that minimises the check loss, as the multipliers of the dual program."""
     from scipy.optimize import linprog
 
-    unit, weights = np.median(np.abs(residual)) or np.abs(residual).max() or 1.0, weights / np.median(weights)
+    unit, weights = (
+        np.median(np.abs(residual)) or np.abs(residual).max() or 1.0,
+        weights / np.median(weights),
+    )
     result = linprog(
         -residual / unit,
         A_eq=design,

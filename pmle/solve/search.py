@@ -95,7 +95,8 @@ def _polished(climber: Climber, peaks: Peaks, rows: Rows, most: int, within: flo
         if len(leaders.height):
             polished = _distinct(climber, climber.onward(leaders.values, rows), count)
             fell = not len(polished.height) or (
-                (polished.sizes[0] < climber.handful).sum() > (leaders.sizes[0] < climber.handful).sum()
+                (polished.sizes[0] < climber.handful).sum()
+                > (leaders.sizes[0] < climber.handful).sum()
             )
             if not fell or reach == np.inf:
                 return polished
@@ -103,7 +104,12 @@ def _polished(climber: Climber, peaks: Peaks, rows: Rows, most: int, within: flo
 
 
 def _improve(
-    climber: Climber, peaks: Peaks, rows: Rows, rng: np.random.Generator, tries: int, advance: Callable[[int], object]
+    climber: Climber,
+    peaks: Peaks,
+    rows: Rows,
+    rng: np.random.Generator,
+    tries: int,
+    advance: Callable[[int], object],
 ) -> Peaks:
     """Split-and-merge moves from the best fit, for as long as they find a better one."""
     points = climber.points(rows)
@@ -138,7 +144,9 @@ def search(climber: Climber, sample: Rows, rng: np.random.Generator, is_sampled:
         starts = len(peaks.height)
         if few is not sample:
             peaks = _polished(climber, peaks, sample, 3, 4.0 * count)
-            peaks = _improve(climber, peaks, sample, rng, _runs(climber, sample, budget, count), advance)
+            peaks = _improve(
+                climber, peaks, sample, rng, _runs(climber, sample, budget, count), advance
+            )
         peaks = _polished(climber, peaks, sample, 6, 4.0)
     spurious = bool(len(peaks.height)) and _is_spurious(climber, peaks.take([0]), sample)
     return Found(peaks, starts, reached, spurious)

@@ -40,7 +40,13 @@ def resume(spec: Spec, dataset: Dataset, values: Array) -> Solution:
     if isinstance(spec, GeneralSpec) and spec.count == 1:
         likelihood = GeneralLikelihood(spec, dataset.sample)
         return checked(finish(likelihood, likelihood.theta_of(values), dataset))
-    return checked(_finish_in_order(_climber(spec, dataset), values))
+    climber = _climber(spec, dataset)
+    solution = checked(_finish_in_order(climber, values))
+    return (
+        with_notes(solution, *_small_components(solution, climber))
+        if solution.status in USABLE
+        else solution
+    )
 
 
 def _climber(spec: Spec, dataset: Dataset) -> GaussianClimber | GeneralClimber:
@@ -82,7 +88,9 @@ def _powers(centre: float, rows: Rows) -> Totals:
 def sufficient(spec: Spec, dataset: Dataset) -> Dataset:
     """Three rows with the data's mean and variance, where the likelihood depends on no more."""
     sample = dataset.sample
-    plain = not (spec.has_covariates or spec.is_truncated or spec.count > 1) and sample.upper is None
+    plain = (
+        not (spec.has_covariates or spec.is_truncated or spec.count > 1) and sample.upper is None
+    )
     if not (isinstance(spec, GeneralSpec) and plain and spec.components[0].family.quadratic):
         return dataset
     centre = float(np.average(sample.y[0, 0], weights=sample.weights[0]))
@@ -109,7 +117,11 @@ def _finish_in_order(climber: Any, values: Array) -> Solution:
             break
         components = np.array([entry.component for entry in spec.entries])
         values = np.concatenate([values[components == k] for k in order])
-        climber = type(climber)(spec.reordered(order), climber.dataset) if order != sorted(order) else climber
+        climber = (
+            type(climber)(spec.reordered(order), climber.dataset)
+            if order != sorted(order)
+            else climber
+        )
         likelihood = climber.likelihood(climber.spec, values)
         solution = finish(likelihood, likelihood.theta_of(values), climber.dataset)
         if solution.status not in USABLE:
@@ -122,7 +134,9 @@ def _finish_in_order(climber: Any, values: Array) -> Solution:
 def _solve_mixture(climber: GaussianClimber | GeneralClimber, rng: np.random.Generator) -> Solution:
     spec, dataset = climber.spec, climber.dataset
     if spec.count == 1:
-        one = climber.from_partitions(np.zeros((1, len(dataset.sample)), np.int8), dataset.sample, False)
+        one = climber.from_partitions(
+            np.zeros((1, len(dataset.sample)), np.int8), dataset.sample, False
+        )
         found = Found(one.take(np.flatnonzero(np.isfinite(one.height))), 1, 1)
     else:
         found = search(climber, dataset.sample, rng, dataset.is_sampled)
@@ -138,9 +152,13 @@ def _solve_mixture(climber: GaussianClimber | GeneralClimber, rng: np.random.Gen
     if best.status not in USABLE:
         return best
     if dataset.is_sampled:
-        behind = np.array([(best.log_likelihood or 0) - (s.log_likelihood or -np.inf) for s in solutions])
+        behind = np.array(
+            [(best.log_likelihood or 0) - (s.log_likelihood or -np.inf) for s in solutions]
+        )
     rivals = behind[(behind > 0.01) & (behind < _CLOSE_RIVAL)]
-    return with_notes(best, *_small_components(best, climber), *([_rival(rivals.min())] if len(rivals) else []))
+    return with_notes(
+        best, *_small_components(best, climber), *([_rival(rivals.min())] if len(rivals) else [])
+    )
 
 
 def _only_collapsed(spec: Spec, found: Found) -> Finding:
@@ -153,7 +171,9 @@ def _only_collapsed(spec: Spec, found: Found) -> Finding:
     return Finding("spurious_maxima" if found.spurious else "collapsed", message)
 
 
-def _small_components(solution: Solution, climber: GaussianClimber | GeneralClimber) -> list[Finding]:
+def _small_components(
+    solution: Solution, climber: GaussianClimber | GeneralClimber
+) -> list[Finding]:
     weights = np.exp(solution.estimate.likelihood.weights.log(solution.estimate.theta))
     sizes = weights * solution.dataset.total
     handful = climber.handful[[climber.spec.order.index(k) for k in solution.spec.order]]

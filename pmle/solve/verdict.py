@@ -78,11 +78,15 @@ def judge(likelihood: Likelihood, summit: Summit) -> Verdict:
             covariance = np.zeros_like(summit.hessian)
             covariance[np.ix_(free, free)] = inverse
         logits = slice(likelihood.weights.size)
-        slopes = np.exp(likelihood.weights.log(theta))[:, None] * likelihood.weights.log_jacobian(theta)
+        slopes = np.exp(likelihood.weights.log(theta))[:, None] * likelihood.weights.log_jacobian(
+            theta
+        )
         if ((slopes @ covariance[logits, logits]) * slopes).sum(1).max() < _UNKNOWN_WEIGHT**2:
             evidence = interior_evidence(summit.gain, inverse, information)
             findings = (_on_bound(likelihood, theta, on_bound),) if on_bound.any() else ()
-            return Verdict(BOUNDARY if findings else CONVERGED, findings, evidence, pinned, covariance)
+            return Verdict(
+                BOUNDARY if findings else CONVERGED, findings, evidence, pinned, covariance
+            )
     status, finding = _diagnose(likelihood, summit, free, information)
     evidence = {"negative_definite": bool(np.isfinite(inverse).all())}
     if status == NOT_CONVERGED and np.isfinite(summit.gain):

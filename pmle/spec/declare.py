@@ -53,7 +53,9 @@ def read_model(
     return [GeneralSpec((component,), np.ones(1), roles.outcomes, designs, truncated, order=(0,))]
 
 
-def _mixture(model: ModelConfig, at: Key, roles: Roles, designs: Mapping[str, Design]) -> GeneralSpec:
+def _mixture(
+    model: ModelConfig, at: Key, roles: Roles, designs: Mapping[str, Design]
+) -> GeneralSpec:
     given = model.components if isinstance(model.components, list) else []
     parts = [part for part in given if isinstance(part, ComponentConfig)]
     if not parts:
@@ -119,7 +121,9 @@ def _normal_components(
         if name == "w":
             continue
         key = (*at, "parameters", name)
-        lists = {s: per_component(getattr(config, s), count, 1, (*key, s)) for s in ("fixed", "start")}
+        lists = {
+            s: per_component(getattr(config, s), count, 1, (*key, s)) for s in ("fixed", "start")
+        }
         if kind == "tied" and name == NORMAL.scale and len(set(map(str, lists["fixed"]))) > 1:
             raise ConfigError((*key, "fixed"), "tied components share one value. Give just one.")
         for k, own in enumerate(split):

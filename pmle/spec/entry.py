@@ -22,6 +22,7 @@ class Entry:
     index: tuple[str, ...] = ()  # a formula's term, or the columns of a mean or covariance
     fixed: float | None = None
     bounds: tuple[float, float] = UNBOUNDED
+    shared: bool = False  # it repeats the first component's value
 
     @property
     def label(self) -> str:
@@ -38,6 +39,12 @@ def weight_entry(component: int, held: Array) -> Entry:
     return Entry("w", PROBABILITY, component, fixed=None if weight is None else float(weight))
 
 
+def count_free(entries: Sequence[Entry]) -> int:
+    """Free weights sum to a known total, which takes one parameter away."""
+    free = [entry for entry in entries if entry.fixed is None and not entry.shared]
+    return len(free) - any(entry.name == "w" for entry in free)
+
+
 def check_names(given: Mapping[str, ParameterConfig], valid: Sequence[str], at: Key) -> None:
     for name in given:
         if name not in valid:
@@ -48,7 +55,9 @@ def check_names(given: Mapping[str, ParameterConfig], valid: Sequence[str], at: 
 def only(config: ParameterConfig, allowed: Sequence[str], at: Key, why: str) -> None:
     for setting in config.model_dump(exclude_none=True):
         if setting not in allowed:
-            raise ConfigError((*at, setting), f"{setting} cannot be used {why}. Remove one of them.")
+            raise ConfigError(
+                (*at, setting), f"{setting} cannot be used {why}. Remove one of them."
+            )
 
 
 def per_component(value: object, count: int, width: int, at: Key) -> Array:
@@ -109,6 +118,8 @@ def read_weights(config: ParameterConfig, count: int, at: Key) -> tuple[Array, A
         total, complete = np.nansum(weights), not np.isnan(weights).any()
         if abs(total - 1) > 1e-6 if complete else total >= 1:
             target = "sum to 1" if complete else "leave a share for the free ones"
-            raise ConfigError((*at, setting), f"the weights sum to {total:.8g}. Make them {target}.")
+            raise ConfigError(
+                (*at, setting), f"the weights sum to {total:.8g}. Make them {target}."
+            )
         both.append(weights / total if complete else weights)
     return both[0], both[1]

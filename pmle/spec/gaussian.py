@@ -1,5 +1,6 @@
 """A Gaussian mixture in one or many columns."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,12 +12,13 @@ from pmle.arrays import Array
 from pmle.config.schema import ParameterConfig
 from pmle.errors import ConfigError, Key
 from pmle.families import GAUSSIAN_MIXTURE
-from pmle.families.links import POSITIVE, REAL
+from pmle.families.links import POSITIVE, REAL, Range
 from pmle.spec.entry import (
     UNBOUNDED,
     Entry,
     check_names,
     check_range,
+    count_free,
     only,
     per_component,
     read_bounds,
@@ -86,27 +88,24 @@ class GaussianSpec:
 
     @cached_property
     def entries(self) -> tuple[Entry, ...]:
-        several = len(self.columns) > 1
-        held = iter(self.to_values(self.held))
+        names = [(name,) if len(self.columns) > 1 else () for name in self.columns]
+        kinds: list[tuple[str, Range, tuple[str, ...], tuple[float, float]]] = [
+            ("mu", REAL, name, self.mean_bounds) for name in names
+        ]
+        for a, b in zip(*self.spread_cells):
+            if self.is_correlated:
+                kinds.append(("cov", POSITIVE if a == b else REAL, names[a] + names[b], UNBOUNDED))
+            else:
+                kinds.append(
+                    ("sigma", POSITIVE, () if self.is_spherical else names[a], self.sigma_bounds)
+                )
         entries = []
-
-        def fixed() -> float | None:
-            value = next(held)
-            return None if np.isnan(value) else float(value)
-
-        for k in range(self.count):
-            next(held)
+        for k, held in enumerate(self.to_values(self.held).reshape(self.count, -1)[:, 1:].tolist()):
             entries.append(weight_entry(k, self.held.w))
-            for name in self.columns:
-                index = (name,) if several else ()
-                entries.append(Entry("mu", REAL, k, index, fixed(), self.mean_bounds))
-            for a, b in zip(*self.spread_cells):
-                if self.is_correlated:
-                    pair = (self.columns[a], self.columns[b])
-                    entries.append(Entry("cov", POSITIVE if a == b else REAL, k, pair, fixed()))
-                else:
-                    index = (self.columns[a],) if several and not self.is_spherical else ()
-                    entries.append(Entry("sigma", POSITIVE, k, index, fixed(), self.sigma_bounds))
+            for (name, allowed, index, bounds), value in zip(kinds, held):
+                shared = k > 0 and self.is_tied and name != "mu"
+                fixed = None if math.isnan(value) else value
+                entries.append(Entry(name, allowed, k, index, fixed, bounds, shared))
         return tuple(entries)
 
     def to_values(self, mixture: Gaussians, xp: Any = np) -> Any:
@@ -126,6 +125,10 @@ class GaussianSpec:
         else:
             cov = spread[..., None] ** 2 * np.eye(size)
         return Gaussians(table[..., 0], table[..., 1 : 1 + size], cov)
+
+    @property
+    def free_count(self) -> int:
+        return count_free(self.entries)
 
     @property
     def sorting_groups(self) -> list[list[int]]:
@@ -201,7 +204,9 @@ def _read_covariances(value: object, count: int, size: int, at: Key) -> Array:
     try:
         cov = np.array([np.full((size, size), np.nan) if m is None else m for m in items], float)
         given = cov.reshape(count, size, size)[[matrix is not None for matrix in items]]
-        valid = np.isfinite(np.linalg.cholesky(given)).all() and np.allclose(given, given.mT, atol=0)
+        valid = np.isfinite(np.linalg.cholesky(given)).all() and np.allclose(
+            given, given.mT, atol=0
+        )
     except (ValueError, IndexError):
         valid = False
     if not valid:

@@ -21,6 +21,7 @@ from pmle.spec.entry import (
     Entry,
     check_names,
     check_range,
+    count_free,
     only,
     read_bounds,
     weight_entry,
@@ -55,7 +56,9 @@ class Component:
     @property
     def has_kink(self) -> bool:
         """Whether the likelihood has a kink in a free parameter."""
-        return bool(self.family.kink and self.family.location and self[self.family.location].is_free)
+        return bool(
+            self.family.kink and self.family.location and self[self.family.location].is_free
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +118,14 @@ class GeneralSpec:
             number = k if self.is_mixture else None
             entries += [weight_entry(k, self.weights)] if self.is_mixture else []
             for p in component.parameters:
+                shared = k > 0 and self.is_tied(p)
                 if p.formula:
                     terms = self.designs[p.formula].terms
-                    entries += [Entry(p.name, REAL, number, (term,)) for term in terms]
+                    entries += [
+                        Entry(p.name, REAL, number, (term,), shared=shared) for term in terms
+                    ]
                 elif p.column is None:
-                    entries.append(Entry(p.name, p.range, number, (), p.fixed, p.bounds))
+                    entries.append(Entry(p.name, p.range, number, (), p.fixed, p.bounds, shared))
         return tuple(entries)
 
     @cached_property
@@ -130,6 +136,10 @@ class GeneralSpec:
             key = (entry.component or 0, entry.name)
             places[key] = slice(places[key].start if key in places else position, position + 1)
         return places
+
+    @property
+    def free_count(self) -> int:
+        return count_free(self.entries)
 
     @property
     def sorting_groups(self) -> list[list[int]]:
@@ -174,7 +184,9 @@ def _read_parameter(family: Family, name: str, config: ParameterConfig, at: Key)
     plain = Parameter(name, allowed, allowed.link)
     for setting in ("fixed", "start"):
         if isinstance(getattr(config, setting), list):
-            raise ConfigError((*at, setting), f"{getattr(config, setting)} is a list. Give a number.")
+            raise ConfigError(
+                (*at, setting), f"{getattr(config, setting)} is a list. Give a number."
+            )
     if config.column is not None:
         only(config, ("column",), at, "together with column")
         return replace(plain, column=config.column)

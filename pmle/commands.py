@@ -1,0 +1,170 @@
+"""What each command does. Each returns its exit code."""
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from pmle import api
+from pmle.errors import PmleError
+from pmle.fitted import Fit
+from pmle.result.document import Table, Text, as_text
+from pmle.result.record import plain, to_json
+from pmle.result.summary import comparison
+from pmle.runs import folder
+from pmle.status import USABLE
+
+
+def _overrides(options: Namespace) -> dict[str, Any]:
+    from pmle.config.yaml import parse
+
+    overrides = {}
+    for setting in options.set:
+        key, equals, value = setting.partition("=")
+        if not (key and equals):
+            raise PmleError(f"--set {setting}: write it as KEY=VALUE, as in model.components=3.")
+        overrides[key.strip()] = parse(value, f"--set {key}")[0]
+    return overrides
+
+
+def _config(path: str, options: Namespace) -> Any:
+    from pmle.config import load_config
+
+    config = load_config(path, _overrides(options))
+    wants_posterior = getattr(options, "posterior", False) and not config.posterior
+    return load_config(config, {"posterior": {}}) if wants_posterior else config
+
+
+def _exit_code(*fits: Fit) -> int:
+    return 0 if all(one.status in USABLE for one in fits) else 3
+
+
+def fit(options: Namespace) -> int:
+    configs = [_config(path, options) for path in options.configs]
+    folders: list[Path | None] = [options.out and Path(options.out)] * len(configs)
+    if options.out and len(configs) > 1:
+        folders = [Path(options.out, Path(path).stem) for path in options.configs]
+        if len(set(folders)) < len(folders):
+            raise PmleError(
+                "Two configs have the same file name, and would share a run folder. Rename one."
+            )
+    for target in filter(None, folders):
+        folder.check_replaceable(target)
+    fits: list[Fit] = []
+    for config, target in zip(configs, folders):
+        fits.append(api.fit(config, options.data, jobs=options.jobs, scheduler=options.scheduler))
+        if not options.json:
+            print(f"\n\n{fits[-1]}" if len(fits) > 1 else fits[-1], flush=True)
+        elif len(fits) == len(configs):
+            results = [one.to_dict() for one in fits]
+            print(to_json(results if len(results) > 1 else results[0]), end="", flush=True)
+        if target:
+            fits[-1].save(target)
+            print(f"Saved; the report is {target / 'report.html'}", file=sys.stderr)
+    return _exit_code(*fits)
+
+
+def check(options: Namespace) -> int:
+    from pmle.fitting.explain import explain
+
+    config = _config(options.config, options)
+    with config.locating():
+        print(as_text(explain(config, options.data)))
+    return 0
+
+
+def init(options: Namespace) -> int:
+    from pmle.config import load_config
+    from pmle.fitting.starter import starter_config
+
+    reading = load_config({"model": {"family": "normal"}}, _overrides(options)).data
+    if options.out and Path(options.out).is_dir():
+        options.out = Path(options.out, f"{Path(options.data).name.split('.')[0]}.yaml")
+    path = os.path.relpath(options.data, Path(options.out).parent) if options.out else options.data
+    _write(starter_config(options.data, Path(path).as_posix(), reading), options.out)
+    return 0
+
+
+def _write(text: str, out: str | None) -> None:
+    if out is None:
+        sys.stdout.write(text)
+        return
+    try:
+        with open(out, "x", encoding="utf-8", newline="") as file:
+            file.write(text)
+    except OSError as error:
+        raise PmleError(f"{out}: {error.strerror}. Choose another name for --out.") from None
+
+
+def show(options: Namespace) -> int:
+    saved = api.load(options.run)
+    print(to_json(saved.to_dict()).rstrip() if options.json else saved)
+    return _exit_code(saved)
+
+
+def rerun(options: Namespace) -> int:
+    from pmle.runs.rerun import rerun as repeat
+
+    with api.workers_for(options.jobs, options.scheduler) as workers:
+        reproduces, lines = repeat(folder.open_run(Path(options.run)), options.data, workers)
+    print(as_text([Text(lines[:1], "verdict"), Text(lines[1:], "findings")]))
+    return 0 if reproduces else 1
+
+
+def compare(options: Namespace) -> int:
+    table = api.compare(
+        *options.runs,
+        simulations=options.simulations,
+        jobs=options.jobs,
+        scheduler=options.scheduler,
+    )
+    rows = plain(table.reset_index().to_dict("records"))
+    print(to_json(rows).rstrip() if options.json else as_text(comparison(rows)))
+    return 0
+
+
+def predict(options: Namespace) -> int:
+    from pmle.runs.tables import to_csv
+
+    _write(to_csv(api.load(options.run).predict(options.data)), options.out)
+    return 0
+
+
+def simulate(options: Namespace) -> int:
+    from pmle.runs.tables import to_csv
+
+    drawn = api.load(options.run).simulate(options.n, seed=options.seed, data=options.data)
+    _write(to_csv(drawn), options.out)
+    return 0
+
+
+def experiment(options: Namespace) -> int:
+    config = _config(options.config, options)
+    done = api.experiment(
+        config, options.data, out=options.out, jobs=options.jobs, scheduler=options.scheduler
+    )
+    print(to_json(done.to_dict()).rstrip() if options.json else done)
+    return 0
+
+
+def families(options: Namespace) -> int:
+    from pmle.families import listing
+
+    print(as_text([Table(["family", "parameters", "observations"], listing(), (0, 1, 2))]))
+    return 0
+
+
+def schema(options: Namespace) -> int:
+    from pmle.config import Config
+
+    print(
+        to_json(
+            {
+                "$schema": "https://json-schema.org/draft/2020-12/schema",
+                **Config.model_json_schema(),
+            }
+        ),
+        end="",
+    )
+    return 0

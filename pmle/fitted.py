@@ -1,0 +1,136 @@
+"""`Fit`: a result, and what can be done with it. Each method imports only what it needs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pmle.result.document import as_html, as_text
+from pmle.result.record import Json, parameter_rows
+from pmle.result.summary import summarise
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray
+    from matplotlib.figure import Figure
+
+    from pmle.config import Config
+    from pmle.fitting.workings import Workings
+
+
+class Fit:
+    def __init__(self, result: Json, workings: Callable[[], Workings]) -> None:
+        self._result = result
+        self.workings = cache(workings)
+
+    @property
+    def status(self) -> str:
+        return self._result["status"]
+
+    @property
+    def log_likelihood(self) -> float | None:
+        return self._result["log_likelihood"]
+
+    @property
+    def aic(self) -> float | None:
+        return self._result["aic"]
+
+    @property
+    def bic(self) -> float | None:
+        return self._result["bic"]
+
+    @property
+    def findings(self) -> list[Json]:
+        return deepcopy(self._result["findings"])
+
+    @property
+    def parameters(self) -> Json:
+        return deepcopy(self._result["parameters"])
+
+    @property
+    def estimates(self) -> dict[str, float | None]:
+        return {label: own["estimate"] for label, own in self._result["parameters"].items()}
+
+    @property
+    def config(self) -> Config:
+        return self.workings().config
+
+    @cached_property
+    def groups(self) -> dict[str, Fit]:
+        def group(name: str) -> Fit:
+            return Fit(self._result["groups"][name], lambda: self.workings().group(name))
+
+        return {name: group(name) for name in self._result.get("groups", ())}
+
+    def to_dict(self) -> Json:
+        """The whole result, as `pmle fit --json` prints it."""
+        return deepcopy(self._result)
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each parameter and derived quantity, of each group if there are groups."""
+        import pandas as pd
+
+        table = pd.DataFrame(list(parameter_rows(self._result)))
+        numeric = [name for name in table if name not in ("group", "status", "parameter")]
+        table = table.astype(dict.fromkeys(numeric, float))
+        return table.set_index(["group", "parameter"] if "groups" in self._result else "parameter")
+
+    def __repr__(self) -> str:
+        return as_text(summarise(self._result))
+
+    def _repr_html_(self) -> str:
+        return as_html(summarise(self._result))
+
+    @contextmanager
+    def _working(self) -> Iterator[Workings]:
+        from pmle.threads import numerics
+
+        with numerics():
+            yield self.workings()
+
+    def to_datatree(self) -> xarray.DataTree:
+        """For ArviZ. Without a posterior, the draws are the MLE's normal approximation."""
+        from pmle.posterior.tree import to_datatree
+
+        with self._working() as w:
+            return to_datatree(w.spec, w.draws, w.rows_if_kept(), w.config.seed)
+
+    def plot(self, kind: str | None = None) -> Figure:
+        """An overview, or one of the figures that `plot_kinds` lists."""
+        from pmle.report.figures import for_screen
+
+        with self._working() as workings:
+            return for_screen(workings, kind)
+
+    def plot_kinds(self) -> list[str]:
+        from pmle.report.figures import kinds
+
+        return kinds(self.workings())
+
+    def predict(self, data: Any) -> pd.DataFrame:
+        """The log-density of each new row; for a mixture also its class, with covariates its mean."""
+        from pmle.fitting.predict import predict
+
+        with self._working() as workings:
+            return predict(workings, data)
+
+    def simulate(
+        self, n: int | None = None, *, seed: int | None = None, data: Any = None
+    ) -> pd.DataFrame:
+        """Seeded draws. Covariates come from `data`, or else from the fitted rows."""
+        from pmle.fitting.predict import simulate
+
+        with self._working() as workings:
+            return simulate(workings, n, seed, data)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Writes a run folder with a report. Only an earlier run there is ever replaced."""
+        from pmle.runs.save import save
+
+        with self._working() as workings:
+            return save(workings, Path(folder))

@@ -1,0 +1,1 @@
+"""The steps of a fit, in order: prepare, solve, choose, assess, record."""

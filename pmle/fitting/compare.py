@@ -1,0 +1,163 @@
+"""Ranks fits of the same data, and tests the nested ones."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from pmle.data import dataset
+from pmle.data.rows import Rows, Totals
+from pmle.data.workers import Workers
+from pmle.errors import PmleError
+from pmle.fitting.nesting import CHI_SQUARE, nesting
+from pmle.fitting.prepare import cannot_draw
+from pmle.fitting.workings import Workings
+from pmle.model.distribution import distribution
+from pmle.model.jets import log_sum
+from pmle.result.record import Json
+from pmle.solve.solver import solve
+from pmle.spec import Spec
+from pmle.status import USABLE
+from pmle.uncertainty.bootstrap import MOST_FAILED
+from pmle.uncertainty.resample import Plan, from_model
+
+
+def compare(fits: Mapping[str, Workings], simulations: int, workers: Workers) -> pd.DataFrame:
+    (first, reference), *others = fits.items()
+    for name, fit in others:
+        if not np.allclose(fit.fingerprint, reference.fingerprint, rtol=1e-11, atol=0):
+            raise PmleError(
+                f"{first} and {name} are fits of different data, so their likelihoods cannot be "
+                "compared. Fit the same observed values, with the same rows left out."
+            )
+    if len({_is_discrete(fit) for fit in fits.values()}) > 1:
+        raise PmleError(
+            "A density cannot be ranked against a probability mass. Compare families for counts "
+            "with each other, and continuous families with each other."
+        )
+    usable = {
+        n: fit
+        for n, fit in fits.items()
+        if fit.result["status"] in USABLE and "groups" not in fit.result
+    }
+    rows = {
+        name: _row(fit) | (_test(fit, usable, simulations, workers) if name in usable else {})
+        for name, fit in fits.items()
+    }
+    table = pd.DataFrame.from_dict(rows, "index").rename_axis("fit")
+    for criterion in ("aic", "bic"):
+        table[criterion] = table[criterion].astype(float)
+        table[f"delta_{criterion}"] = table[criterion] - table[criterion].min()
+        support = np.exp(-table[f"delta_{criterion}"] / 2)
+        table[f"{criterion}_weight"] = support / support.sum()
+    return table.sort_values("bic", kind="stable")
+
+
+def _is_discrete(fit: Workings) -> bool:
+    return (
+        fit.group(next(iter(fit.result["groups"]))) if "groups" in fit.result else fit
+    ).spec.is_discrete
+
+
+def _row(fit: Workings) -> Json:
+    result = fit.result
+    row = {"model": result["model"]["title"]}
+    row |= {key: result[key] for key in ("status", "log_likelihood", "n_parameters", "aic", "bic")}
+    row["icl"] = math.nan if result["bic"] is None else result["bic"] + 2 * _entropy(fit)
+    if "posterior" in result:
+        row |= {
+            "elpd_loo": result["posterior"]["loo"]["elpd"],
+            "elpd_loo_se": result["posterior"]["loo"]["se"],
+        }
+    return row
+
+
+def _entropy(fit: Workings) -> float:
+    """How unsure the split into components is."""
+    if "groups" in fit.result:
+        return sum(_entropy(fit.group(name)) for name in fit.result["groups"])
+    if fit.spec.count == 1:
+        return 0.0
+    try:
+        blocks = fit.observations.dataset.blocks
+    except PmleError:  # a run saved without its data
+        return math.nan
+    return float(blocks.sum(partial(_block_entropy, fit.spec, fit.values), 4 * fit.spec.count)[0])
+
+
+def _block_entropy(spec: Spec, values: np.ndarray, rows: Rows) -> Totals:
+    shares = log_sum(distribution(spec, values[None], rows).log_joint(rows))[1]
+    return (-sum(np.nan_to_num(share * np.log(share)) for share in shares)[0] @ rows.weights[0],)
+
+
+def _both_rows(small: Workings, large: Workings) -> Rows | None:
+    """Rows with the covariates of both fits, if they can be lined up."""
+    try:
+        ours, theirs = small.observations.rows, large.observations.rows
+    except PmleError:
+        return None
+    if not (small.spec.has_covariates and large.spec.has_covariates):
+        return ours if small.spec.has_covariates else theirs
+    if not np.array_equal(ours.y, theirs.y):
+        return None
+    shared = [
+        (a[k], b[k])
+        for a, b in ((ours.known, theirs.known), (ours.designs, theirs.designs))
+        for k in a
+        if k in b
+    ]
+    if not all(a.shape == b.shape and np.allclose(a, b) for a, b in shared):
+        return None
+    return replace(
+        ours, known={**ours.known, **theirs.known}, designs={**ours.designs, **theirs.designs}
+    )
+
+
+def _test(
+    large: Workings, fits: Mapping[str, Workings], simulations: int, workers: Workers
+) -> Json:
+    """The likelihood-ratio test against the largest of the other fits that is nested in this one."""
+    for name, small in sorted(fits.items(), key=lambda item: -item[1].spec.free_count):
+        rows = _both_rows(small, large)
+        method = rows and nesting(
+            small.spec, large.spec, rows.take(slice(None, None, len(rows) // 5000 + 1))
+        )
+        if not rows or not method:
+            continue
+        statistic = max(2 * (large.result["log_likelihood"] - small.result["log_likelihood"]), 0.0)
+        test = {"lr_against": name, "lr_statistic": statistic, "lr_method": method}
+        if method == CHI_SQUARE and small.result["status"] == large.result["status"]:
+            from scipy.special import chdtrc
+
+            return test | {
+                "lr_p_value": chdtrc(large.spec.free_count - small.spec.free_count, statistic)
+            }
+        if not simulations or cannot_draw(small.observations) or small.encoder.roles.interval:
+            return test | {"lr_method": "none: it needs a bootstrap", "lr_p_value": math.nan}
+        plan, seed = from_model(small.solution.estimate, rows), small.config.seed
+        task = partial(_null_statistic, small.spec, large.spec, plan, seed)
+        null = np.array(list(workers.map(task, range(simulations), "Likelihood-ratio test")))
+        failed = int(np.isnan(null).sum())
+        p_value = (1 + (null >= statistic - 1e-6).sum()) / (1 + simulations - failed)
+        p_value = p_value if failed <= MOST_FAILED * simulations else math.nan
+        return test | {"lr_method": "bootstrap", "lr_p_value": p_value, "lr_failed": failed}
+    return {}
+
+
+def _null_statistic(small: Spec, large: Spec, plan: Plan, seed: int, number: int) -> float:
+    """Both models get the full search, as they did on the real data."""
+    drawn = dataset.from_rows(plan.draw(np.random.default_rng([seed, 7, number]), 1), seed)
+    low, high = (solve(spec, drawn, seed).log_likelihood for spec in (small, large))
+    if low is None:
+        return math.nan
+    # Extra components that only collapse gain nothing that the search would have reported.
+    return (
+        max(2 * (high - low), 0.0)
+        if high is not None
+        else 0.0
+        if large.count > small.count
+        else math.nan
+    )

@@ -1,0 +1,60 @@
+"""What `pmle check` prints: how a config and its data were understood."""
+
+from typing import Any
+
+import numpy as np
+
+from pmle.config.schema import Config
+from pmle.data.workers import Workers
+from pmle.errors import listed
+from pmle.fitting import prepare
+from pmle.fitting.describe import describe
+from pmle.result.document import Block, Table, Text
+from pmle.result.numbers import brief
+from pmle.result.summary import count
+from pmle.threads import numerics
+
+
+def explain(config: Config, data: Any) -> list[Block]:
+    with numerics():
+        observations = prepare.read(config, data, Workers())
+        candidates = prepare.candidates(config, observations)
+    roles, frame = observations.roles, observations.table.frame
+    uses = {
+        "observed": roles.observed,
+        "weights": [roles.weights],
+        "event": [roles.event],
+        "groups": roles.groups,
+    }
+    rows = []
+    for name, column in frame.items():
+        use = next((use for use, names in uses.items() if name in names), "covariate")
+        seen = (
+            f"{brief(np.nanmin(column), 6)} to {brief(np.nanmax(column), 6)}"
+            if column.dtype == float and column.notna().any()
+            else listed(column.dropna().unique(), 4)
+        )
+        rows.append([name, use, seen])
+    size = count(observations.dataset.total, "observation")
+    streamed = (
+        "; it is streamed, and these ranges are a sample's" if observations.is_streamed else ""
+    )
+    blocks: list[Block] = [
+        Text(["The config and its data are valid."], "title"),
+        Text([f"Data: {size} from {observations.table.source}{streamed}."]),
+        Table(["column", "use", "values"], rows, (0, 1, 2)),
+    ]
+    if findings := (*observations.findings, *observations.encoder.findings):
+        blocks.append(Text([finding.message for finding in findings], "findings"))
+    for candidate in candidates:
+        spec = candidate.spec
+        free = [entry.label for entry in spec.entries if entry.fixed is None]
+        held = [
+            f"{entry.label} = {entry.fixed:g}" for entry in spec.entries if entry.fixed is not None
+        ]
+        lines = [f"Model: {spec.title}", *describe(spec, roles)["description"]]
+        lines += [f"{count(spec.free_count, 'free parameter')}: {listed(free)}"]
+        lines += [f"Fixed: {listed(held)}"] if held else []
+        lines += [f"Left out: {candidate.unsuitable}"] if candidate.unsuitable else []
+        blocks.append(Text(lines))
+    return blocks

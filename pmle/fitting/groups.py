@@ -1,0 +1,199 @@
+"""One fit for each group. Simple models are fitted to many groups in one batch."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.config.schema import Config, Uncertainty
+from pmle.data.observations import Observations
+from pmle.data.rows import BLOCK_FLOATS, Rows
+from pmle.data.workers import Workers
+from pmle.errors import ConfigError, Finding, PmleError, listed
+from pmle.fitting import prepare
+from pmle.fitting.describe import describe
+from pmle.fitting.record import criteria, record, table
+from pmle.fitting.single import Outcome, fit_one
+from pmle.model.check import check_against_pymc
+from pmle.model.general import GeneralLikelihood
+from pmle.result.record import Json, plain
+from pmle.seeds import derived_seed
+from pmle.solve.general import automatic_start
+from pmle.solve.kinks import has_kink
+from pmle.solve.newton import climb
+from pmle.solve.verdict import interior_evidence, invert, is_interior
+from pmle.spec import GeneralSpec, Spec
+from pmle.status import CONVERGED, NOT_IDENTIFIED, USABLE, WORDS
+from pmle.threads import in_threads
+from pmle.uncertainty import wald
+from pmle.uncertainty.assess import method_of
+from pmle.uncertainty.misfit import misfit
+from pmle.uncertainty.quantities import Scales
+
+MAX_GROUPS = 100_000
+_BATCHED_ROWS = 2000  # larger groups gain nothing from a batch
+_CHECKED_ROWS = 4
+
+
+def group_config(config: Config, name: str) -> Config:
+    """The seed derives from the group's name, so neither order nor workers matter."""
+    return config.model_copy(update={"seed": derived_seed(config.seed, name), "name": None})
+
+
+def fit_groups(
+    config: Config, observations: Observations, workers: Workers
+) -> tuple[Json, dict[str, Outcome]]:
+    """The result, and what each group that was sampled needs beyond it."""
+    members = observations.members
+    if len(members) > MAX_GROUPS:
+        raise ConfigError(
+            ("data", "group_by"),
+            f"there are {len(members):,} groups, and the limit is {MAX_GROUPS:,}. Merge some.",
+        )
+    candidates = prepare.candidates(config, observations)
+    spec = next(candidate.spec for candidate in candidates if not candidate.unsuitable)
+    results = dict(_in_batches(config, observations, spec)) if len(candidates) == 1 else {}
+    rest = [(name, observations.of_group(name)) for name in members if name not in results]
+    outcomes = dict(
+        zip(
+            (name for name, _ in rest),
+            workers.map(partial(_fit_group, config, spec), rest, "Groups"),
+        )
+    )
+    groups = {name: results.get(name) or outcomes[name].result for name in members}
+    status = max((group["status"] for group in groups.values()), key=list(WORDS).index)
+    failed = [name for name, group in groups.items() if group["status"] not in USABLE]
+    noted = [
+        name for name, group in groups.items() if group["findings"] and group["status"] in USABLE
+    ]
+    findings = list(observations.findings)
+    for code, names, what in (
+        ("groups_failed", failed, "have no estimate"),
+        ("groups_noted", noted, "have findings"),
+    ):
+        if names:
+            first = groups[names[0]]["findings"][0]["message"]
+            message = f"{len(names):,} group(s) {what}: {listed(names, 8)}. For {names[0]}: {first}"
+            findings.append(Finding(code, message))
+    height = None if failed else sum(group["log_likelihood"] for group in groups.values())
+    free = sum(group["n_parameters"] for group in groups.values())
+    model = describe(spec, observations.roles) | {"group_by": list(observations.roles.groups)}
+    if len({candidate.spec.family_name for candidate in candidates}) > 1:
+        model["family"] = "best-candidate"
+    result = record(
+        config.name,
+        status,
+        findings,
+        model,
+        **criteria(status, height, observations.dataset.total, free),
+        parameters={},
+        intervals=method_of(config, has_kink(spec)),
+        evidence={},
+    )
+    return plain(result) | {"groups": groups}, outcomes
+
+
+def _fit_group(config: Config, spec: Spec, group: tuple[str, Observations]) -> Outcome:
+    name, observations = group
+    try:
+        return replace(fit_one(group_config(config, name), observations, Workers()), solution=None)
+    except PmleError as error:  # the whole table passed its checks, so this group is too thin
+        result = record(
+            None,
+            NOT_IDENTIFIED,
+            [Finding("group_refused", str(error))],
+            describe(spec, observations.roles),
+            **criteria(NOT_IDENTIFIED, None, len(observations.table.frame), spec.free_count),
+            parameters=table(spec.entries, None),
+            intervals=method_of(config, has_kink(spec)),
+            evidence={},
+        )
+        return Outcome(plain(result))
+
+
+def _in_batches(
+    config: Config, observations: Observations, spec: Spec
+) -> Iterator[tuple[str, Json]]:
+    """Only groups with a clean interior maximum; the others get a fit, and a verdict, of their own."""
+    wald_only = config.uncertainty == Uncertainty(level=config.uncertainty.level)
+    if not isinstance(spec, GeneralSpec) or not wald_only or config.goodness or config.posterior:
+        return
+    by_formula = any(p.formula for p in spec.parameters)
+    if (
+        spec.is_mixture
+        or by_formula
+        or has_kink(spec)
+        or spec.components[0].family.multimodal
+        or not spec.free_count
+    ):
+        return
+    likelihood = GeneralLikelihood(spec, observations.dataset.sample)
+    small = sorted(
+        (item for item in observations.members.items() if len(item[1]) <= _BATCHED_ROWS),
+        key=lambda item: -len(item[1]),
+    )
+    batches = []
+    while small:
+        size = BLOCK_FLOATS // (8 * len(small[0][1])) + 1
+        batches.append(dict(small[:size]))
+        small = small[size:]
+    for results in in_threads(partial(_fit_batch, config, observations, likelihood), batches):
+        yield from results
+
+
+def _padded(rows: Rows, members: list[Array]) -> Rows:
+    """One data set for each group. Short ones repeat a row, with no weight."""
+    lengths = np.array([len(positions) for positions in members])
+    real = np.arange(lengths.max()) < lengths[:, None]
+    positions = np.repeat([[own[0]] for own in members], lengths.max(), 1)
+    positions[real] = np.concatenate(members)
+    return Rows(
+        rows.y[0, 0, positions][:, None],
+        rows.weights[0, positions] * real,
+        None if rows.upper is None else rows.upper[0, positions],
+        {name: column[0, positions] for name, column in rows.known.items()},
+    )
+
+
+def _fit_batch(
+    config: Config,
+    observations: Observations,
+    likelihood: GeneralLikelihood,
+    members: dict[str, Array],
+) -> list[tuple[str, Json]]:
+    spec, level = likelihood.spec, config.uncertainty.level
+    rows = _padded(observations.rows, list(members.values()))
+    summit = climb(likelihood, automatic_start(likelihood, rows), rows, most_steps=30)
+    covariance = invert(-summit.hessian)
+    clean = np.flatnonzero(
+        is_interior(likelihood, summit, covariance, np.ones(likelihood.size, bool))
+    )
+    if not len(clean):
+        return []
+    rows, summit, covariance = rows.members(clean), summit.one(clean), covariance[clean]
+    values, jacobian = likelihood.values(summit.theta), likelihood.jacobian(summit.theta)
+    se = np.sqrt(((jacobian @ covariance) * jacobian).sum(-1))
+    columns = np.stack([values, *wald.limits(Scales(spec.entries), values, se, level)], 1)
+    few = rows.take(slice(_CHECKED_ROWS))
+    gaps = check_against_pymc(spec, values, few, likelihood.pointwise(summit.theta, few))
+    poor = wald.poor_intervals(likelihood, summit.theta, covariance, summit.value, rows, level)
+    names, totals = list(members), rows.weights.sum(1)
+    model, method = describe(spec, observations.roles), method_of(config, False)
+    results = []
+    for i, findings in enumerate(zip(poor, misfit(spec, values, rows))):
+        evidence = interior_evidence(summit.gain[i], covariance[i], -summit.hessian[i])
+        numbers = {
+            **criteria(CONVERGED, summit.value[i], totals[i], likelihood.size),
+            "parameters": table(spec.entries, columns[i]),
+            "intervals": method,
+            "evidence": evidence | {"score": "gradient", "pymc_gap": gaps[i]},
+        }
+        results.append(
+            (
+                names[clean[i]],
+                record(None, CONVERGED, plain([*filter(None, findings)]), model, **plain(numbers)),
+            )
+        )
+    return results

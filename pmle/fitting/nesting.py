@@ -1,0 +1,100 @@
+"""Whether one model is a special case of another, and whether chi-square then holds."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pmle.data.rows import Rows
+from pmle.families.record import Family
+from pmle.spec import GaussianSpec, GeneralSpec, Spec
+from pmle.spec.general import Component, Parameter
+
+CHI_SQUARE, BOOTSTRAP = "chi_square", "bootstrap"
+_WITHIN = {"spherical": ("diag", "full"), "diag": ("full",), "tied": ("full",), "full": ()}
+
+
+def nesting(small: Spec, large: Spec, rows: Rows) -> str | None:
+    """The test that compares them, or None if they are not nested. `rows` has both designs."""
+    if small.free_count >= large.free_count or small.count > large.count:
+        return None
+    if isinstance(large, GaussianSpec):
+        return _within_gaussian(small, large)
+    if not isinstance(small, GeneralSpec) or small.truncated != large.truncated:
+        return None
+    spare, tests = list(large.components), []
+    for component in small.components:
+        options = [(other, _within(component, other, rows)) for other in spare]
+        match = next((option for option in options if option[1]), None)
+        if match is None:
+            return None
+        spare.remove(match[0])
+        tests.append(match[1])
+    same_weights = np.array_equal(small.weights, large.weights, equal_nan=True)
+    if not (np.isnan(large.weights).all() or same_weights):
+        return None
+    if large.covariance == "tied" and small.count > 1 and small.covariance != "tied":
+        return None
+    return BOOTSTRAP if spare or BOOTSTRAP in tests else CHI_SQUARE
+
+
+def _within_gaussian(small: Spec, large: GaussianSpec) -> str | None:
+    if any(
+        e.fixed is not None and e.name != "w" or np.isfinite(e.bounds).any() for e in large.entries
+    ):
+        return None
+    if large.count > 1 and not np.isnan(large.held.w).all():
+        return None
+    if isinstance(small, GeneralSpec):
+        all_normal = all(component.family.quadratic for component in small.components)
+        if not all_normal or small.has_covariates or small.is_truncated:
+            return None
+    kind = small.covariance or "full"
+    if len(large.columns) == 1:
+        fits = not large.is_tied or kind == "tied" or small.count == 1
+    else:
+        fits = (
+            kind == large.covariance
+            or large.covariance in _WITHIN[kind]
+            or (small.count == 1 and large.is_tied)
+        )
+    return (BOOTSTRAP if small.count < large.count else CHI_SQUARE) if fits else None
+
+
+def _limits(family: Family) -> set[Family]:
+    direct = {limit for (_, edge), limit in family.limits.items() if limit and edge}
+    return direct.union(*map(_limits, direct))
+
+
+def _within(small: Component, large: Component, rows: Rows) -> str | None:
+    names: Mapping[str, str] | None = {p.name: p.name for p in small.parameters}
+    at_limit = small.family in _limits(large.family)
+    if small.family is not large.family and not at_limit:
+        names = large.family.contains.get(small.family.name)
+    if names is None:
+        return None
+    extra = [p for p in large.parameters if p.name not in names.values()]
+    if not all(p.is_free and not np.isfinite(p.bounds).any() for p in extra):
+        return None
+    if not all(_narrower(p, large[names[p.name]], rows) for p in small.parameters):
+        return None
+    on_edge = any(
+        large[names[p.name]].is_free
+        and ((p.name, p.fixed) in small.family.limits or p.fixed in large[names[p.name]].bounds)
+        for p in small.parameters
+    )
+    return BOOTSTRAP if at_limit or on_edge else CHI_SQUARE
+
+
+def _narrower(small: Parameter, large: Parameter, rows: Rows) -> bool:
+    if not large.is_free or small.column:
+        return (small.name, small.fixed, small.column) == (large.name, large.fixed, large.column)
+    lower, upper = small.bounds if small.fixed is None else (small.fixed, small.fixed)
+    if lower < large.bounds[0] or upper > large.bounds[1]:
+        return False
+    if small.offset != large.offset or (small.formula and small.link is not large.link):
+        return False
+    own, other = (
+        rows.designs[p.formula] if p.formula else np.ones((1, len(rows))) for p in (small, large)
+    )
+    rest = own.T - other.T @ np.linalg.lstsq(other.T, own.T)[0]
+    return bool(np.abs(rest).max() < 1e-6)

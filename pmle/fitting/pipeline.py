@@ -1,0 +1,57 @@
+"""A config and its data -> a finished fit."""
+
+import os
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pmle.config.schema import Config
+from pmle.data.workers import Workers
+from pmle.errors import ConfigError, PmleError
+from pmle.fitting import prepare
+from pmle.fitting.groups import fit_groups
+from pmle.fitting.single import choose, fit_one
+from pmle.fitting.workings import Origin, Workings
+from pmle.model.compiler import compile_model
+from pmle.threads import numerics
+from pmle.uncertainty.wald import square_root
+
+
+def run(config: Config, data: Any, workers: Workers) -> Workings:
+    with numerics():
+        observations = prepare.read(config, data, workers)
+        if observations.roles.groups:
+            result, outcomes = fit_groups(config, observations, workers)
+        else:
+            outcomes = {"": fit_one(config, observations, workers)}
+            result = outcomes[""].result
+    origin = None
+    if isinstance(data, str | os.PathLike):
+        origin = Origin(os.getcwd(), os.fspath(data))
+    elif data is None and config.data.path:
+        origin = Origin(str(config.folder), config.data.path)
+    return Workings.fresh(config, result, observations, origin, outcomes)
+
+
+def build(config: Config, data: Any) -> pm.Model:
+    """With candidates, the model is the one that a fit would report."""
+    with numerics():
+        observations = prepare.read(config, data, Workers())
+        if observations.roles.groups or observations.is_streamed:
+            problem = (
+                "a PyMC model holds one table in memory. Remove group_by, and set stream: false."
+            )
+            raise ConfigError(("data",), problem)
+        _, solutions, best = choose(config, observations)
+        solution = solutions[best]
+        if solution.point is None:
+            raise PmleError(
+                f"There is no point to build the model around. {solution.findings[0].message}"
+            )
+        point, theta = solution.point, solution.point.theta
+        if point.covariance is None:
+            theta, axes = point.likelihood.centre, np.eye(len(theta))
+        else:
+            axes = square_root(point.covariance + np.diag(point.pinned))
+        return compile_model(point.likelihood, theta, axes, observations.rows)

@@ -1,0 +1,143 @@
+"""Uses a fitted model on new rows: scores them, or draws them."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmle.arrays import Array
+from pmle.data import files
+from pmle.data.observations import group_members, join, read_tables
+from pmle.data.roles import Roles, check_cells, typed
+from pmle.data.table import Table, folded
+from pmle.errors import PmleError, listed
+from pmle.fitting.workings import Workings
+from pmle.model.distribution import distribution
+from pmle.model.jets import log_sum
+from pmle.status import USABLE
+
+MAX_SIMULATED = 100_000_000
+
+
+def _read(workings: Workings, data: Any, roles: Roles, needs_outcome: bool) -> tuple[Table, Roles]:
+    """Every row stays, so that the answer lines up with the input."""
+    config = workings.config
+    if isinstance(data, str | os.PathLike):
+        data = files.find_files(os.fspath(data), Path())
+        options = config.data.model_copy(update=dict.fromkeys(_OF_THE_FITTED_FILE))
+        config = config.model_copy(update={"data": options})
+    roles = replace(roles, weights=None)
+    sought = roles if needs_outcome else replace(roles, observed=(), event=None)
+    tables = read_tables(config, sought, data)
+    present = {folded(name) for name in tables[0].frame.columns}
+    if not needs_outcome and not {folded(name) for name in roles.observed} <= present:
+        roles = replace(roles, observed=(), interval=False, event=None)
+    if roles.event and folded(roles.event) not in present:
+        roles = replace(roles, event=None)
+    return join([typed(table, roles) for table in tables]), roles
+
+
+_OF_THE_FITTED_FILE = ("sheet", "delimiter", "encoding", "header", "columns")
+
+
+def predict(workings: Workings, data: Any) -> pd.DataFrame:
+    roles = workings.encoder.roles
+    groups = tuple(workings.result["model"].get("group_by", ()))
+    has_inputs = bool(roles.covariates or roles.known)
+    table, used = _read(workings, data, replace(roles, groups=groups), needs_outcome=not has_inputs)
+    frame = table.frame
+    gaps = frame.isna()
+    if used.interval:
+        gaps[list(used.observed)] = np.repeat(
+            gaps[list(used.observed)].all(axis=1).to_numpy()[:, None], 2, 1
+        )
+    complete = table.with_frame(frame[~gaps.any(axis=1)])
+    check_cells(complete, used)
+    if not groups:
+        scored = _score(workings, complete)
+    else:
+        parts = []
+        for name, positions in group_members(complete, used).items():
+            if name not in workings.result["groups"]:
+                known = listed(workings.result["groups"])
+                raise complete.fault(
+                    positions[0], groups[0], f"the fit has no group '{name}'. It has: {known}."
+                )
+            if workings.result["groups"][name]["status"] in USABLE:
+                parts.append(
+                    _score(
+                        workings.group(name), complete.with_frame(complete.frame.iloc[positions])
+                    )
+                )
+        scored = pd.concat(parts) if parts else pd.DataFrame(columns=["log_density"])
+    scored = scored.reindex(frame.index)
+    scored.index = (
+        data.index if isinstance(data, pd.DataFrame | pd.Series) else pd.RangeIndex(len(frame))
+    )
+    return scored
+
+
+def _score(workings: Workings, table: Table) -> pd.DataFrame:
+    spec, values, encoder = workings.spec, workings.values[None], workings.encoder
+    columns: dict[str, Any] = {}
+    if not len(table.frame):
+        return pd.DataFrame({"log_density": []})
+    rows = encoder.rows(table)
+    fitted = distribution(spec, values, rows)
+    if encoder.roles.observed[0] in table.frame:
+        log_density, shares = log_sum(fitted.log_joint(rows))
+        columns["log_density"] = log_density[0]
+        if spec.is_mixture:
+            columns |= {f"probability[{k}]": share[0] for k, share in enumerate(shares)}
+            columns["class"] = pd.arrays.IntegerArray(
+                np.argmax(shares, 0)[0], ~np.isfinite(log_density[0])
+            )
+    if spec.has_covariates:
+        columns["mean"] = np.broadcast_to(fitted.marginal(0).mean()[0], len(rows))
+    return pd.DataFrame(columns, table.frame.index)
+
+
+def simulate(workings: Workings, n: int | None, seed: int | None, data: Any) -> pd.DataFrame:
+    if n is not None and not (isinstance(n, int | np.integer) and 0 < n <= MAX_SIMULATED):
+        raise PmleError(
+            f"Cannot simulate {n!r} rows. Ask for a whole number up to {MAX_SIMULATED:,}."
+        )
+    seed = workings.config.seed if seed is None else seed
+    if not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise PmleError(f"{seed!r} is not a seed. Give a whole number from 0 up.")
+    rng = np.random.default_rng([seed, 6])
+    if "groups" not in workings.result:
+        return _draw(workings, n, rng, data)
+    usable = [
+        name for name, group in workings.result["groups"].items() if group["status"] in USABLE
+    ]
+    drawn = {name: _draw(workings.group(name), n, rng, data) for name in usable}
+    if not drawn:
+        raise PmleError("No group has an estimate to simulate from.")
+    key = ", ".join(workings.result["model"]["group_by"])
+    return pd.concat(drawn, names=[key, None]).reset_index(0).reset_index(drop=True)
+
+
+def _draw(workings: Workings, n: int | None, rng: np.random.Generator, data: Any) -> pd.DataFrame:
+    spec, values, encoder = workings.spec, workings.values[None], workings.encoder
+    if not spec.has_covariates:
+        count = n or min(max(round(workings.result["n_observations"]), 1), MAX_SIMULATED)
+        inputs, rows = pd.DataFrame(index=range(count)), None
+    else:
+        roles = encoder.roles
+        table = (
+            workings.observations.table if data is None else _read(workings, data, roles, False)[0]
+        )
+        names = list(dict.fromkeys((*roles.covariates, *roles.known)))
+        frame = table.frame.dropna(subset=names)
+        if n is not None:  # otherwise, one draw for each row
+            weights = (
+                frame[roles.weights].to_numpy() if roles.weights in frame else np.ones(len(frame))
+            )
+            frame = frame.iloc[rng.choice(len(frame), n, p=weights / weights.sum())]
+        inputs, rows = frame[names].reset_index(drop=True), encoder.rows(table.with_frame(frame))
+    y: Array = distribution(spec, values, rows).draw(rng, (1, len(inputs)))[0]
+    return inputs.assign(**dict(zip(spec.columns, y.astype(int) if spec.is_discrete else y)))

@@ -1,0 +1,123 @@
+"""Everything before fitting: reads the data, declares the candidates, refuses what cannot work."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pmle.config.schema import Config, Interval
+from pmle.data import files
+from pmle.data.observations import Observations, observe
+from pmle.data.rows import Rows
+from pmle.data.stream import stream
+from pmle.data.workers import Workers
+from pmle.errors import ConfigError, Key, PmleError
+from pmle.fitting.simulated import simulated_table
+from pmle.posterior.requests import requested_priors
+from pmle.spec import Spec
+from pmle.spec.declare import declare
+from pmle.spec.suitability import check_suits
+
+MAX_DRAWN_ROWS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    spec: Spec
+    unsuitable: str | None = None  # why it cannot be fitted to these data
+
+
+def read(config: Config, data: Any, workers: Workers) -> Observations:
+    """`data` replaces the config's own source: a path, an array, a DataFrame or a dict of columns."""
+    options = config.data
+    sources = [
+        name for name in ("path", "values", "simulate") if getattr(options, name) is not None
+    ]
+    if len(sources) > 1:
+        raise ConfigError(("data", sources[1]), f"data.{sources[0]} is given too. Keep one source.")
+    if data is None and options.simulate:
+        return observe(config, simulated_table(config))
+    paths = data_files(config, data)
+    if paths and (
+        files.is_large(paths) and not options.group_by if options.stream is None else options.stream
+    ):
+        if options.group_by:
+            raise ConfigError(("data", "stream"), "groups are fitted in memory. Remove one key.")
+        return stream(config, paths, workers)
+    return observe(config, paths or data)
+
+
+def data_files(config: Config, data: Any) -> list[Path]:
+    if isinstance(data, list) and data and isinstance(data[0], Path):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return files.find_files(os.fspath(data), Path())
+    return (
+        files.find_files(config.data.path, config.folder)
+        if data is None and config.data.path
+        else []
+    )
+
+
+def candidates(config: Config, observations: Observations) -> list[Candidate]:
+    specs = declare(config, observations.roles, observations.encoder.designs)
+    found = []
+    for spec in specs:
+        if config.posterior:
+            requested_priors(config.posterior, spec, specs)
+        try:
+            check_suits(spec, observations)
+            found.append(Candidate(spec))
+        except PmleError as error:
+            if len(specs) == 1:
+                raise
+            found.append(Candidate(spec, str(error).replace(f"{observations.table.source}, ", "")))
+    suited = [candidate.spec for candidate in found if not candidate.unsuitable]
+    if not suited:
+        reasons = " ".join(dict.fromkeys(str(candidate.unsuitable) for candidate in found))
+        raise PmleError(f"{observations.table.source}: no candidate suits the data. {reasons}")
+    _check_methods(config, observations)
+    if len({spec.is_discrete for spec in suited}) == 1:
+        return found
+    reason = (
+        "it gives a density, which cannot be ranked against the probabilities of a family for "
+        "counts. Fit it on its own."
+    )
+    return [c if c.unsuitable or c.spec.is_discrete else Candidate(c.spec, reason) for c in found]
+
+
+def _check_methods(config: Config, observations: Observations) -> None:
+    options, is_interval = config.uncertainty, isinstance(config.data.observed, Interval)
+    resamples = options.intervals == "bootstrap"
+    drawing: dict[Key, bool] = {
+        ("uncertainty", "intervals"): resamples,
+        ("goodness",): bool(config.goodness),
+    }
+    if is_interval and (config.goodness or (resamples and options.resample == "model")):
+        raise ConfigError(
+            ("goodness",) if config.goodness else ("uncertainty", "resample"),
+            "interval censoring cannot be simulated, because the inspection times are unknown. "
+            "Remove this; a bootstrap from the rows still works.",
+        )
+    for at, asked in (drawing | {("posterior",): bool(config.posterior)}).items():
+        if asked and not isinstance(observations.dataset.blocks, Rows):
+            raise ConfigError(
+                at, "this needs the rows in memory. Remove it, or set data.stream: false."
+            )
+    for at in (at for at, asked in drawing.items() if asked):
+        if problem := cannot_draw(observations):
+            raise ConfigError(
+                at,
+                f"this draws whole rows, but {problem}. Use profile or Wald intervals, without goodness.",
+            )
+
+
+def cannot_draw(observations: Observations) -> str | None:
+    rows = observations.dataset.blocks
+    if not isinstance(rows, Rows):
+        return "the rows are not in memory"
+    if (rows.weights % 1).any():
+        return f"the weights in '{observations.roles.weights}' are not all whole numbers"
+    if observations.dataset.total > MAX_DRAWN_ROWS:
+        return f"there are over {MAX_DRAWN_ROWS:,} observations"
+    return None

@@ -1,0 +1,121 @@
+"""Writes a first config for a data file."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.config.schema import DataConfig
+from pmle.data import cells, files
+from pmle.data.table import Table, folded
+from pmle.errors import PmleError, listed
+from pmle.result.document import printable
+
+_WEIGHT_NAMES = ("count", "counts", "freq", "frequency", "n", "times", "weights")
+_EVENT_NAMES = ("event", "status", "failed", "died", "dead")
+_LABEL_NAMES = ("id", "index", "row", "no", "year", "date")
+
+
+def _quoted(text: str) -> str:
+    plain = re.fullmatch(r"[A-Za-z_][\w./-]*", text) and text.lower() not in (
+        "null",
+        "true",
+        "false",
+    )
+    return text if plain else json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def _numeric_columns(table: Table) -> dict[str, Array]:
+    found, first_fault = {}, None
+    for name in table.frame.columns.drop_duplicates(keep=False):
+        try:
+            values = np.empty(0) if cells.is_text(table, name) else cells.numbers(table, name)
+        except PmleError as fault:
+            first_fault = first_fault or fault
+            continue
+        if len(values := values[~np.isnan(values)]):
+            found[name] = values
+    if not found:
+        raise first_fault or PmleError(
+            f"{table.source}: no column holds numbers. Give a table with one."
+        )
+    return found
+
+
+def _candidates(y: Array) -> list[str]:
+    if np.isin(y, (0, 1)).all():
+        return ["bernoulli"]
+    if (y == np.floor(y)).all() and 0 <= y.min() <= 5:
+        return [
+            "poisson",
+            "negative_binomial",
+            *(["zero_inflated_poisson"] if y.min() == 0 else []),
+        ]
+    positive = ["gamma", "log_normal", "weibull"] if y.min() > 0 else ["student_t"]
+    mixture = ["gaussian_mixture, components: [2, 3]"] if len(np.unique(y)) >= 30 else []
+    return ["normal", "laplace", *positive, *mixture]
+
+
+def starter_config(path: str, written_as: str, options: DataConfig) -> str:
+    """`written_as` is the path as the config will hold it, and `options` says how to read it."""
+    first = files.find_files(path, Path())[0]
+    request = files.Request(options, (), ())
+    table = (
+        next(files.split_file(first, request)[0]())
+        if files.is_large([first])
+        else files.read_file(first, request)
+    )
+    numeric = _numeric_columns(table)
+    events = [
+        n for n, x in numeric.items() if folded(n) in _EVENT_NAMES and np.isin(x, (0, 1)).all()
+    ]
+    counters = [
+        n
+        for n, x in numeric.items()
+        if folded(n) in _LABEL_NAMES
+        or (
+            len(x) > 12
+            and (np.diff(x) == 1).all()
+            and folded(list(numeric)[-1]) not in _WEIGHT_NAMES
+        )
+    ]
+    observed = next(
+        (name for name in numeric if name not in (*events, *counters)), next(iter(numeric))
+    )
+    y, others = numeric[observed], [name for name in numeric if name != observed]
+    is_tally = table.frame.shape[1] == 2 and len(np.unique(y)) == len(y)
+    weights = [
+        n for n in others if is_tally and folded(n) in _WEIGHT_NAMES and (numeric[n] >= 0).all()
+    ]
+    rest = printable(listed(name for name in table.frame.columns if name != observed)).replace(
+        "\n", " "
+    )
+    lines = [
+        "# Run this with `pmle fit`. `pmle check` says how it is understood, and an editor can",
+        "# complete it from the output of `pmle schema`.",
+        f"name: {_quoted(first.name)}",
+        "data:",
+        f"  path: {_quoted(written_as)}",
+        *(
+            f"  {key}: {json.dumps(value)}"
+            for key, value in options.model_dump(exclude_none=True).items()
+        ),
+        f"  observed: {_quoted(observed)}" + (f"  # the other columns: {rest}" if rest else ""),
+        *(
+            f"  weights: {_quoted(name)}  # taken to say how often each value was seen"
+            for name in weights[:1]
+        ),
+        *(
+            f"  # event: {_quoted(name)}  # if 0 here means right-censored"
+            for name in events
+            if name != observed
+        ),
+        "model:  # each is fitted, and the one with the lowest BIC is reported; see `pmle families`",
+        *(f"  - {{family: {family}}}" for family in _candidates(y)),
+        "# uncertainty: {intervals: profile}  # better than the default in small samples",
+        "# goodness: {}  # goodness-of-fit tests",
+        "# posterior: {}  # compare with the Bayesian answer",
+    ]
+    return "\n".join(lines) + "\n"

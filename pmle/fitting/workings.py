@@ -1,0 +1,164 @@
+"""What stands behind a result: its model, data and draws, each rebuilt only when first needed."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.config.schema import Config
+from pmle.data.design import Design
+from pmle.data.encoder import Encoder
+from pmle.data.files import find_files
+from pmle.data.observations import Observations
+from pmle.data.roles import roles_of
+from pmle.data.rows import Rows, Totals
+from pmle.errors import PmleError
+from pmle.fitting.groups import group_config
+from pmle.fitting.single import Outcome
+from pmle.posterior.sampler import Draws
+from pmle.result.record import Json
+from pmle.solve.solution import Solution
+from pmle.solve.solver import resume
+from pmle.spec import Spec
+from pmle.spec.declare import declare
+from pmle.status import USABLE
+from pmle.uncertainty.wald import normal_draws
+
+_APPROXIMATE_SHAPE = (4, 250)  # chains, draws
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The files that the data came from."""
+
+    folder: str
+    pattern: str
+
+    def files(self) -> list[Path]:
+        return find_files(self.pattern, Path(self.folder))
+
+    def exists(self) -> bool:
+        try:
+            return bool(self.files())
+        except PmleError:
+            return False
+
+
+@dataclass
+class Workings:
+    config: Config
+    result: Json
+    read: Callable[[], Observations]
+    origin: Origin | None = None
+    solved: Solution | None = None
+    # The rest is by group, under "" for a fit without groups.
+    draws_of: Callable[[str, Spec], Draws | None] = lambda group, spec: None
+    saved_designs: Mapping[str, Mapping[str, Any]] | None = None
+    saved_fingerprint: list[float] | None = None
+    name: str = ""
+
+    @classmethod
+    def fresh(
+        cls,
+        config: Config,
+        result: Json,
+        observations: Observations,
+        origin: Origin | None,
+        outcomes: Mapping[str, Outcome],
+    ) -> "Workings":
+        draws = {name: outcome.draws for name, outcome in outcomes.items()}
+        solved = outcomes[""].solution if "groups" not in result else None
+        return cls(
+            config,
+            result,
+            lambda: observations,
+            origin,
+            solved,
+            lambda group, spec: draws.get(group),
+        )
+
+    def group(self, name: str) -> "Workings":
+        return replace(
+            self,
+            config=group_config(self.config, name),
+            result=self.result["groups"][name],
+            read=lambda: self.observations.of_group(name),
+            origin=None,
+            saved_fingerprint=None,
+            name=name,
+        )
+
+    @cached_property
+    def observations(self) -> Observations:
+        return self.read()
+
+    def rows_if_kept(self) -> Rows | None:
+        return None if self.observations.is_streamed else self.observations.rows
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        if self.saved_designs is None:
+            return self.observations.encoder
+        roles = replace(
+            roles_of(self.config), observed=tuple(self.result["model"]["observed"]), groups=()
+        )
+        saved = self.saved_designs.get(self.name, {})
+        return Encoder(roles, {text: Design.from_json(design) for text, design in saved.items()})
+
+    @cached_property
+    def spec(self) -> Spec:
+        if "groups" in self.result:
+            raise PmleError("This fit has groups. Take one first, as in fit.groups['name'].")
+        if self.solved:
+            return self.solved.spec
+        model = self.result["model"]
+        specs = declare(self.config, self.encoder.roles, self.encoder.designs)
+        return specs[model["candidate"]].reordered(model["order"])
+
+    @cached_property
+    def values(self) -> Array:
+        spec = self.spec
+        if self.result["status"] not in USABLE:
+            raise PmleError(
+                f"There is no estimate to use: the fit's status is {self.result['status']}. "
+                f"{self.result['findings'][0]['message']}"
+            )
+        estimates = (self.result["parameters"][entry.label]["estimate"] for entry in spec.entries)
+        return np.array([math.inf if estimate is None else estimate for estimate in estimates])
+
+    @cached_property
+    def solution(self) -> Solution:
+        values = self.values
+        return self.solved or resume(self.spec, self.observations.dataset, values)
+
+    @cached_property
+    def draws(self) -> Draws:
+        """The posterior's if it was sampled, and otherwise the normal approximation's."""
+        if "posterior" in self.result and (sampled := self.draws_of(self.name, self.spec)):
+            return sampled
+        rng = np.random.default_rng([self.config.seed, 5])
+        values = normal_draws(self.solution.estimate, rng, math.prod(_APPROXIMATE_SHAPE))
+        return Draws(values.reshape(*_APPROXIMATE_SHAPE, -1), {})
+
+    @cached_property
+    def fingerprint(self) -> list[float]:
+        """Equal for the same observations, in any row order and with repeats as weights or not."""
+        return self.saved_fingerprint or list(
+            map(float, self.observations.dataset.blocks.sum(_scramble))
+        )
+
+
+def _scramble(rows: Rows) -> Totals:
+    limits = np.concatenate([rows.y[0], rows.y[0, :1] if rows.upper is None else rows.upper])
+    mixed = np.zeros(len(rows), np.uint64)
+    for bits in np.ascontiguousarray(limits + 0.0).view(np.uint64):
+        for _ in range(2):
+            mixed = (mixed ^ bits ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9) + (
+                bits >> np.uint64(32)
+            )
+    return rows.weights.sum(), rows.weights[0] @ (mixed / 2.0**64)

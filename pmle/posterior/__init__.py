@@ -1,0 +1,1 @@
+"""Samples the posterior of the same likelihood, and compares it with the estimate."""

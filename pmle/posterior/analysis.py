@@ -1,0 +1,80 @@
+"""The whole posterior step of a fit."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pmle.config.schema import Config
+from pmle.errors import Finding
+from pmle.posterior import diagnostics
+from pmle.posterior.comparison import compare
+from pmle.posterior.priors import JointPrior
+from pmle.posterior.requests import Requested
+from pmle.posterior.sampler import Draws, sample, whitened
+from pmle.solve.solution import Solution
+from pmle.solve.solver import sufficient
+from pmle.status import USABLE
+from pmle.uncertainty.align import align
+
+
+class Sampled(NamedTuple):
+    summary: dict[str, Any] | None
+    draws: Draws | None
+    findings: list[Finding]
+
+
+def _not_sampled(code: str, message: str) -> Sampled:
+    return Sampled(None, None, [Finding(code, message)])
+
+
+def analyse(
+    solution: Solution,
+    config: Config,
+    requests: Mapping[int, Requested],
+    estimates: Mapping[str, Any],
+) -> Sampled:
+    """Whatever goes wrong in the sampler, the caller still has the estimate."""
+    options, spec, dataset = config.posterior, solution.spec, solution.dataset
+    assert options
+    separated = spec.count == 1 and any(
+        finding.code == "separation" for finding in solution.findings
+    )
+    if not (solution.status in USABLE or separated) or not len(solution.estimate.theta):
+        message = "The posterior was not sampled, since there is no estimate to start from."
+        return _not_sampled("posterior_skipped", message)
+    point, prior = solution.estimate, JointPrior(solution, requests)
+    try:
+        target = whitened(point, sufficient(spec, dataset).blocks, prior)
+        draws = sample(target, options, config.seed)
+    except KeyboardInterrupt:
+        message = (
+            "Sampling was interrupted, so there is only the MLE. Run it again for the posterior."
+        )
+        return _not_sampled("posterior_interrupted", message)
+    except Exception as error:  # nutpie wraps whatever happened in its own errors
+        message = (
+            f"The sampler failed ({str(error).splitlines()[0][:150] if str(error) else error!r}), so there "
+            "is only the MLE. Give tighter priors, or simplify the model."
+        )
+        return _not_sampled("posterior_failed", message)
+    if spec.count > 1:
+        flat = draws.values.reshape(-1, len(point.values))
+        aligned = align(
+            spec, flat, point.values, point.standard_errors(), prior.exchangeable(solution)
+        )
+        draws = draws._replace(values=aligned.reshape(draws.values.shape))
+    summary: dict[str, Any] = {
+        "priors": prior.texts,
+        "chains": options.chains,
+        "draws": options.draws,
+        **diagnostics.sampler_health(draws),
+        "parameters": diagnostics.summarise(spec, draws.values, config.uncertainty.level),
+    }
+    failures = diagnostics.failures(summary)
+    summary["trusted"] = not failures
+    height = np.nan if solution.log_likelihood is None else solution.log_likelihood
+    summary["loo"] = diagnostics.loo(spec, draws.values, dataset, point.values, height)
+    asked = {spec.entries[position].label for position in requests}
+    summary["comparison"] = compare(estimates, summary, asked, dataset.total / len(point.theta))
+    return Sampled(summary, draws, failures + diagnostics.loo_findings(summary["loo"]))

@@ -1,0 +1,133 @@
+"""ArviZ's diagnostics of the draws, and what they mean for the user."""
+
+from typing import Any
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.dataset import Dataset
+from pmle.data.rows import BLOCK_FLOATS, Rows
+from pmle.errors import Finding, listed
+from pmle.model.distribution import distribution
+from pmle.posterior.sampler import Draws
+from pmle.spec import Spec
+from pmle.threads import in_threads
+
+LOO_ROWS = 2000
+_LOO_DRAWS = 4000
+_R_HAT, _ESS_PER_CHAIN, _BFMI = 1.01, 100, 0.3  # Vehtari and others (2021); Betancourt (2016)
+
+
+def summarise(spec: Spec, values: Array, level: float) -> dict[str, dict[str, float]]:
+    from arviz_stats.base import array_stats as stats
+
+    free = [i for i, entry in enumerate(spec.entries) if entry.fixed is None]
+    draws = np.moveaxis(values[..., free], -1, 0)
+    pooled = draws.reshape(len(free), -1)
+    mean, sd = pooled.mean(1), pooled.std(1, ddof=1)
+    standard = (draws - mean[:, None, None]) / sd[:, None, None]  # ArviZ takes tiny for constant
+    lower, median, upper = np.quantile(pooled, [(1 - level) / 2, 0.5, (1 + level) / 2], 1)
+    columns = {
+        "mean": mean,
+        "sd": sd,
+        "median": median,
+        "lower": lower,
+        "upper": upper,
+        "mcse_mean": stats.mcse(standard) * sd,
+        "r_hat": stats.rhat(standard),
+        "ess_bulk": stats.ess(standard),
+        "ess_tail": stats.ess(standard, method="tail", prob=(0.05, 0.95)),
+    }
+    return {
+        spec.entries[i].label: {name: float(column[row]) for name, column in columns.items()}
+        for row, i in enumerate(free)
+    }
+
+
+def loo(
+    spec: Spec, values: Array, dataset: Dataset, estimate: Array, height: float
+) -> dict[str, Any]:
+    """Leaves out one observation, not one row: a row of weight w counts w times.
+
+    On many rows, a sample of them estimates how far LOO falls below the log-likelihood.
+    """
+    from arviz_stats.base import array_stats as stats
+
+    rows = dataset.sample
+    rows = rows.take(slice(None, None, -(-len(rows) // LOO_ROWS)))
+    values = values[:, :: -(-values[..., 0].size // _LOO_DRAWS)]
+    pointwise = pointwise_log_likelihood(spec, values, rows)
+    constant = np.ptp(pointwise, axis=(0, 1)) < 1e-12
+    elpd, k, effective = pointwise[0, 0].copy(), *np.zeros((2, len(rows)))
+    varying = np.moveaxis(pointwise[..., ~constant], -1, 0)
+    elpd[~constant], k[~constant], effective[~constant] = stats.loo(varying)
+    weights = rows.weights[0] * dataset.total / rows.weights.sum()
+    total = weights @ elpd
+    if is_partial := dataset.is_sampled or len(rows) < len(dataset.sample):
+        total = height + weights @ (
+            elpd - distribution(spec, estimate[None], rows).log_density(rows)[0]
+        )
+    limit = min(1 - 1 / np.log10(values[..., 0].size), 0.7)
+    return {
+        "elpd": total,
+        "se": np.sqrt(weights @ (elpd - weights @ elpd / dataset.total) ** 2),
+        "p_loo": weights @ effective,
+        "pareto_k_max": k.max(),
+        "pareto_k_high": int((k > limit).sum()),
+        "subsampled": is_partial,
+    }
+
+
+def pointwise_log_likelihood(spec: Spec, values: Array, rows: Rows) -> Array:
+    """(chains, draws, rows)"""
+    flat = values.reshape(-1, values.shape[-1])
+    size = max(BLOCK_FLOATS // (rows.y.size * spec.count), 1)
+    parts = in_threads(
+        lambda start: distribution(spec, flat[start : start + size], rows).log_density(rows),
+        range(0, len(flat), size),
+    )
+    return np.concatenate(list(parts)).reshape(*values.shape[:2], -1)
+
+
+def sampler_health(draws: Draws) -> dict[str, Any]:
+    from arviz_stats.base import array_stats as stats
+
+    return {
+        "divergences": int(draws.statistics["diverging"].sum()),
+        "bfmi": float(stats.bfmi(draws.statistics["energy"]).min()),
+    }
+
+
+def failures(summary: dict[str, Any]) -> list[Finding]:
+    """The diagnostics that make the draws untrustworthy."""
+    table, least = summary["parameters"], _ESS_PER_CHAIN * summary["chains"]
+    unmixed = [label for label, row in table.items() if not row["r_hat"] <= _R_HAT]
+    scarce = [
+        label for label, row in table.items() if not min(row["ess_bulk"], row["ess_tail"]) >= least
+    ]
+    messages = {
+        "r_hat": unmixed
+        and f"R-hat is above {_R_HAT} for {listed(unmixed, 6)}: the chains disagree. Raise "
+        "posterior.tune and posterior.draws, or simplify the model.",
+        "low_ess": scarce
+        and f"The effective sample size is below {least} for {listed(scarce, 6)}. Raise "
+        "posterior.draws.",
+        "divergences": summary["divergences"]
+        and f"{summary['divergences']:,} draw(s) diverged, so part of the posterior was missed. "
+        "Raise posterior.target_accept to 0.95, or give tighter priors.",
+        "low_bfmi": summary["bfmi"] < _BFMI
+        and f"BFMI is {summary['bfmi']:.2f}: the sampler explores the tails poorly. Give tighter "
+        "priors.",
+    }
+    return [Finding(code, message) for code, message in messages.items() if message]
+
+
+def loo_findings(result: dict[str, Any]) -> list[Finding]:
+    if not result["pareto_k_high"]:
+        return []
+    message = (
+        f"Pareto k is too high for {result['pareto_k_high']} row(s), up to "
+        f"{result['pareto_k_max']:.2f}, so LOO is unreliable. Those rows sway the fit: check "
+        "them, or try a family with heavier tails."
+    )
+    return [Finding("pareto_k", message)]

@@ -1,0 +1,99 @@
+"""The priors that a config asks for, checked against the model before anything is fitted."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pmle.config.schema import Posterior, Prior
+from pmle.errors import ConfigError, Key, listed, suggest
+from pmle.families.links import POSITIVE
+from pmle.families.priors import DIRICHLET, PRIORS, UNIFORM
+from pmle.spec import Spec
+from pmle.spec.entry import Entry, check_range
+
+
+@dataclass(frozen=True)
+class Requested:
+    at: Key
+    family: str
+    parameters: dict[str, float]
+    support: tuple[float, float]
+
+    @property
+    def text(self) -> str:
+        return prior_text(self.family, **self.parameters)
+
+
+def prior_text(family: str, **parameters: float) -> str:
+    return f"{family}({', '.join(f'{name}={value:.6g}' for name, value in parameters.items())})"
+
+
+def requested_priors(
+    options: Posterior, spec: Spec, rivals: Sequence[Spec]
+) -> dict[int, Requested]:
+    """By entry. A label overrides a name. `rivals` are all the candidates, which names may suit."""
+    requests: dict[int, Requested] = {}
+    for name, prior in sorted(options.priors.items(), key=lambda item: "[" in item[0]):
+        at = ("posterior", "priors", name)
+        if not any(_named(name, rival) for rival in rivals):
+            free = [e for rival in rivals for e in rival.entries if e.fixed is None]
+            names = dict.fromkeys([e.name for e in free] + [e.label for e in free])
+            problem = f"no free parameter is called '{name}'. {suggest(name, names, 'parameters')}"
+            raise ConfigError(at, problem)
+        for position in _named(name, spec):
+            requests[position] = _read(prior, spec.entries[position], spec, at)
+    return requests
+
+
+def _named(name: str, spec: Spec) -> list[int]:
+    """The name of a covariance matrix stands for its variances."""
+    label = name.replace(" ", "")
+    return [
+        position
+        for position, e in enumerate(spec.entries)
+        if e.fixed is None
+        and (
+            e.label.replace(" ", "") == label
+            or (e.name == name and (len(e.index) < 2 or e.range is POSITIVE))
+        )
+    ]
+
+
+def _read(prior: Prior, entry: Entry, spec: Spec, at: Key) -> Requested:
+    _, ranges, support = PRIORS[prior.family]
+    given = dict(prior.model_extra or {})
+    for name in given:
+        if name not in ranges:
+            hint = suggest(name, ranges, "parameters")
+            raise ConfigError((*at, name), f"{prior.family} has no parameter '{name}'. {hint}")
+    if missing := [name for name in ranges if name not in given]:
+        raise ConfigError(at, f"{prior.family} needs {listed(missing)}. Add it.")
+    if prior.family == DIRICHLET:
+        if entry.name != "w":
+            raise ConfigError(at, f"{DIRICHLET} is a prior for the weights w. Choose another.")
+        if isinstance(given["a"], list) and len(given["a"]) == spec.count:
+            given["a"] = given["a"][entry.component or 0]
+    for name, value in given.items():
+        if type(value) not in (int, float) or not math.isfinite(value):
+            raise ConfigError((*at, name), f"{value!r} is not a finite number. Give one.")
+        check_range(value, ranges[name], (*at, name))
+    lower, upper = (
+        (given["lower"], given["upper"])
+        if prior.family == UNIFORM
+        else (support.lower, support.upper)
+    )
+    least, most = max(entry.range.lower, entry.bounds[0]), min(entry.range.upper, entry.bounds[1])
+    if (
+        lower < entry.range.lower
+        or upper > entry.range.upper
+        or not max(lower, least) < min(upper, most)
+    ):
+        raise ConfigError(
+            at,
+            f"this {prior.family} prior has the support {lower:g} to {upper:g}, but {entry.label} "
+            f"lies between {least:g} and {most:g}. Choose a prior within that range, such as "
+            f"{'beta' if most == 1 else 'gamma or half_normal' if least == 0 else 'normal'}.",
+        )
+    return Requested(
+        at, prior.family, {name: float(given[name]) for name in ranges}, (lower, upper)
+    )

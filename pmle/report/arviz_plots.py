@@ -1,0 +1,65 @@
+"""ArviZ's own trace and predictive-check plots."""
+
+import numpy as np
+import xarray
+from matplotlib.figure import Figure
+
+from pmle.model.distribution import distribution
+from pmle.report.inference_plots import shown_entries
+from pmle.report.style import literal
+from pmle.report.view import View
+
+_PREDICTIVE_DRAWS = 100
+_LAYOUT = {"layout": "constrained"}
+
+
+def trace(view: View) -> Figure:
+    from arviz_plots import plot_trace
+
+    values, shown = view.workings.draws.values, shown_entries(view)
+    draws = {
+        literal(view.spec.entries[i].label).replace("/", "∕"): (("chain", "draw"), values[..., i])
+        for i in shown
+    }
+    coords = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1])}
+    diverging = {"diverging": (("chain", "draw"), view.workings.draws.statistics["diverging"])}
+    groups = {
+        "posterior": xarray.Dataset(draws, coords),
+        "sample_stats": xarray.Dataset(diverging, coords),
+    }
+    size = (7.5, 0.5 + 1.5 * -(-len(shown) // 2))
+    plots = plot_trace(
+        xarray.DataTree.from_dict(groups),
+        backend="matplotlib",
+        col_wrap=2,
+        visuals={"trace": {"linewidth": 0.4}},
+        figure_kwargs={"figsize": size, **_LAYOUT},
+    )
+    return plots.viz["figure"].item()
+
+
+def predictive(view: View) -> Figure:
+    """On the typical rows, so that it is quick at any size and right under weights."""
+    from arviz_plots import plot_ppc_dist
+
+    rows, rng = view.typical, np.random.default_rng(0)
+    values = view.workings.draws.values.reshape(-1, len(view.spec.entries))
+    values = values[rng.choice(len(values), min(_PREDICTIVE_DRAWS, len(values)), replace=False)]
+    drawn = distribution(view.spec, values, rows).draw(rng, (len(values), len(rows)))
+    names = [name.replace("/", "∕") + " " for name in view.names[:4]]  # never a dimension's name
+    groups = {
+        "observed_data": xarray.Dataset({n: ("row", rows.y[0, c]) for c, n in enumerate(names)}),
+        "posterior_predictive": xarray.Dataset(
+            {n: (("chain", "draw", "row"), drawn[None, :, c]) for c, n in enumerate(names)},
+            {"chain": [0], "draw": np.arange(len(values))},
+        ),
+    }
+    plots = plot_ppc_dist(
+        xarray.DataTree.from_dict(groups),
+        kind="ecdf" if view.spec.is_discrete else "kde",
+        num_samples=min(40, len(values)),
+        backend="matplotlib",
+        col_wrap=2,
+        figure_kwargs={"figsize": (7.5, 3.2 * -(-len(names) // 2)), **_LAYOUT},
+    )
+    return plots.viz["figure"].item()

@@ -1,0 +1,159 @@
+"""Plots of the estimates: likelihood curves, candidates, groups, and MLE against posterior."""
+
+from collections import defaultdict
+
+import numpy as np
+from matplotlib.figure import FigureBase
+from matplotlib.ticker import MaxNLocator
+
+from pmle.config.schema import Derived
+from pmle.report.style import BAND, DATA, INK, MODEL, POSTERIOR, colour, grid, literal
+from pmle.report.view import View
+from pmle.result.record import Json
+from pmle.status import USABLE
+from pmle.uncertainty.quantities import Quantities
+from pmle.uncertainty.spring import Springs
+from pmle.uncertainty.wald import critical
+
+MOST_PANELS = 6
+_PROFILED_WORK = 300_000  # rows × parameters; beyond this the curve is a parabola to the eye
+_NAMED_GROUPS = 30
+
+
+def shown_entries(view: View) -> list[int]:
+    entries = view.spec.entries
+    return [i for i, entry in enumerate(entries) if entry.fixed is None and not entry.shared][
+        :MOST_PANELS
+    ]
+
+
+def likelihood(figure: FigureBase, view: View) -> None:
+    solution, shown = view.workings.solution, shown_entries(view)
+    springs = Springs(solution, Quantities(view.spec, Derived(), view.rows))
+    errors, z = solution.estimate.standard_errors(), critical(view.result["intervals"]["level"])
+    profiled = (
+        not view.dataset.is_sampled
+        and len(view.rows) * len(errors) <= _PROFILED_WORK
+        and len(errors) < 80
+    )
+    for position, axes in zip(shown, grid(figure, len(shown))):
+        entry, estimate = view.spec.entries[position], view.workings.values[position]
+        link, numbers = entry.range.link, view.result["parameters"][entry.label]
+        if errors[position] > 0:
+            unit = errors[position] / entry.range.slope(estimate)
+            steps = np.linspace(-1.6 * z, 1.6 * z, 41)
+            at, drop = link.forward(estimate) + unit * steps, steps**2 / 2
+        else:  # at an edge: the side that the range allows
+            unit, centre = (
+                1.0,
+                springs.measure(solution.estimate.likelihood.centre[None], np.array([position]))[0],
+            )
+            at, drop = centre + np.linspace(-5, 4, 61), np.full(61, np.nan)
+        if profiled:
+            _, at, drop = springs.curve(position, at, unit)
+        drop = np.where(drop < 3 * z * z, drop, np.nan)
+        axes.plot(link.inverse(at), -drop, color=INK, linewidth=1.4)
+        if np.isfinite(estimate):
+            axes.plot(estimate, 0, "o", color=MODEL, markersize=5)
+        left, right = axes.get_xlim()
+        if numbers["lower"] is not None or numbers["upper"] is not None:
+            lower, upper = (
+                end if numbers[name] is None else numbers[name]
+                for name, end in (("lower", left), ("upper", right))
+            )
+            axes.axvspan(lower, upper, color=BAND, linewidth=0, zorder=0)
+        axes.axhline(-z * z / 2, color=DATA, linewidth=0.8, linestyle="--")
+        axes.set(xlabel=literal(entry.label), ylim=(-1.4 * z * z, 0.1 * z * z), xlim=(left, right))
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    kind = "Profile log-likelihood" if profiled else "Log-likelihood (quadratic approximation)"
+    figure.suptitle(
+        f"{kind}, less its maximum; the interval is shaded", x=0.02, ha="left", fontsize=10
+    )
+
+
+def criteria(figure: FigureBase, result: Json) -> None:
+    axes = figure.subplots()
+    ranked = [c for c in result["candidates"] if c["bic"] is not None]
+    if all(c["covariance"] for c in ranked):
+        for number, kind in enumerate(dict.fromkeys(c["covariance"] for c in ranked)):
+            own = sorted(
+                (c["components"], c["bic"], c["aic"]) for c in ranked if c["covariance"] == kind
+            )
+            counts, bic, aic = zip(*own)
+            axes.plot(counts, bic, "o-", color=colour(number), markersize=4, label=f"BIC, {kind}")
+            axes.plot(counts, aic, ":", color=colour(number), label=f"AIC, {kind}")
+        axes.plot(
+            ranked[0]["components"],
+            ranked[0]["bic"],
+            "o",
+            color=MODEL,
+            markersize=11,
+            fillstyle="none",
+        )
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(title="Criteria: lower is better", xlabel="components")
+        axes.legend()
+        return
+    ranked = ranked[:_NAMED_GROUPS]
+    gaps = [c["bic"] - ranked[0]["bic"] for c in ranked]
+    axes.bar_label(axes.barh(range(len(gaps)), gaps, 0.6, color=DATA), fmt="%.1f", padding=3)
+    axes.set_yticks(range(len(gaps)), [literal(c["model"], 30) for c in ranked])
+    axes.invert_yaxis()
+    axes.margins(x=0.15)
+    axes.set(title="Candidates", xlabel="BIC above the best")
+
+
+def by_parameter(result: Json) -> dict[str, list[tuple[str, Json]]]:
+    found = defaultdict(list)
+    for name, group in result["groups"].items():
+        for label, numbers in group["parameters"].items() if group["status"] in USABLE else ():
+            if numbers["estimate"] is not None and not numbers.get("fixed"):
+                found[label].append((name, numbers))
+    return dict(list(found.items())[:MOST_PANELS])
+
+
+def groups(figure: FigureBase, result: Json) -> None:
+    """A few groups are named, in their own order; many are sorted by their estimate."""
+    panels, named = by_parameter(result), len(result["groups"]) <= _NAMED_GROUPS
+    for axes, (label, rows) in zip(grid(figure, len(panels)), panels.items()):
+        rows = rows if named else sorted(rows, key=lambda row: row[1]["estimate"])
+        estimate, lower, upper = (
+            np.array([own[key] for _, own in rows], float) for key in ("estimate", "lower", "upper")
+        )
+        axes.hlines(range(len(rows)), lower, upper, color=DATA, linewidth=1.5 if named else 0.4)
+        axes.plot(estimate, range(len(rows)), "o", color=MODEL, markersize=4 if named else 1)
+        if named:
+            axes.set_yticks(range(len(rows)), [literal(name, 20) for name, _ in rows])
+            axes.invert_yaxis()
+        axes.set(xlabel=literal(label), ylabel="" if named else "groups, sorted")
+    figure.suptitle("Estimates and intervals by group", x=0.02, ha="left", fontsize=10)
+
+
+def comparison(figure: FigureBase, view: View) -> None:
+    shown, sampled = shown_entries(view), view.result["posterior"]["parameters"]
+    for position, axes in zip(shown, grid(figure, len(shown))):
+        label, draws = view.spec.entries[position].label, view.workings.draws.values[..., position]
+        mle, post = view.result["parameters"][label], sampled[label]
+        heights, edges = np.histogram(draws, 40, tuple(np.quantile(draws, [0.001, 0.995])))
+        axes.stairs(heights / heights.max(), edges, fill=True, color=POSTERIOR, alpha=0.25)
+        for height, own, centre, shade, name in (
+            (-0.12, post, "mean", POSTERIOR, "posterior mean"),
+            (-0.26, mle, "estimate", MODEL, "MLE"),
+        ):
+            axes.plot(
+                np.array([own["lower"], own["upper"]], float),
+                [height] * 2,
+                color=shade,
+                linewidth=2,
+            )
+            axes.plot(
+                np.array(own[centre], float), height, "o", color=shade, markersize=5, label=name
+            )
+        axes.plot(
+            post["median"], -0.12, "|", color=POSTERIOR, markersize=10, label="posterior median"
+        )
+        axes.set(xlabel=literal(label), yticks=[], ylim=(-0.36, 1.05))
+        axes.spines["left"].set_visible(False)
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.suptitle("MLE against posterior, with their intervals", x=0.02, ha="left", fontsize=10)

@@ -1,0 +1,79 @@
+"""The report: one self-contained page."""
+
+import base64
+from collections.abc import Sequence
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from pmle.report.figures import Picture
+from pmle.result import summary
+from pmle.result.document import Block, Table, Text, as_html
+from pmle.result.numbers import brief, fixed
+from pmle.result.record import Json
+from pmle.status import USABLE
+
+_EVIDENCE = {
+    "score": "The score is checked as a",
+    "gain_left": "Log-likelihood that a Newton step could still gain",
+    "negative_definite": "The curvature is negative definite",
+    "largest_variance_inflation": "Largest variance inflation",
+    "pymc_gap": "Largest difference from the PyMC model, for one row",
+    "starts": "Starts",
+    "starts_reaching_best": "Starts that reached the best maximum",
+}
+
+
+def _diagnostics(result: Json) -> list[Block]:
+    def worded(value: object) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return brief(value, 2) if isinstance(value, float) else str(value)
+
+    rows = [
+        [words, worded(result["evidence"][key])]
+        for key, words in _EVIDENCE.items()
+        if key in result["evidence"]
+    ]
+    blocks: list[Block] = [Table(["Evidence for the verdict", ""], rows)] if rows else []
+    if "posterior" in result:
+        rows = [
+            [
+                label,
+                fixed(own["r_hat"], 3),
+                brief(own["ess_bulk"]),
+                brief(own["ess_tail"]),
+                brief(own["mcse_mean"], 2),
+            ]
+            for label, own in result["posterior"]["parameters"].items()
+        ]
+        blocks += [
+            Text(["Sampler"], "heading"),
+            Table(["", "R-hat", "bulk ESS", "tail ESS", "MC error"], rows),
+        ]
+    return [*summary.checks(result), *blocks]
+
+
+def page(result: Json, pictures: Sequence[Picture], config: str, manifest: Json) -> str:
+    """`as_html` escapes users' text in the summary's blocks, and the template escapes the rest."""
+    source = files("pmle.report").joinpath("report.html.jinja").read_text(encoding="utf-8")
+    template = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    ).from_string(source)
+    sections = {
+        "verdict": summary.verdict(result),
+        "estimates": summary.estimates(result),
+        "posterior": summary.posterior(result),
+        "diagnostics": _diagnostics(result),
+    }
+    return template.render(
+        title=result["name"] or summary.headline(result),
+        headline=summary.headline(result),
+        usable=result["status"] in USABLE,
+        model=result["model"],
+        pictures=[(picture, base64.b64encode(picture.png).decode()) for picture in pictures],
+        config=config,
+        manifest=manifest,
+        **{name: Markup(as_html(blocks)) for name, blocks in sections.items()},
+    )

@@ -1,0 +1,1 @@
+"""Results as plain data, and their one summary. Nothing here imports NumPy or PyMC."""

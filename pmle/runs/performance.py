@@ -1,0 +1,84 @@
+"""Bias, RMSE and coverage against known truth, with Monte Carlo errors (Morris and others, 2019)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from pmle.config.schema import Config
+from pmle.data.rows import unweighted
+from pmle.fitting.simulated import truth_of
+from pmle.model.distribution import distribution
+from pmle.result.record import Json
+from pmle.status import USABLE
+from pmle.uncertainty.quantities import Quantities
+
+_METHODS = {
+    "mle": ("estimate", "lower", "upper"),
+    "posterior": ("posterior_mean", "posterior_lower", "posterior_upper"),
+}
+
+
+def true_values(config: Config) -> Json:
+    """The true model's kind, and its parameters and derived quantities as a fit would label them."""
+    spec, values = truth_of(config)
+    if spec.is_mixture:
+        parts = distribution(spec, values[None]).marginal(0).parts
+        keys = [
+            tuple(np.nan_to_num(np.ravel(part.family.moments(**part.values())))) for part in parts
+        ]
+        order = np.arange(spec.count)
+        for family in {part.family for part in parts}:
+            alike = [k for k, part in enumerate(parts) if part.family is family]
+            order[alike] = sorted(alike, key=lambda k: keys[k])
+        components = np.array([entry.component for entry in spec.entries])
+        values = np.concatenate([values[components == k] for k in order])
+    quantities = Quantities(spec, config.uncertainty.derived, unweighted(np.zeros((1, 1, 1))))
+    table = dict(zip((entry.label for entry in quantities.entries), quantities.of(values[None])[0]))
+    labels = [entry.label for entry in spec.entries]
+    derived = {label: value for label, value in table.items() if label not in labels}
+    return {"kind": (spec.family_name, spec.count), "parameters": table, "derived": derived}
+
+
+def truth_for(truth: Json, result: Json) -> Json:
+    """Under another model only derived quantities keep their meaning."""
+    same = truth["kind"] == (result["model"]["family"], result.get("components", 1))
+    return truth["parameters" if same else "derived"]
+
+
+def performance(fits: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """Over the fits that gave an estimate; `failed` counts the others."""
+    rows = []
+    cells = fits.groupby(list(keys), sort=False, dropna=False) if keys else [((), fits)]
+    for cell, own in cells:
+        replicates = own["replicate"].nunique()
+        known = own[own["truth"].notna() & own["status"].isin(USABLE)]
+        for parameter, fitted in known.groupby("parameter", sort=False):
+            for method, columns in _METHODS.items():
+                if columns[0] in fitted and fitted[columns[0]].notna().any():
+                    used = fitted[fitted[columns[0]].notna()]
+                    names = {**dict(zip(keys, cell)), "parameter": parameter, "method": method}
+                    counts = {
+                        "truth": used["truth"].iloc[0],
+                        "fits": len(used),
+                        "failed": replicates - len(used),
+                    }
+                    rows.append(
+                        names | counts | _measures(used["truth"], *(used[c] for c in columns))
+                    )
+    return pd.DataFrame(rows)
+
+
+def _measures(truth: pd.Series, estimate: pd.Series, lower: pd.Series, upper: pd.Series) -> Json:
+    error = estimate - truth
+    rmse = np.sqrt((error**2).mean())
+    # One absent limit is an open end; two are no interval, which covers nothing.
+    covered = ~(lower > truth) & ~(upper < truth) & (lower.notna() | upper.notna())
+    return {
+        "bias": error.mean(),
+        "bias_mcse": error.sem(),
+        "rmse": rmse,
+        "rmse_mcse": (error**2).sem() / (2 * rmse) if rmse else 0.0,
+        "coverage": covered.mean(),
+        "coverage_mcse": covered.astype(float).sem(),
+    }

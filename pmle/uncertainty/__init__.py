@@ -1,0 +1,1 @@
+"""Intervals for an estimate, and checks of its fit."""

@@ -1,0 +1,43 @@
+"""Undoes label switching: matches each draw's components to those of the estimate."""
+
+from collections.abc import Sequence
+from itertools import permutations
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.spec import Spec
+
+
+def align(
+    spec: Spec, draws: Array, estimate: Array, se: Array, groups: Sequence[Sequence[int]]
+) -> Array:
+    """Permutes each group of exchangeable components so as to lie fewest standard errors away.
+
+    Every parameter has a say, so components with the same mean are still told apart.
+    """
+    draws = draws.copy()
+    components = np.array([entry.component for entry in spec.entries])
+    for group in (group for group in groups if len(group) > 1):
+        places = np.array([np.flatnonzero(components == k) for k in group])
+        # One yardstick for each kind of parameter; a component's own would favour vague ones.
+        yardstick = np.sqrt(np.nan_to_num(se[places] ** 2).mean(0))
+        own, target = draws[:, places] / yardstick, estimate[places] / yardstick
+        usable = np.isfinite(target).all(0)
+        gaps = np.nan_to_num(
+            own[:, None, :, usable] - target[:, None, usable], posinf=1e6, neginf=-1e6
+        )
+        order = _assign((gaps**2).sum(-1))
+        draws[:, places] = np.take_along_axis(draws[:, places], order[..., None], 1)
+    return draws
+
+
+def _assign(cost: Array) -> Array:
+    """For each draw, the component to put in each place; `cost` is (draws, places, components)."""
+    count = cost.shape[1]
+    if count <= 4:
+        orders = np.array(list(permutations(range(count))))
+        return orders[cost[:, np.arange(count), orders].sum(-1).argmin(1)]
+    from scipy.optimize import linear_sum_assignment
+
+    return np.array([linear_sum_assignment(one)[1] for one in cost])

@@ -1,0 +1,51 @@
+"""Percentile intervals from refitted resamples."""
+
+from functools import partial
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.rows import Rows
+from pmle.data.workers import Workers
+from pmle.solve.solution import Point
+from pmle.uncertainty.align import align
+from pmle.uncertainty.quantities import Intervals, Quantities
+from pmle.uncertainty.resample import Plan, replicate
+
+MOST_FAILED = 0.2  # beyond this share, the refits that are left describe another problem
+
+
+def bootstrap(
+    point: Point,
+    quantities: Quantities,
+    plan: Plan,
+    count: int,
+    level: float,
+    seed: int,
+    workers: Workers,
+) -> tuple[Intervals, int]:
+    """The intervals, and the number of refits that failed."""
+    se = point.standard_errors()
+    statistic = partial(_aligned, quantities, point.values, se)
+    replicates = replicate(point, plan, count, statistic, [seed, 1], workers)
+    failed = count - len(replicates)
+    if failed > MOST_FAILED * count:
+        return Intervals(*np.full((3, len(quantities.entries)), np.nan)), failed
+    ordered = np.sort(replicates, 0)
+    rank = max(int((len(ordered) + 1) * (1 - level) / 2 + 1e-9), 1)
+    # Resamples at an edge, or of a held value, show no uncertainty and so give no interval.
+    valid = (ordered[-1] > ordered[0]) & np.r_[se > 0, np.ones(ordered.shape[1] - len(se), bool)]
+    found = replicates.std(0, ddof=1), ordered[rank - 1], ordered[-rank]
+    return Intervals(*np.where(valid, found, np.nan)), failed
+
+
+def _aligned(
+    quantities: Quantities,
+    estimate: Array,
+    se: Array,
+    values: Array,
+    rows: Rows,
+    rng: np.random.Generator,
+) -> Array:
+    spec = quantities.spec
+    return quantities.of(align(spec, values, estimate, se, spec.exchangeable))

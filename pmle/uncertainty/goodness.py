@@ -1,0 +1,136 @@
+"""Goodness-of-fit tests whose p-values come from refitting simulated samples."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.rows import Rows
+from pmle.data.workers import Workers
+from pmle.errors import Finding, listed
+from pmle.model.distribution import Univariate, distribution
+from pmle.solve.solution import Point
+from pmle.spec import Spec
+from pmle.uncertainty.bootstrap import MOST_FAILED
+from pmle.uncertainty.misfit import dispersion, what_to_try
+from pmle.uncertainty.resample import from_model, replicate, uniform_residuals, written_out
+
+_DISTANCES = ("ks", "cvm", "ad")
+_MOST_BINS = 20
+_LEAST_EXPECTED = 5
+
+
+def distances(uniform: Array) -> Array:
+    """Kolmogorov-Smirnov, Cramér-von Mises and Anderson-Darling: (batch, 3)"""
+    u = np.clip(np.sort(uniform, -1), 1e-300, 1 - 1e-16)
+    n = u.shape[-1]
+    middle = (np.arange(n) + 0.5) / n
+    ks = np.abs(u - middle).max(-1) + 0.5 / n
+    cvm = ((u - middle) ** 2).sum(-1) + 1 / (12 * n)
+    ad = -n - 2 * (np.log(u) @ middle + np.log1p(-u) @ (1 - middle))
+    return np.stack([ks, cvm, ad], -1)
+
+
+def _expected_below(fitted: Univariate, rows: Rows, cuts: Array) -> Array:
+    """(batch, cuts)"""
+    return np.stack([(fitted.below(np.full((1, 1), c)) * rows.weights).sum(-1) for c in cuts], -1)
+
+
+def _cuts(fitted: Univariate, rows: Rows) -> Array:
+    """Upper ends of bins that each expect enough rows; the last bin is open."""
+    total, seen = rows.weights.sum(), np.unique(rows.y)
+    candidates = np.unique(
+        np.r_[seen[0] - 1, np.quantile(seen, np.linspace(0, 1, 60), method="nearest")]
+    )
+    least, cuts, reached = max(_LEAST_EXPECTED, total / (50 * _MOST_BINS)), [], 0.0
+    for cut, expected in zip(candidates, _expected_below(fitted, rows, candidates)[0]):
+        if min(expected - reached, total - expected) >= least:
+            cuts.append(cut)
+            reached = expected
+    return np.array(cuts[:: len(cuts) // _MOST_BINS + 1])
+
+
+def _chi_square(fitted: Univariate, rows: Rows, cuts: Array) -> Array:
+    seen = np.stack([((rows.y[:, 0] <= cut) * rows.weights).sum(-1) for cut in cuts], -1)
+    total = rows.weights.sum(-1).max()
+    observed, expected = (
+        np.diff(below, prepend=0, append=total)
+        for below in (seen, _expected_below(fitted, rows, cuts))
+    )
+    return ((observed - expected) ** 2 / np.maximum(expected, 1e-12)).sum(-1)
+
+
+def _statistics(
+    spec: Spec,
+    tests: tuple[str, ...],
+    cuts: Array,
+    values: Array,
+    rows: Rows,
+    rng: np.random.Generator,
+) -> Array:
+    fitted = distribution(spec, values, rows)
+    if tests == _DISTANCES:  # with several columns, the worst-fitting one counts
+        columns = range(len(spec.columns))
+        return np.max(
+            [distances(uniform_residuals(fitted.marginal(c), rows, c, rng)) for c in columns], 0
+        )
+    counts = fitted.marginal(0)
+    found = [
+        _chi_square(counts, rows, cuts) if t == "chi_square" else dispersion(counts, rows)
+        for t in tests
+    ]
+    return np.stack(found, -1)
+
+
+def goodness(
+    point: Point, rows: Rows, simulations: int, seed: int, workers: Workers
+) -> tuple[dict[str, Any], list[Finding]]:
+    spec, plan = point.likelihood.spec, from_model(point, rows)
+    tests: tuple[str, ...] = _DISTANCES
+    cuts = np.empty(0)
+    if spec.is_discrete and rows.upper is None:
+        cuts = _cuts(distribution(spec, point.values[None], rows).marginal(0), rows)
+        saturated = len(cuts) <= (1 if spec.has_covariates else len(point.theta))
+        constant = len(np.unique(rows.y)) <= 2 and rows.y.max() <= 1 and not spec.has_covariates
+        applies = {"chi_square": not saturated, "dispersion": not (spec.is_truncated or constant)}
+        tests = tuple(test for test, apply in applies.items() if apply)
+    else:
+        rows = written_out(rows)
+    if not tests:
+        message = "These counts take too few values for any goodness-of-fit test to say something."
+        return {}, [Finding("no_goodness_test", message)]
+    statistic = partial(_statistics, spec, tests, cuts)
+    observed = statistic(point.values[None], rows, np.random.default_rng(seed))[0]
+    simulated = replicate(point, plan, simulations, statistic, [seed, 2], workers)
+    failed, results = simulations - len(simulated), {}
+    for test, own, others in zip(tests, observed, simulated.T):
+        above, below = (
+            (1 + (side * (others - own) >= -1e-9 * own).sum()) / (1 + len(others))
+            for side in (1, -1)
+        )
+        p_value = min(2 * min(above, below), 1.0) if test == "dispersion" else above
+        valid = failed <= MOST_FAILED * simulations and np.isfinite(own)
+        results[test] = {
+            "statistic": own,
+            "p_value": p_value if valid else None,
+            "simulations": len(others),
+        }
+    findings = [failed_refits(failed, simulations, "p-values")] if failed else []
+    if rejected := [test for test, result in results.items() if (result["p_value"] or 1) <= 0.01]:
+        message = (
+            f"The model is rejected at the 1% level by {listed(rejected)}. {what_to_try(spec)}"
+        )
+        findings.append(Finding("rejected", message))
+    return results, findings
+
+
+def failed_refits(failed: int, count: int, what: str) -> Finding:
+    outcome = (
+        f"No {what} are given" if failed > MOST_FAILED * count else f"The {what} use the others"
+    )
+    return Finding(
+        "refits_failed",
+        f"{failed:,} of {count:,} refits found no maximum. {outcome}. A simpler model or more "
+        "data would make failures rarer.",
+    )

@@ -1,0 +1,100 @@
+"""A quick look for clear misfit, made on every fit.
+
+Its thresholds are those for known parameters, which is conservative, and it counts at most 2,000
+observations, so that it reports departures that matter rather than any that a large sample shows.
+"""
+
+import math
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.rows import Rows
+from pmle.errors import Finding
+from pmle.families.links import TRIALS
+from pmle.families.record import BINARY
+from pmle.model.distribution import Univariate, distribution
+from pmle.spec import GeneralSpec, Spec
+from pmle.uncertainty.resample import uniform_residuals
+
+_COUNTED = 2000
+_ANDERSON_DARLING = 4.5  # its 0.5% point
+_KOLMOGOROV = 1.73  # likewise
+
+
+def what_to_try(spec: Spec) -> str:
+    if spec.is_mixture or not isinstance(spec, GeneralSpec):
+        return "Try more components, or another family."
+    families = " or ".join(spec.components[0].family.instead)
+    return f"Try the family {families}." if families else "Try a formula with other terms."
+
+
+def dispersion(fitted: Univariate, rows: Rows) -> Array:
+    """The mean squared Pearson residual, which is near 1 under the model: (batch,)"""
+    mean, variance = fitted.moments()
+    squares = np.where(variance > 0, (rows.y[:, 0] - mean) ** 2 / variance, 1.0)
+    return (squares * rows.weights).sum(-1) / rows.weights.sum(-1)
+
+
+def misfit(spec: Spec, values: Array, rows: Rows) -> list[Finding | None]:
+    """One answer for each fit of a batch."""
+    if not spec.is_discrete or spec.has_covariates:
+        rows = rows.take(slice(None, None, math.ceil(len(rows) / _COUNTED)))
+    count = np.minimum(rows.weights.sum(-1), _COUNTED)
+    fitted = distribution(spec, values, rows)
+    problems: list[str | None] = [None] * len(values)
+    for column, name in enumerate(spec.columns):
+        for member in np.flatnonzero(_departs(spec, fitted.marginal(column), rows, column, count)):
+            problems[member] = f"The fitted distribution clearly departs from column '{name}'."
+    if _has_no_spread_parameter(spec) and rows.upper is None:
+        counts = fitted.marginal(0)
+        ratio, variance = dispersion(counts, rows), counts.moments()[1]
+        noise = np.sqrt(((2 + 1 / variance) * rows.weights).sum(-1) / rows.weights.sum(-1) / count)
+        for member in np.flatnonzero(np.abs(ratio - 1) > np.maximum(4 * noise, 0.25)):
+            kind = "overdispersed" if ratio[member] > 1 else "underdispersed"
+            problems[member] = (
+                f"The counts are {kind}: their variance is {ratio[member]:.3g} times the model's, "
+                "so its standard errors are wrong."
+            )
+    advice = {
+        True: "Use uncertainty.intervals: sandwich, or the family binomial.",
+        False: what_to_try(spec),
+    }
+    return [
+        p and Finding("misfit", f"{p} {advice['underdispersed' in p]}") or None for p in problems
+    ]
+
+
+def _has_no_spread_parameter(spec: Spec) -> bool:
+    if (
+        not (isinstance(spec, GeneralSpec) and spec.is_discrete)
+        or spec.count > 1
+        or spec.is_truncated
+    ):
+        return False
+    estimated = [p for p in spec.parameters if p.range is not TRIALS]
+    return len(estimated) == 1 and spec.components[0].family.support is not BINARY
+
+
+def _departs(spec: Spec, fitted: Univariate, rows: Rows, column: int, count: Array) -> Array:
+    is_drawn = rows.upper is not None or (spec.is_discrete and spec.has_covariates)
+    if is_drawn and (rows.weights > 1).any():  # repeats would share one random residual
+        return np.zeros(0, bool)
+    if spec.is_discrete and not is_drawn:
+        u = fitted.below(rows.y[:, 0])
+    else:
+        u = uniform_residuals(fitted, rows, column, np.random.default_rng(0))
+    u, weights = np.broadcast_arrays(u, rows.weights)
+    order = np.argsort(u, -1)
+    u, shares = np.take_along_axis(u, order, -1), np.take_along_axis(weights, order, -1)
+    shares = shares / shares.sum(-1, keepdims=True)
+    reached = shares.cumsum(-1)
+    if spec.is_discrete and not is_drawn:
+        ends_a_run = np.diff(u, append=2) > 0
+        return (np.abs(reached - u) * ends_a_run).max(-1) * np.sqrt(count) > _KOLMOGOROV
+    gap = (
+        shares
+        * (reached - shares / 2 - u) ** 2
+        / np.maximum(u * (1 - u), 0.02 / count[:, None] ** 2)
+    )
+    return count * gap.sum(-1) > _ANDERSON_DARLING

@@ -1,0 +1,93 @@
+"""Profile-likelihood intervals. Both limits of many quantities are followed as one batch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.progress import progress
+from pmle.solve.solution import Solution
+from pmle.uncertainty.quantities import Intervals, Quantities, Scales
+from pmle.uncertainty.spring import GIVE, Springs
+from pmle.uncertainty.wald import critical
+
+_BATCH_CELLS = 200_000
+_OPEN = 1e4  # Wald standard errors after which a limit counts as absent
+
+
+class Profiled(NamedTuple):
+    intervals: Intervals
+    better: Array | None  # values with a higher likelihood than the estimate, if any turned up
+
+
+def profile(
+    solution: Solution, quantities: Quantities, estimates: Array, wald: Intervals, level: float
+) -> Profiled:
+    """A limit is the end of the range where the likelihood never falls far enough."""
+    entries, scales, springs = (
+        quantities.entries,
+        Scales(quantities.entries),
+        Springs(solution, quantities),
+    )
+    wanted = np.array([entry.fixed is None for entry in entries]) & ~quantities.stepwise
+    units = np.nan_to_num(wald.se / scales.slope(estimates), nan=1.0)
+    ends, better = np.full((2, len(entries)), np.nan), None
+    # An estimate at the end of its range is its own limit on that side.
+    sides, targets = np.nonzero(np.tile(wanted & ~np.isnan(estimates), (2, 1)))
+    edges = scales.inverse(np.array([[-np.inf], [np.inf]]) + np.zeros(len(entries)))
+    at_edge = edges[sides, targets] == estimates[targets]
+    ends[sides[at_edge], targets[at_edge]] = np.where(sides[at_edge], np.inf, -np.inf)
+    sides, targets = sides[~at_edge], targets[~at_edge]
+    size = max(_BATCH_CELLS // (len(entries) * len(solution.estimate.theta) + 1), 2)
+    with progress("Profiling", len(targets)) as advance:
+        for start in range(0, len(targets), size):
+            side, own = sides[start : start + size], targets[start : start + size]
+            ends[side, own], higher = _follow(
+                springs, own, 2.0 * side - 1, units[own], critical(level)
+            )
+            better = higher if better is None else better
+            advance(len(own))
+    lower, upper = np.where(quantities.stepwise, wald[1:], scales.inverse(ends))
+    return Profiled(Intervals(wald.se, lower, upper), better)
+
+
+def _follow(
+    springs: Springs, targets: Array, signs: Array, units: Array, z: float
+) -> tuple[Array, Array | None]:
+    """Finds where √(2 × drop) reaches z, by Newton's method inside a shrinking bracket.
+
+    Distances run outwards from the estimate, on the link scale.
+    """
+    point = springs.solution.estimate
+    theta = np.tile(point.theta, (len(targets), 1))
+    origin = springs.measure(theta, targets)[0]
+    inside, outside = np.zeros(len(targets)), np.full(len(targets), np.inf)
+    aim, slope = 0.8 * z * units, np.zeros(len(targets))
+    limit, better = np.full(len(targets), np.nan), None
+    at = np.arange(len(targets))  # the members still being followed
+    for _ in range(60):
+        give = GIVE * np.maximum(units, np.minimum(inside / z, 1 / np.abs(slope)))[at]
+        anchor = aim[at] + give**2 * slope[at]
+        rest = springs.pull(theta[at], targets[at], origin[at] + signs[at] * anchor, give**-2)
+        if better is None and (rest.drop < -1e-3).any():
+            better = point.likelihood.values(rest.theta[np.nanargmin(rest.drop)])
+        sound, root = np.isfinite(rest.drop), np.sqrt(2 * np.maximum(rest.drop, 0))
+        distance = np.where(sound, signs[at] * (rest.position - origin[at]), aim[at])
+        slope[at] = (anchor - distance) / give**2
+        short = root < z
+        # A quantity that will not follow its spring has met a bound, or the end of the box.
+        stuck = short & (slope[at] * give > 3) & np.isinf(outside[at])
+        endless = stuck | (short & (distance > _OPEN * units[at]))
+        theta[at[short]] = rest.theta[short]
+        inside[at] = low = np.where(short, np.maximum(distance, inside[at]), inside[at])
+        outside[at] = high = np.where(short, outside[at], np.minimum(distance, outside[at]))
+        newton = distance + (z - root) * root / slope[at]
+        blind = np.where(np.isinf(high), 2 * np.maximum(low, aim[at]), (low + high) / 2)
+        aim[at] = np.where((newton > low) & (newton < np.minimum(high, 2 * blind)), newton, blind)
+        cornered = high - low < 1e-6 * units[at]
+        arrived = (np.abs(root - z) < 1e-4) | (cornered & sound)
+        limit[at[arrived]], limit[at[endless]] = distance[arrived], np.inf
+        at = at[~(arrived | endless | cornered)]
+        if not len(at):
+            break
+    return origin + signs * limit, better

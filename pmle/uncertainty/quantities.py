@@ -1,0 +1,131 @@
+"""Everything that gets an interval: the model's parameters, then the derived quantities."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.config.schema import Derived
+from pmle.data.rows import Rows
+from pmle.families.links import IDENTITY, LOG, LOGIT, POSITIVE, PROBABILITY, REAL
+from pmle.model.distribution import Univariate, distribution, first_reaching
+from pmle.spec import GeneralSpec, Spec
+from pmle.spec.entry import Entry
+
+_AVERAGED_ROWS = 2000
+
+
+class Intervals(NamedTuple):
+    """One number for each quantity; NaN where there is none."""
+
+    se: Array
+    lower: Array
+    upper: Array
+
+
+@dataclass(frozen=True)
+class Quantities:
+    """With covariates, derived quantities describe the whole population of the fitted rows."""
+
+    spec: Spec
+    wanted: Derived
+    sample: Rows
+
+    @cached_property
+    def _derived(self) -> list[tuple[Entry, int, Callable[[Univariate], Array]]]:
+        spec, wanted = self.spec, self.wanted
+        positive = isinstance(spec, GeneralSpec) and all(
+            component.family.support.lower == 0 for component in spec.components
+        )
+        scale = POSITIVE if positive else REAL
+        derived: list[tuple[Entry, int, Callable[[Univariate], Array]]] = []
+        for column, name in enumerate(spec.columns):
+            of = (name,) if len(spec.columns) > 1 else ()
+            if wanted.mean:
+                derived.append((Entry("mean", scale, index=of), column, self._mean))
+            for level in dict.fromkeys(wanted.quantiles):
+                entry = Entry(
+                    "quantile", REAL if spec.is_discrete else scale, index=(f"{level:.15g}", *of)
+                )
+                derived.append((entry, column, partial(self._quantile, level)))
+            for y in dict.fromkeys(wanted.above):
+                entry = Entry("above", PROBABILITY, index=(f"{y:.15g}", *of))
+                derived.append((entry, column, partial(self._above, y)))
+        return derived
+
+    @cached_property
+    def entries(self) -> tuple[Entry, ...]:
+        return (*self.spec.entries, *(entry for entry, _, _ in self._derived))
+
+    @cached_property
+    def stepwise(self) -> Array:
+        """Quantiles of counts move in steps, so they have no slope and no standard error."""
+        return np.array([self.spec.is_discrete and e.name == "quantile" for e in self.entries])
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return self.sample.take(slice(None, None, math.ceil(len(self.sample) / _AVERAGED_ROWS)))
+
+    def _average(self, by_row: Array) -> Array:
+        if by_row.shape[-1] == 1:
+            return by_row
+        return np.average(by_row, -1, self._rows.weights[0], keepdims=True)
+
+    def _above(self, y: float, fitted: Univariate) -> Array:
+        return self._average(fitted.above(np.full((1, 1), y)))
+
+    def _quantile(self, level: float, fitted: Univariate) -> Array:
+        if level > 0.5:
+            return first_reaching(lambda y: self._average(fitted.above(y)) <= 1 - level)
+        return first_reaching(lambda y: self._average(fitted.below(y)) >= level)
+
+    def _mean(self, fitted: Univariate) -> Array:
+        return self._average(fitted.mean())
+
+    def of(self, values: Array, only: int | None = None) -> Array:
+        """(batch, quantities), or with `only`, (batch,) for the quantity at that position."""
+        count = values.shape[1]
+        if only is not None and only < count:
+            return values[:, only]
+        wanted = self._derived if only is None else [self._derived[only - count]]
+        if not wanted:
+            return values
+        fitted = distribution(self.spec, values, self._rows)
+        derived = [
+            find(fitted.marginal(column)) + np.zeros((len(values), 1)) for _, column, find in wanted
+        ]
+        return np.concatenate([values, *derived], 1) if only is None else derived[0][:, 0]
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The link scale of each quantity, on which intervals are symmetric and stay in range."""
+
+    entries: tuple[Entry, ...]
+
+    @cached_property
+    def _kinds(self) -> list[tuple[Array, Entry]]:
+        links = np.array([entry.range.link.name for entry in self.entries])
+        masks = (links == link.name for link in (IDENTITY, LOG, LOGIT))
+        return [(mask, self.entries[int(mask.argmax())]) for mask in masks if mask.any()]
+
+    def _each(self, array: Array, function: Callable[[Entry], Callable[[Array], Array]]) -> Array:
+        result = np.empty_like(array)
+        for mask, entry in self._kinds:
+            result[..., mask] = function(entry)(array[..., mask])
+        return result
+
+    def forward(self, values: Array) -> Array:
+        return self._each(values, lambda entry: entry.range.link.forward)
+
+    def slope(self, values: Array) -> Array:
+        return self._each(values, lambda entry: entry.range.slope)
+
+    def inverse(self, linear: Array) -> Array:
+        """Within the user's bounds."""
+        bounds = np.array([entry.bounds for entry in self.entries]).T
+        return np.clip(self._each(linear, lambda entry: entry.range.link.inverse), *bounds)

@@ -1,0 +1,143 @@
+"""New data sets, from the fitted model or from the rows, refitted in batches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.rows import BLOCK_FLOATS, Rows
+from pmle.data.workers import Workers
+from pmle.model.distribution import Univariate, distribution
+from pmle.solve.refit import refit
+from pmle.solve.solution import Point
+from pmle.threads import in_threads
+
+_BATCHES_PER_TASK = 8
+_TABULATED_UP_TO = 2000  # distinct counts
+
+Drawer = Callable[[np.random.Generator, int], Rows]  # (generator, batch) -> a batch of data sets
+Statistic = Callable[[Array, Rows, np.random.Generator], Array]  # of refitted values and their rows
+
+
+def written_out(rows: Rows) -> Rows:
+    """Frequency weights as repeated rows."""
+    if (rows.weights == 1).all():
+        return rows
+    repeated = rows.take(np.repeat(np.arange(len(rows)), rows.weights[0].astype(int)))
+    return repeated.reweighted(np.ones((1, len(repeated))))
+
+
+def product_limit(times: Array, ended: Array, weights: Array) -> tuple[Array, Array]:
+    """The Kaplan-Meier estimate: the distinct times, and the chance of outlasting each."""
+    distinct, which = np.unique(times, return_inverse=True)
+    at_risk = np.bincount(which, weights)[::-1].cumsum()[::-1]
+    return distinct, np.cumprod(1 - np.bincount(which, weights * ended) / at_risk)
+
+
+@dataclass(frozen=True)
+class Plan:
+    draw: Drawer
+    size: int  # floats in one data set
+
+
+def from_rows(rows: Rows) -> Plan:
+    return Plan(partial(_reweighted, rows), rows.y.size)
+
+
+def _reweighted(rows: Rows, rng: np.random.Generator, batch: int) -> Rows:
+    weights, count = rows.weights[0], len(rows)
+    total = round(weights.sum())
+    if total > 3 * count:
+        return rows.reweighted(rng.multinomial(total, weights / total, batch).astype(float))
+    chosen = np.repeat(np.arange(count), weights.astype(int))[
+        rng.integers(total, size=(batch, total))
+    ]
+    tally = np.bincount(
+        (chosen + count * np.arange(batch)[:, None]).ravel(), minlength=batch * count
+    )
+    return rows.reweighted(tally.reshape(batch, count).astype(float))
+
+
+def from_model(point: Point, rows: Rows) -> Plan:
+    spec = point.likelihood.spec
+    if spec.is_discrete and not spec.has_covariates and rows.upper is None:
+        fitted = distribution(spec, point.values[None]).marginal(0)
+        low, high = fitted.quantile(np.array([[1e-13, 1 - 1e-13]]))[0]
+        total = round(rows.weights.sum())
+        if high - low < min(_TABULATED_UP_TO, 4 * total):
+            table = Rows(np.arange(low, high + 1)[None, None], np.ones((1, int(high - low) + 1)))
+            chances = np.exp(fitted.log_density(table)[0])
+            return Plan(partial(_tabulated, table, chances / chances.sum(), total), len(table))
+    rows = written_out(rows)
+    return Plan(partial(_simulated, point, rows), rows.y.size)
+
+
+def _tabulated(
+    table: Rows, chances: Array, total: int, rng: np.random.Generator, batch: int
+) -> Rows:
+    tallies = rng.multinomial(total, chances, batch).astype(float)
+    return table.reweighted(tallies).take(tallies.any(0))
+
+
+def _simulated(point: Point, rows: Rows, rng: np.random.Generator, batch: int) -> Rows:
+    y = distribution(point.likelihood.spec, point.values[None], rows).draw(rng, (batch, len(rows)))
+    if rows.upper is None:
+        return replace(rows, y=y)
+    cutoff = _censoring_times(rows, rng, batch)
+    seen = y[:, 0] <= cutoff
+    # A censored row's lower limit also serves as a stand-in where other data sets see the row.
+    return replace(rows, y=np.minimum(y, cutoff[:, None]), upper=np.where(seen, y[:, 0], np.inf))
+
+
+def _censoring_times(rows: Rows, rng: np.random.Generator, batch: int) -> Array:
+    """The conditional bootstrap (Davison and Hinkley, 1997, section 3.5).
+
+    A censored row keeps its time. A row that was seen gets a later one, from the Kaplan-Meier
+    estimate of the censoring distribution.
+    """
+    y, seen = rows.y[0, 0], rows.exact[0]
+    times, outlasting = product_limit(y, ~seen, rows.weights[0])
+    level = np.r_[1.0, outlasting][np.searchsorted(times, y)] * rng.random((batch, len(y)))
+    return np.where(seen, np.r_[times, np.inf][np.searchsorted(-outlasting, -level)], y)
+
+
+def replicate(
+    point: Point, plan: Plan, count: int, statistic: Statistic, seed: list[int], workers: Workers
+) -> Array:
+    """`statistic` for each data set whose refit found a maximum. Fewer rows mean failed refits."""
+    size = int(np.clip(BLOCK_FLOATS // (3 * plan.size), 1, 250))
+    batches = [
+        (number, min(size, count - start)) for number, start in enumerate(range(0, count, size))
+    ]
+    tasks = [batches[i : i + _BATCHES_PER_TASK] for i in range(0, len(batches), _BATCHES_PER_TASK)]
+    task = partial(_task, point, plan, statistic, seed)
+    return np.concatenate(
+        [part for parts in workers.map(task, tasks, "Refitting") for part in parts]
+    )
+
+
+def _task(
+    point: Point, plan: Plan, statistic: Statistic, seed: list[int], batches: list[tuple[int, int]]
+) -> list[Array]:
+    def run(batch: tuple[int, int]) -> Array:
+        number, size = batch
+        rng = np.random.default_rng([*seed, number])
+        rows = plan.draw(rng, size)
+        values, usable = refit(point, rows, size)
+        return statistic(np.where(usable[:, None], values, point.values), rows, rng)[usable]
+
+    return list(in_threads(run, batches))
+
+
+def uniform_residuals(
+    fitted: Univariate, rows: Rows, column: int, rng: np.random.Generator
+) -> Array:
+    """P(Y <= y), uniform under the model; drawn within the step of a count or a censored row."""
+    y = rows.y[:, column]
+    if rows.upper is None and not fitted.is_discrete:
+        return fitted.below(y)
+    lower = np.where(rows.exact, y - fitted.is_discrete, y)
+    start, end = fitted.below(lower), fitted.below(y if rows.upper is None else rows.upper)
+    return start + rng.random(end.shape) * (end - start)

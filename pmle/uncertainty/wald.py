@@ -1,0 +1,116 @@
+"""Wald and sandwich intervals, and a check of whether they can be trusted."""
+
+from functools import partial
+from statistics import NormalDist
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.rows import Blocks
+from pmle.errors import Finding, listed
+from pmle.model.general import GeneralLikelihood
+from pmle.model.likelihood import Likelihood, score_products
+from pmle.solve import kinks
+from pmle.solve.solution import Point, Solution
+from pmle.solve.verdict import invert
+from pmle.uncertainty.quantities import Intervals, Quantities, Scales
+
+CHECKED_UP_TO = 30  # free parameters; beyond that the check costs more than the fit
+
+
+def critical(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def limits(scales: Scales, estimates: Array, se: Array, level: float) -> Intervals:
+    se = np.where(se > 0, se, np.nan)
+    centre, half = scales.forward(estimates), critical(level) * se / scales.slope(estimates)
+    return Intervals(se, scales.inverse(centre - half), scales.inverse(centre + half))
+
+
+def square_root(covariance: Array) -> Array:
+    """R with R Rᵀ = covariance, which may be singular."""
+    scale = np.sqrt(np.diag(covariance))
+    scale = np.where(scale > 0, scale, 1.0)
+    spreads, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
+    return scale[:, None] * axes * np.sqrt(np.maximum(spreads, 0))
+
+
+def normal_draws(point: Point, rng: np.random.Generator, count: int) -> Array:
+    """Values from the estimate's normal approximation, which holds in theta."""
+    shifts = rng.standard_normal((count, len(point.theta))) @ square_root(point.covariance).T
+    return _values_at(point, np.clip(point.theta + shifts, *point.likelihood.box))
+
+
+def _values_at(point: Point, theta: Array) -> Array:
+    """Entries that are pinned keep their exact values."""
+    values = point.likelihood.values(theta)
+    return np.where(point.standard_errors() > 0, values, point.values)
+
+
+def wald(
+    point: Point, quantities: Quantities, estimates: Array, level: float, seed: int
+) -> Intervals:
+    se = point.standard_errors()
+    if len(estimates) > len(se):  # the delta method, by differences along the covariance's axes
+        steps = 1e-3 * square_root(point.covariance).T
+        ahead, behind = (quantities.of(_values_at(point, point.theta + s * steps)) for s in (1, -1))
+        se = np.r_[se, np.linalg.norm((ahead - behind)[:, len(se) :] / 2e-3, axis=0)]
+    intervals = limits(Scales(quantities.entries), estimates, se, level)
+    for position in np.flatnonzero(quantities.stepwise):
+        drawn = quantities.of(normal_draws(point, np.random.default_rng(seed), 2000), position)
+        ends = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], method="nearest")
+        intervals.se[position] = np.nan
+        intervals.lower[position], intervals.upper[position] = (
+            ends if point.covariance.any() else (np.nan,) * 2
+        )
+    return intervals
+
+
+def sandwich_covariance(solution: Solution) -> Array:
+    point, blocks = solution.estimate, solution.dataset.blocks
+    likelihood, bread = point.likelihood, point.covariance
+    if isinstance(likelihood, GeneralLikelihood):
+        likelihood = likelihood.at_values(point.values, point.theta)
+    if isinstance(likelihood, GeneralLikelihood) and kinks.has_kink(solution.spec):
+        # The curvature of a rounded kink is a kernel estimate of the density there (Powell, 1991).
+        spread = kinks.spread(likelihood, point.theta[None], solution.dataset.sample)
+        rounded = likelihood.smoothed(0.5 * spread * solution.dataset.total ** (-1 / 3))
+        free = np.ix_(~point.pinned, ~point.pinned)
+        bread = np.zeros_like(bread)
+        bread[free] = invert(
+            -rounded.evaluate(point.theta[None], blocks, 2).hessian[0][free][None]
+        )[0]
+    (meat,) = blocks.sum(partial(score_products, likelihood, point.theta), 4 + 2 * len(bread))
+    return bread @ meat @ bread
+
+
+def poor_intervals(
+    likelihood: Likelihood,
+    theta: Array,
+    covariance: Array,
+    height: Array,
+    blocks: Blocks,
+    level: float,
+) -> list[Finding | None]:
+    """For a batch of fits: does the likelihood at the Wald limits fall as a parabola would?"""
+    z, (batch, size) = critical(level), theta.shape
+    shifts = z * covariance / np.sqrt(np.einsum("bii->bi", covariance))[..., None]
+    points = theta[:, None] + np.concatenate([shifts, -shifts], 1)
+    members = blocks.members(np.repeat(np.arange(batch), 2 * size))
+    at_limits = likelihood.evaluate(points.reshape(-1, size), members, 0).value.reshape(batch, -1)
+    ratio = np.sqrt(2 * np.abs(height[:, None] - at_limits)) / z
+    poor = ((ratio < 0.75) | (ratio > 1.5)).reshape(batch, 2, size).any(1)
+    findings: list[Finding | None] = [None] * batch
+    for member in np.flatnonzero(poor.any(1)):
+        slopes = np.abs(likelihood.jacobian(theta[member]))
+        touched = poor[member, slopes.argmax(1)] & slopes.any(1)
+        names = listed(
+            (entry.label for entry, hit in zip(likelihood.spec.entries, touched) if hit), 6
+        )
+        findings[member] = Finding(
+            "wald_poor",
+            f"The log-likelihood is far from a parabola in {names or 'some parameters'}, so Wald "
+            "intervals may mislead. Set uncertainty.intervals: profile.",
+        )
+    return findings
