@@ -39,16 +39,17 @@ def likelihood(figure: FigureBase, view: View) -> None:
     for position, axes in zip(shown, grid(figure, len(shown))):
         entry, estimate = view.spec.entries[position], view.workings.values[position]
         link, numbers = entry.range.link, view.result["parameters"][entry.label]
+        centre = link.forward(estimate)
+        ends = link.forward(np.array([numbers["lower"], numbers["upper"]], float))
         if errors[position] > 0:
             unit = errors[position] / entry.range.slope(estimate)
-            steps = np.linspace(-1.6 * z, 1.6 * z, 41)
-            at, drop = link.forward(estimate) + unit * steps, steps**2 / 2
-        else:  # at an edge: the side that the range allows
-            unit, centre = (
-                1.0,
-                springs.measure(solution.estimate.likelihood.centre[None], np.array([position]))[0],
-            )
-            at, drop = centre + np.linspace(-5, 4, 61), np.full(61, np.nan)
+            low, high = np.where(np.isfinite(ends), ends - centre, [-z * unit, z * unit])
+            at = centre + 1.4 * np.r_[np.linspace(low, 0, 20), np.linspace(0, high, 20)]
+            drop = ((at - centre) / unit) ** 2 / 2
+        else:  # at an edge, so around an ordinary value instead
+            likelihood = solution.estimate.likelihood
+            ordinary = link.forward(likelihood.values(likelihood.centre)[position])
+            unit, at, drop = 1.0, ordinary + np.linspace(-5, 4, 61), np.full(61, np.nan)
         if profiled:
             _, at, drop = springs.curve(position, at, unit)
         drop = np.where(drop < 3 * z * z, drop, np.nan)

@@ -16,6 +16,7 @@ from pmle.model.likelihood import Likelihood, Sums
 from pmle.solve import kinks
 from pmle.solve.newton import climb
 from pmle.solve.solution import Solution
+from pmle.uncertainty.align import align
 from pmle.uncertainty.quantities import Quantities
 
 GIVE = 0.02  # a spring's give, as a share of the profile's own scale
@@ -73,7 +74,19 @@ class Springs:
         )
         position = self.measure(summit.theta, targets)[0]
         sound = (summit.settled | (summit.gain < 1e-4)) & np.isfinite(drop + position)
+        sound &= ~self._relabelled(summit.theta)
         return Rest(summit.theta, position, np.where(sound, drop, np.nan))
+
+    def _relabelled(self, theta: Array) -> Array:
+        """Whether components have traded places, so that a label now means another one."""
+        spec, point = self.solution.spec, self.solution.estimate
+        if spec.count == 1:
+            return np.zeros(len(theta), bool)
+        values = point.likelihood.values(theta)
+        aligned = align(spec, values, point.values, point.standard_errors(), spec.exchangeable)
+        leading = [i + 1 for i, entry in enumerate(spec.entries) if entry.name == "w"]
+        crossed = np.argsort(values[:, leading]) != np.argsort(point.values[leading])
+        return (aligned != values).any(1) & crossed.any(1)
 
     def _reopened(self, theta: Array) -> Array:
         """A parameter at an edge has no slope there, yet another's move may bring it back inside."""

@@ -1,0 +1,1 @@
+"""pmle beside its peers. docs/performance.md gives the method."""

@@ -1,0 +1,25 @@
+"""Prints the table of docs/performance.md. Arguments pick sections by name."""
+
+import sys
+
+from benchmarks import commands, families, mixtures
+from benchmarks.timing import HEADER
+
+SECTIONS = (
+    families.against_scipy,
+    families.regressions,
+    families.resampling,
+    families.groups,
+    mixtures.against_scikit_learn,
+    mixtures.against_gmmx_and_mclust,
+    commands.small_fits,
+    commands.whole_command,
+    commands.posterior,
+    commands.reading,
+)
+
+print(HEADER)
+for section in SECTIONS:
+    if not sys.argv[1:] or any(word in section.__name__ for word in sys.argv[1:]):
+        for row in section():
+            print(row, flush=True)
