@@ -1,10 +1,11 @@
 """Spreads NumPy work over the cores, in a fixed order so that sums reproduce."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 
 import numpy as np
@@ -21,7 +22,8 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 @cache
-def _blas() -> ThreadpoolController:
+def _blas(with_scipy: bool) -> ThreadpoolController:
+    """SciPy brings a BLAS of its own, which can only be found once it is loaded."""
     return ThreadpoolController()
 
 
@@ -32,7 +34,14 @@ def numerics() -> Iterator[None]:
     Overflow on a trial step is expected, and handled by value. BLAS gets one thread, because
     blocks already occupy the cores and its own threading changes the order of sums.
     """
-    with np.errstate(all="ignore"), _blas().limit(limits=1, user_api="blas"):
+    with np.errstate(all="ignore"), _blas("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"):
+        yield
+
+
+@contextmanager
+def blas_for(size: int) -> Iterator[None]:
+    """A matrix this large is one job, which BLAS itself must spread over the cores."""
+    with _blas(True).limit(limits=CORES, user_api="blas") if size > 1500 else nullcontext():
         yield
 
 

@@ -1,6 +1,7 @@
 """Turns a column of cells, as people type them, into numbers or into the labels of a factor."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -43,7 +44,7 @@ def _text(table: Table, name: str) -> pa.ChunkedArray:
     column = table.frame[name]
     if column.dtype == object:
         column = column.map(cell_text, na_action="ignore")
-    text = pc.utf8_trim_whitespace(pa.chunked_array([pa.array(column.astype("str"))]))
+    text = pc.utf8_trim_whitespace(pa.chunked_array([pa.array(column.astype("str"), pa.large_string())]))
     missing = pa.array(["", *(word.strip().lower() for word in table.missing)], text.type)
     return pc.if_else(pc.is_in(pc.utf8_lower(text), missing), None, text)
 
@@ -126,6 +127,8 @@ def labels(table: Table, name: str) -> pd.Categorical:
     if _is_numeric(column):
         return pd.Categorical(column).rename_categories(cell_text)
     factor = pd.Categorical(_text(table, name).to_pandas())
+    if not all(unicodedata.is_normalized("NFC", level) for level in factor.categories):
+        factor = pd.Categorical(pd.Series(factor).str.normalize("NFC"))  # é has two spellings
     return factor.reorder_categories(in_order(factor.categories))
 
 

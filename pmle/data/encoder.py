@@ -13,7 +13,7 @@ from pmle.data.design import Design
 from pmle.data.roles import Roles
 from pmle.data.rows import Rows, Totals
 from pmle.data.table import Table
-from pmle.errors import Finding, PmleError
+from pmle.errors import PmleError
 
 _LEARNING_ROWS = 5_000
 _MAX_REPEATED = 2_000_000
@@ -48,19 +48,6 @@ class Encoder:
             upper,
             known,
             {text: self.designs[text].matrix(table) for text in roles.formulas},
-        )
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        levels = {name: found for d in self.designs.values() for name, found in d.levels.items()}
-        return tuple(
-            Finding(
-                "levels_differ_by_case",
-                f"Column '{name}' has levels that differ only in letter case, and each is fitted "
-                "as its own level. Spell them alike if they are the same.",
-            )
-            for name, found in levels.items()
-            if len({level.casefold() for level in found}) < len(found)
         )
 
 

@@ -11,6 +11,7 @@ from pmle.data.table import MISSING, folded
 from pmle.errors import Finding, PmleError
 
 Grid = Sequence[Sequence[str]]
+_SPOILT = re.compile(r"^\W*(\d|inf(inity)?$)|^#|\s[-+]?[\d.,]+$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ def _guess(grid: Grid) -> tuple[int | None, int]:
     first = valued[0]
     above = [i for i in range(first) if _filled(grid[i])]
     worded = [i for i in above if i in full]
+    if worded[-2:] == [first - 2, first - 1] and any(map(_SPOILT.search, grid[first - 1])):
+        worded.pop()  # a first value that was typed badly, right under the real header
     if worded:
         return worded[-1], worded[-1] + 1
     sparse = [i for i in above if all(_is_value(cell) for cell in grid[i] if cell.strip())]

@@ -17,7 +17,7 @@ from pmle.data import dataset, files
 from pmle.data.cells import in_order, labels
 from pmle.data.dataset import Dataset
 from pmle.data.encoder import Encoder, learn
-from pmle.data.roles import Roles, clean, left_out_finding, roles_of
+from pmle.data.roles import Roles, clean, left_out_finding, lookalike_findings, roles_of
 from pmle.data.rows import Rows
 from pmle.data.table import Table, cell_text, from_python
 from pmle.errors import ConfigError, Finding, PmleError
@@ -127,6 +127,7 @@ def observe(config: Config, data: Any = None) -> Observations:
     findings = (*(f for table in tables for f in table.findings), *left_out_finding(left_out))
     table = join(pieces)
     refuse_empty(len(table.frame), table.source, findings)
+    findings += tuple(lookalike_findings(table))
     return Observations(roles, table, config.seed, findings, pieces if len(pieces) > 1 else ())
 
 

@@ -1,6 +1,8 @@
 """Which columns a config uses, and for what. Cleans a table down to those."""
 
+import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -202,6 +204,21 @@ def _refuse_summary_row(raw: Table, table: Table) -> None:
         if is_word and (raw.frame.iloc[:, position] == cell).sum() == 1:
             problem = f"'{cell}' marks a summary row, not an observation. Remove it, or reword it."
             raise raw.fault(last, raw.frame.columns[position], problem)
+
+
+def lookalike_findings(table: Table) -> Iterator[Finding]:
+    """Case and punctuation can carry meaning, as in genotypes, so such levels stay apart."""
+    for name, dtype in table.frame.dtypes.items():
+        seen: dict[str, str] = {}
+        for level in dtype.categories if isinstance(dtype, pd.CategoricalDtype) else ():
+            plain = unicodedata.normalize("NFKC", level).casefold().strip(" .,;\0")
+            if seen.setdefault(plain, level) != level:
+                yield Finding(
+                    "similar_levels",
+                    f"In column '{name}', '{seen[plain]}' and '{level}' are taken as different "
+                    "levels. Spell them alike if they are the same.",
+                )
+                break
 
 
 def left_out_finding(left_out: Counter[str]) -> tuple[Finding, ...]:

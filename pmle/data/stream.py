@@ -22,7 +22,7 @@ from pmle.data.observations import (
     request_for,
     with_options,
 )
-from pmle.data.roles import Roles, clean, left_out_finding, roles_of
+from pmle.data.roles import Roles, clean, left_out_finding, lookalike_findings, roles_of
 from pmle.data.rows import Rows, Totals, add_up
 from pmle.data.table import Table
 from pmle.data.workers import Workers
@@ -140,6 +140,7 @@ def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
     (survey,) = add_up(workers.map(_survey, parts, "Reading"))
     findings = (*top.findings, *left_out_finding(survey.left_out))
     refuse_empty(survey.count, top.source, findings)
+    findings += tuple(lookalike_findings(survey.levels))
     sample = Table(survey.sample.frame.iloc[np.argsort(survey.keys)], top.source)
     return Streamed(
         roles, sample, config.seed, findings, parts=parts, workers=workers, survey=survey

@@ -44,7 +44,7 @@ def explain(config: Config, data: Any) -> list[Block]:
         Text([f"Data: {size} from {observations.table.source}{streamed}."]),
         Table(["column", "use", "values"], rows, (0, 1, 2)),
     ]
-    if findings := (*observations.findings, *observations.encoder.findings):
+    if findings := observations.findings:
         blocks.append(Text([finding.message for finding in findings], "findings"))
     for candidate in candidates:
         spec = candidate.spec

@@ -23,7 +23,8 @@ from pmle.seeds import derived_seed
 from pmle.solve.general import automatic_start
 from pmle.solve.kinks import has_kink
 from pmle.solve.newton import climb
-from pmle.solve.verdict import interior_evidence, invert, is_interior
+from pmle.solve.verdict import interior_evidence, is_interior
+from pmle.solve.matrices import invert
 from pmle.spec import GeneralSpec, Spec
 from pmle.status import CONVERGED, NOT_IDENTIFIED, USABLE, WORDS
 from pmle.threads import in_threads

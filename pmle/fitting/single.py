@@ -94,7 +94,7 @@ def fit_one(config: Config, observations: Observations, workers: Workers) -> Out
     result = record(
         config.name,
         solution.status,
-        (*solution.findings, *observations.findings, *observations.encoder.findings, *findings),
+        (*solution.findings, *observations.findings, *findings),
         describe(spec, observations.roles, best),
         **_criteria(solution),
         parameters=parameters,

@@ -1,12 +1,12 @@
 """The distribution that a model's parameter values describe: densities, quantiles and draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.data.rows import Rows, unweighted
+from pmle.data.rows import BLOCK_FLOATS, Rows, unweighted
 from pmle.families.continuous import NORMAL
 from pmle.model import rowwise
 from pmle.model.jets import log_sum
@@ -79,32 +79,30 @@ class Univariate:
         )
 
     def mean(self) -> Array:
+        """Under truncation: median + ∫ P(Y > y) above it - ∫ P(Y <= y) below it."""
         mean = self.moments()[0]
         if self.limits is None:
             return mean
-        # E[Y] = median + ∫ P(Y > y) above it - ∫ P(Y <= y) below it; for counts, a sum.
-        first, middle, last = (self.quantile(np.full((1, 1), p)) for p in (1e-13, 0.5, 1 - 1e-13))
+        levels = np.array([1e-13, 0.25, 0.5, 0.75, 1 - 1e-13])[:, None, None]
+        first, lower, middle, upper, last = self.quantile(levels)
         total = middle
-        for side, end, tail in ((1, last, self.above), (-1, first, self.below)):
-            unit = (
-                1.0
-                if self.is_discrete
-                else np.abs(self.quantile(np.full((1, 1), 0.5 + side / 4)) - middle)
-            )
-            span = np.log1p(np.abs(end - middle) / unit)
-            if self.is_discrete and np.expm1(span).max() < _SUMMED_COUNTS:
-                steps = range(round(np.expm1(span).max()))
-                total = total + side * sum(
-                    tail(middle + (k if side > 0 else -k - 1)) for k in steps
-                )
-                continue
-            for node, weight in zip(*np.polynomial.legendre.leggauss(64)):
-                distance = unit * np.expm1(span * (node + 1) / 2)
-                total = total + side * weight * span / 2 * (distance + unit) * tail(
-                    middle + side * distance
-                )
+        for side, quartile, end, tail in ((1, upper, last, self.above), (-1, lower, first, self.below)):
+            for distance, width in self._grid(np.abs(quartile - middle), np.abs(end - middle), side):
+                total = total + side * (width * tail(middle + side * distance)).sum(0)
         bounded = np.isfinite(self.limits[0]) & np.isfinite(self.limits[1])
         return np.where(np.isnan(mean) & ~bounded, np.nan, total)
+
+    def _grid(self, unit: Array, length: Array, side: int) -> Iterator[tuple[Array, Array]]:
+        """Points and widths for an integral from 0 to `length`, a few at a time along a new axis."""
+        is_sum = self.is_discrete and length.max() < _SUMMED_COUNTS
+        nodes, weights = np.polynomial.legendre.leggauss(64)
+        if is_sum:
+            nodes = weights = np.arange(length.max()) + (side < 0)
+        size, span = max(BLOCK_FLOATS // (8 * length.size), 1), np.log1p(length / unit)
+        for start in range(0, len(nodes), size):
+            node, weight = (array[start : start + size, None, None] for array in (nodes, weights))
+            distance = node if is_sum else unit * np.expm1(span * (node + 1) / 2)
+            yield distance, np.ones(1) if is_sum else weight * span / 2 * (distance + unit)
 
     def _pick(self, chosen: Array) -> "Univariate":
         """The distributions of the chosen cells of a (batch, rows) array, as one row each."""
@@ -154,13 +152,16 @@ def first_reaching(reached: Callable[[Array], Array]) -> Array:
     def as_float(rank: Array) -> Array:
         return np.sign(rank) * np.abs(rank).view(float)
 
-    top = np.full((1, 1), 1e150).view(np.int64)
-    low, high = -top, top
-    for _ in range(64):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        holds = reached(as_float(middle))
-        low, high = np.where(holds, low, middle), np.where(holds, middle, high)
-    return as_float(high)
+    # Each round tries several points at once along a new axis, as far as that comes cheap.
+    shape = reached(np.zeros((1, 1))).shape
+    bits = 4 if np.prod(shape) <= 200 else 1
+    probes = np.arange(1, 2**bits).reshape(-1, *[1] * len(shape))
+    top = np.array(1e150).view(np.int64)
+    below = np.full(shape, -(2**63), np.int64)  # the greatest rank at which it does not hold
+    for shift in range(64 - bits, -1, -bits):  # sums wrap around only where they end in range
+        failing = (~reached(as_float(np.clip(below + (probes << shift), -top, top)))).sum(0)
+        below = below + (failing << shift)
+    return as_float(np.minimum(np.maximum(below, -top), top - 1) + 1)
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ _STEP = 2.0**-12
 
 
 def by_differences(
-    function: Callable[[dict[int, Array]], Array], units: dict[int, float], order: int
+    function: Callable[[dict[int, Array]], Array], units: dict[int, Array], order: int
 ) -> Jet:
     """Central differences of `function(shifts)`, for tails that PyTensor cannot differentiate.
 
@@ -78,7 +78,7 @@ def by_differences(
     jet = Jet(function({}))
     steps, bends = {}, {}
     for key, unit in units.items() if order else ():
-        step: Array = np.array(_STEP * unit)
+        step = _STEP * unit
         for tries_left in reversed(range(4)):
             ahead, behind = function({key: step}), function({key: -step})
             bend = ahead + behind - 2 * jet.value

@@ -8,7 +8,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.data.rows import Rows
-from pmle.families.links import TRIALS, Link
+from pmle.families.links import IDENTITY, TRIALS, Link
 from pmle.families.record import ANY_NUMBER, Family
 from pmle.model import kernels
 from pmle.model.jets import Jet, by_differences, mixture
@@ -94,7 +94,10 @@ def probability(part: Part, lower: Array, upper: Array, order: int) -> Jet:
     """log P(lower < Y <= upper)"""
     has_lower = bool((lower > -np.inf).any())
     kernel = kernels.interval(part.family, has_lower, not has_lower or bool((upper < np.inf).any()))
-    units = {slot.key: slot.unit for slot in part.free.values()}
+    family, units = part.family, {slot.key: np.array(slot.unit) for slot in part.free.values()}
+    location = part.free.get(family.location or "")
+    if location and location.link is IDENTITY and family.scale:
+        units[location.key] = part.values()[family.scale]
     jet = by_differences(
         lambda by: kernel(lower, upper, *part.values(by).values())[0], units, order
     )

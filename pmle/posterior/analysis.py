@@ -61,7 +61,7 @@ def analyse(
     if spec.count > 1:
         flat = draws.values.reshape(-1, len(point.values))
         aligned = align(
-            spec, flat, point.values, point.standard_errors(), prior.exchangeable(solution)
+            spec, flat, point.values, point.standard_errors, prior.exchangeable(solution)
         )
         draws = draws._replace(values=aligned.reshape(draws.values.shape))
     summary: dict[str, Any] = {

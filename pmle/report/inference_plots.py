@@ -30,7 +30,7 @@ def shown_entries(view: View) -> list[int]:
 def likelihood(figure: FigureBase, view: View) -> None:
     solution, shown = view.workings.solution, shown_entries(view)
     springs = Springs(solution, Quantities(view.spec, Derived(), view.rows))
-    errors, z = solution.estimate.standard_errors(), critical(view.result["intervals"]["level"])
+    errors, z = solution.estimate.standard_errors, critical(view.result["intervals"]["level"])
     profiled = (
         not view.dataset.is_sampled
         and len(view.rows) * len(errors) <= _PROFILED_WORK

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -38,8 +39,9 @@ def finish(likelihood: Likelihood, theta: Array, dataset: Dataset) -> Solution:
             if not trial.value >= summit.value - 1e-5 - 1e-9 * abs(summit.value):
                 break
             judged, edges, summit, findings = limit, edges | more, trial, notes
-    verdict = judge(judged, summit)
     spec = likelihood.spec
+    look = partial(judged.evaluate, blocks=dataset.blocks, order=1)
+    verdict = judge(judged, summit, None if kinks.has_kink(spec) else look)
     values = likelihood.values(summit.theta)
     for position, entry in enumerate(spec.entries):  # undo the rounding of a trip through a link
         if entry.fixed is not None:

@@ -222,7 +222,7 @@ def inspect(
     findings = []
     if (
         likelihood.spec.has_covariates
-        and (np.abs(shares - 0.5) > 0.5 - 1e-9).any()
+        and (np.abs(shares - 0.5) > 0.5 - 1e-5).any()
         and len(shares) <= len(theta) - 1
     ):
         message = (

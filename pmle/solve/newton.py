@@ -8,6 +8,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.data.rows import Blocks
 from pmle.model.likelihood import Box, Likelihood, Sums
+from pmle.solve.matrices import invert, solve_definite
 
 TOLERANCE = 1e-10  # of log-likelihood still to be gained
 MOVING = 0.05  # a Newton step this long, with nothing left to gain, leads to no maximum
@@ -86,38 +87,31 @@ def blocked(theta: Array, gradient: Array, box: Box) -> Array:
 
 def _step(gradient: Array, hessian: Array, free: Array, radius: Array) -> Array:
     """Uphill even where the surface is not concave, and no further than about `radius`."""
-    information = -hessian
     if not free.all():
         gradient = np.where(free, gradient, 0)
-        information = np.where(free[:, None] & free[..., None], information, 0)
-    diagonal = np.einsum("bii->bi", information)
-    damping = np.abs(gradient) / radius
-    scale = np.sqrt(np.abs(diagonal) + damping + ~free + 1e-300)
-    diagonal += np.where(diagonal < 0, -damping, damping) + ~free + 1e-13 * scale**2
-    information /= scale[:, None]
-    information /= scale[..., None]
-    pull = (gradient / scale)[..., None]
+        hessian = np.where(free[:, None] & free[..., None], hessian, 0)
+    bend = np.abs(np.einsum("bii->bi", hessian)) + ~free + 1e-300
+
+    def damped(push: Array) -> tuple[Array, Array, Array]:
+        """Damping in proportion to the push bounds a step, and vanishes at a maximum."""
+        scale = np.sqrt(bend + push / radius)
+        information = hessian / -scale[:, None]
+        information /= scale[..., None]
+        diagonal = np.einsum("bii->bi", information)
+        diagonal[:] = np.where(diagonal < 0, -1.0, 1 + 1e-13)
+        return information, (gradient / scale)[..., None], scale
+
+    information, pull, scale = damped(np.abs(gradient))
     try:
         step = solve_definite(information, pull)
     except np.linalg.LinAlgError:
+        # A coordinate with no slope or bend of its own is still pushed by the others' moves.
+        passed_on = (np.abs(hessian) @ (np.abs(gradient) / scale**2)[..., None])[..., 0]
+        information, pull, scale = damped(np.maximum(np.abs(gradient), passed_on))
         bends, axes = np.linalg.eigh(information)
         step = axes @ (axes.mT @ pull / np.maximum(np.abs(bends), 1e-12)[..., None])
     step = step[..., 0] / scale
     return step / np.maximum(np.abs(step / radius).max(1, keepdims=True, initial=0), 1)
-
-
-def solve_definite(matrix: Array, right: Array) -> Array:
-    """Raises LinAlgError unless every matrix is positive definite."""
-    if matrix.shape[-1] > 100:
-        from scipy.linalg import cho_factor, cho_solve
-
-        solved = [
-            cho_solve(cho_factor(one, check_finite=False), own, check_finite=False)
-            for one, own in zip(matrix, right)
-        ]
-        return np.stack(solved)
-    np.linalg.cholesky(matrix)
-    return np.linalg.solve(matrix, right)
 
 
 def approach(
@@ -127,16 +121,14 @@ def approach(
 
     Gradients cost a fraction of a Hessian, which is then needed only once, for the verdict.
     """
-    try:
-        scale = np.outer(*[np.sqrt(np.diag(information))] * 2)
-        inverse = solve_definite((information / scale)[None], np.eye(len(theta))[None])[0] / scale
-    except np.linalg.LinAlgError:
-        return theta
+    inverse = invert(information[None])[0]
 
     def look(point: Array) -> tuple[float, Array]:
         value, gradient, _ = likelihood.evaluate(point[None], blocks, 1)
         return value[0], gradient[0]
 
+    if not np.isfinite(inverse).all():
+        return theta
     value, gradient = look(theta)
     earlier = 0.0
     for _ in range(25):

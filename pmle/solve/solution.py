@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,17 @@ class Point:
     pinned: Array  # coordinates held by a bound or at an edge
     covariance: Any  # of theta, zero where pinned; None unless the point is a maximum
 
+    @cached_property
     def standard_errors(self) -> Array:
         jacobian = self.likelihood.jacobian(self.theta)
-        return np.sqrt(((jacobian @ self.covariance) * jacobian).sum(1))
+        if isinstance(jacobian, np.ndarray):
+            return np.sqrt(np.vecdot(jacobian @ self.covariance, jacobian))
+        errors = []  # a large mixture: each component's entries read few of the coordinates
+        for own in np.array_split(np.arange(len(self.values)), self.likelihood.spec.count):
+            read = np.unique(jacobian[own].indices)
+            slopes = jacobian[own][:, read].toarray()
+            errors.append(np.vecdot(slopes @ self.covariance[np.ix_(read, read)], slopes))
+        return np.sqrt(np.concatenate(errors))
 
 
 @dataclass(frozen=True)

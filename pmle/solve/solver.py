@@ -164,9 +164,9 @@ def _solve_mixture(climber: GaussianClimber | GeneralClimber, rng: np.random.Gen
 def _only_collapsed(spec: Spec, found: Found) -> Finding:
     how = "rests on a handful of rows" if found.spurious else "collapses (sigma runs to 0)"
     message = (
-        f"From each of {found.starts} starts, a component {how}. The data have too few distinct "
-        f"values for {spec.count} component(s) of this kind. Use fewer components, tie their "
-        "spreads, or bound them from below."
+        f"From each of {found.starts} starts, a component {how}. The data have an outlier, or too "
+        f"few distinct values for {spec.count} component(s) of this kind. Use fewer components, "
+        "tie their spreads, or give sigma a lower bound."
     )
     return Finding("spurious_maxima" if found.spurious else "collapsed", message)
 

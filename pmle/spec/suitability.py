@@ -15,9 +15,18 @@ from pmle.families.record import ANY_NUMBER
 from pmle.spec import GeneralSpec, Spec
 from pmle.spec.general import Component
 
+LARGEST = 1e60  # second derivatives take a scale to the fourth power
+
 
 def check_suits(spec: Spec, observations: Observations) -> None:
     """Raises for the first row that the model rules out."""
+    for name, y in zip(spec.columns, observations.dataset.sample.y[0]):
+        largest = np.abs(y[np.isfinite(y)]).max(initial=0)
+        if largest and not 1 / LARGEST < largest < LARGEST:
+            raise PmleError(
+                f"{observations.table.source}, column '{name}': its largest value is {largest:.3g}, "
+                f"and sizes from {1 / LARGEST:g} to {LARGEST:g} can be fitted. Change its units."
+            )
     if not isinstance(spec, GeneralSpec):
         return
     roles = observations.roles

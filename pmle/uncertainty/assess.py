@@ -108,13 +108,13 @@ def _improved(solution: Solution, values: Array) -> Solution | None:
 
 def _open_ends(quantities: Quantities, estimates: Array, intervals: Intervals) -> list[Finding]:
     unbounded, lost = [], []
-    for entry, estimate, *ends in zip(quantities.entries, estimates, *intervals[1:]):
+    for entry, stepwise, estimate, *ends in zip(quantities.entries, quantities.stepwise, estimates, *intervals[1:]):
         for side, end, edge in zip(
             ("lower", "upper"), ends, (entry.range.lower, entry.range.upper)
         ):
             if end == edge != estimate or np.isinf(end):
                 unbounded.append(f"{entry.label} ({side})")
-            elif np.isnan(end) and entry.fixed is None and not np.isnan(estimate):
+            elif np.isnan(end) and entry.fixed is None and not (stepwise or np.isnan(estimate)):
                 lost.append(f"{entry.label} ({side})")
     messages = {
         "open_interval": unbounded

@@ -25,7 +25,7 @@ def bootstrap(
     workers: Workers,
 ) -> tuple[Intervals, int]:
     """The intervals, and the number of refits that failed."""
-    se = point.standard_errors()
+    se = point.standard_errors
     statistic = partial(_aligned, quantities, point.values, se)
     replicates = replicate(point, plan, count, statistic, [seed, 1], workers)
     failed = count - len(replicates)

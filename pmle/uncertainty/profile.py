@@ -66,18 +66,20 @@ def _follow(
     limit, better = np.full(len(targets), np.nan), None
     at = np.arange(len(targets))  # the members still being followed
     for _ in range(60):
-        give = GIVE * np.maximum(units, np.minimum(inside / z, 1 / np.abs(slope)))[at]
+        scale = np.maximum(units, np.minimum(inside / z, 1 / np.abs(slope)))
+        give = GIVE * np.minimum(scale, outside)[at]
         anchor = aim[at] + give**2 * slope[at]
         rest = springs.pull(theta[at], targets[at], origin[at] + signs[at] * anchor, give**-2)
         if better is None and (rest.drop < -1e-3).any():
             better = point.likelihood.values(rest.theta[np.nanargmin(rest.drop)])
         sound, root = np.isfinite(rest.drop), np.sqrt(2 * np.maximum(rest.drop, 0))
         distance = np.where(sound, signs[at] * (rest.position - origin[at]), aim[at])
-        slope[at] = (anchor - distance) / give**2
-        short = root < z
         # A quantity that will not follow its spring has met a bound, or the end of the box.
-        stuck = short & (slope[at] * give > 3) & np.isinf(outside[at])
-        endless = stuck | (short & (distance > _OPEN * units[at]))
+        short, stuck = root < z, anchor - distance > 3 * give
+        slope[at] = np.where(stuck, 0.0, (anchor - distance) / give**2)
+        bounds = point.likelihood.bounds
+        on_bound = ((rest.theta <= bounds.lower) | (rest.theta >= bounds.upper)).any(1)
+        endless = short & ((stuck & ~on_bound) | (distance > _OPEN * units[at]))
         theta[at[short]] = rest.theta[short]
         inside[at] = low = np.where(short, np.maximum(distance, inside[at]), inside[at])
         outside[at] = high = np.where(short, outside[at], np.minimum(distance, outside[at]))
@@ -85,7 +87,7 @@ def _follow(
         blind = np.where(np.isinf(high), 2 * np.maximum(low, aim[at]), (low + high) / 2)
         aim[at] = np.where((newton > low) & (newton < np.minimum(high, 2 * blind)), newton, blind)
         cornered = high - low < 1e-6 * units[at]
-        arrived = (np.abs(root - z) < 1e-4) | (cornered & sound)
+        arrived = (np.abs(root - z) < 1e-4) | (cornered & sound) | (short & stuck & on_bound)
         limit[at[arrived]], limit[at[endless]] = distance[arrived], np.inf
         at = at[~(arrived | endless | cornered)]
         if not len(at):

@@ -83,7 +83,7 @@ class Springs:
         if spec.count == 1:
             return np.zeros(len(theta), bool)
         values = point.likelihood.values(theta)
-        aligned = align(spec, values, point.values, point.standard_errors(), spec.exchangeable)
+        aligned = align(spec, values, point.values, point.standard_errors, spec.exchangeable)
         leading = [i + 1 for i, entry in enumerate(spec.entries) if entry.name == "w"]
         crossed = np.argsort(values[:, leading]) != np.argsort(point.values[leading])
         return (aligned != values).any(1) & crossed.any(1)

@@ -12,7 +12,7 @@ from pmle.model.general import GeneralLikelihood
 from pmle.model.likelihood import Likelihood, score_products
 from pmle.solve import kinks
 from pmle.solve.solution import Point, Solution
-from pmle.solve.verdict import invert
+from pmle.solve.matrices import invert
 from pmle.uncertainty.quantities import Intervals, Quantities, Scales
 
 CHECKED_UP_TO = 30  # free parameters; beyond that the check costs more than the fit
@@ -45,13 +45,13 @@ def normal_draws(point: Point, rng: np.random.Generator, count: int) -> Array:
 def _values_at(point: Point, theta: Array) -> Array:
     """Entries that are pinned keep their exact values."""
     values = point.likelihood.values(theta)
-    return np.where(point.standard_errors() > 0, values, point.values)
+    return np.where(point.standard_errors > 0, values, point.values)
 
 
 def wald(
     point: Point, quantities: Quantities, estimates: Array, level: float, seed: int
 ) -> Intervals:
-    se = point.standard_errors()
+    se = point.standard_errors
     if len(estimates) > len(se):  # the delta method, by differences along the covariance's axes
         steps = 1e-3 * square_root(point.covariance).T
         ahead, behind = (quantities.of(_values_at(point, point.theta + s * steps)) for s in (1, -1))
