@@ -26,18 +26,34 @@ def whole_command():
         return timed(fit, lambda text: json.loads(text)["log_likelihood"], repeats)
 
     def script(name, repeats, **environment):
-        return timed(lambda: command(sys.executable, SCRIPTS / name, _FAITHFUL, **environment), float, repeats)
+        return timed(
+            lambda: command(sys.executable, SCRIPTS / name, _FAITHFUL, **environment),
+            float,
+            repeats,
+        )
 
     with tempfile.TemporaryDirectory() as folder:
         own, other = _caches(Path(folder, "ours")), _caches(Path(folder, "theirs"))
         for state, repeats, target in (("empty caches", 1, 6), ("later runs", 4, 2)):
             work = f"Whole command, Old Faithful, {state}"
-            yield Row(work, "PyMC script", ours(repeats, **own), script("by_pymc.py", repeats, **other), target)
+            yield Row(
+                work,
+                "PyMC script",
+                ours(repeats, **own),
+                script("by_pymc.py", repeats, **other),
+                target,
+            )
         work = "Whole command, Old Faithful"
         yield Row(work, "pandas, scikit-learn script", ours(7), script("by_scikit_learn.py", 7), 1)
         command(PMLE, "fit", CONFIGS / "old_faithful.yaml", "--out", Path(folder, "run"))
         show = timed(lambda: command(PMLE, "show", Path(folder, "run")))
-        yield Row("`pmle show`", "`import pymc`", show, timed(lambda: command(sys.executable, "-c", "import pymc")), 2)
+        yield Row(
+            "`pmle show`",
+            "`import pymc`",
+            show,
+            timed(lambda: command(sys.executable, "-c", "import pymc")),
+            2,
+        )
 
 
 def small_fits():
@@ -51,14 +67,24 @@ def small_fits():
                 pm.Laplace("y", pm.Flat("mu"), pm.HalfFlat("b"), observed=y)
             else:
                 mu = pm.Flat("mu", shape=2, initval=np.quantile(y, [0.2, 0.8]))
-                pm.NormalMixture("y", pm.Dirichlet("w", np.ones(2)), mu, pm.HalfFlat("sigma", shape=2), observed=y)
+                pm.NormalMixture(
+                    "y",
+                    pm.Dirichlet("w", np.ones(2)),
+                    mu,
+                    pm.HalfFlat("sigma", shape=2),
+                    observed=y,
+                )
             return -pm.find_MAP(progressbar=False, return_raw=True)[1].fun
 
     random = rng(11)
     for family, y, more in (
         ("poisson", random.poisson(3, 100), {}),
         ("laplace", random.laplace(1, 2, 100), {}),
-        ("gaussian_mixture", np.r_[random.normal(0, 1, 60), random.normal(5, 1, 40)], {"components": 2}),
+        (
+            "gaussian_mixture",
+            np.r_[random.normal(0, 1, 60), random.normal(5, 1, 40)],
+            {"components": 2},
+        ),
     ):
         ours = fitted({"model": {"family": family, **more}}, y, repeats=20)
         theirs = timed(partial(by_hand, family, y), float)
@@ -67,14 +93,30 @@ def small_fits():
 
 def posterior():
     """Times are for 1,000 effective draws of the worst parameter."""
-    for model, data in (("gaussian_mixture", "Old Faithful's waits"), ("poisson", "100,000 counts")):
+    for model, data in (
+        ("gaussian_mixture", "Old Faithful's waits"),
+        ("poisson", "100,000 counts"),
+    ):
         with tempfile.TemporaryDirectory() as folder:
             for state in ("empty caches", "later runs"):
                 ours, theirs = (
-                    Timed(1000 * float(command(sys.executable, SCRIPTS / "sample.py", tool, model, **_caches(folder))))
+                    Timed(
+                        1000
+                        * float(
+                            command(
+                                sys.executable,
+                                SCRIPTS / "sample.py",
+                                tool,
+                                model,
+                                **_caches(folder),
+                            )
+                        )
+                    )
                     for tool in ("pmle", "pymc")
                 )
-                yield Row(f"1,000 effective draws, {data}, {state}", "PyMC, nutpie", ours, theirs, 2)
+                yield Row(
+                    f"1,000 effective draws, {data}, {state}", "PyMC, nutpie", ours, theirs, 2
+                )
 
 
 def reading():
@@ -86,4 +128,10 @@ def reading():
         csv.write_csv(pa.table(dict(zip("xy", rng(12).normal(size=(2, 10**7)).round(6)))), path)
         config = load_config({"data": {"observed": ["x", "y"]}, "model": {"family": "normal"}})
         ours, theirs = timed(lambda: observe(config, [path])), timed(lambda: csv.read_csv(path))
-    yield Row("Reading and checking a 10,000,000-row CSV", "Arrow's `read_csv` alone", ours, theirs, 1 / 1.5)
+    yield Row(
+        "Reading and checking a 10,000,000-row CSV",
+        "Arrow's `read_csv` alone",
+        ours,
+        theirs,
+        1 / 1.5,
+    )

@@ -16,16 +16,22 @@ def plain(family, **sections):
 def against_scipy():
     y = rng(1).poisson(7.3, 10**7)
     theirs = timed(lambda: stats.poisson.logpmf(y, y.mean()).sum(), float)
-    yield Row("Poisson, 10,000,000 counts", "SciPy mean, `logpmf`", fitted(plain("poisson"), y), theirs, 5)
+    yield Row(
+        "Poisson, 10,000,000 counts", "SciPy mean, `logpmf`", fitted(plain("poisson"), y), theirs, 5
+    )
     y = rng(2).laplace(3, 2, 10**7)
     theirs = timed(lambda: stats.laplace.logpdf(y, *stats.laplace.fit(y)).sum(), float)
-    yield Row("Laplace, 10,000,000 rows", "SciPy `fit`, `logpdf`", fitted(plain("laplace"), y), theirs, 2)
+    yield Row(
+        "Laplace, 10,000,000 rows", "SciPy `fit`, `logpdf`", fitted(plain("laplace"), y), theirs, 2
+    )
     for family, y, peer, fixed, target in (
         ("weibull", 3 * rng(3).weibull(1.7, 10**6), stats.weibull_min, {"floc": 0}, 5),
         ("student_t", 1 + 2 * rng(4).standard_t(4, 10**6), stats.t, {}, 30),
     ):
         theirs = timed(partial(peer.fit, y, **fixed), partial(_height, peer, y), repeats=2)
-        yield Row(f"`{family}`, 1,000,000 rows", "SciPy `fit`", fitted(plain(family), y), theirs, target)
+        yield Row(
+            f"`{family}`, 1,000,000 rows", "SciPy `fit`", fitted(plain(family), y), theirs, target
+        )
 
 
 def _height(peer, y, estimate):
@@ -35,7 +41,11 @@ def _height(peer, y, estimate):
 def _regression(family, n, terms):
     x = pd.DataFrame(rng(5, terms).normal(size=(n, terms)), columns=[f"x{i}" for i in range(terms)])
     model = {"family": family, "parameters": {"mu": {"formula": " + ".join(x)}}}
-    return x, x.to_numpy() @ rng(6).normal(0, 0.1, terms), {"data": {"observed": "y"}, "model": model}
+    return (
+        x,
+        x.to_numpy() @ rng(6).normal(0, 0.1, terms),
+        {"data": {"observed": "y"}, "model": model},
+    )
 
 
 def regressions():
@@ -50,17 +60,26 @@ def regressions():
         return model, model.std_errors(matrix, y, robust=False, dispersion=1)
 
     theirs = timed(glum, lambda fit: stats.poisson.logpmf(y, fit[0].predict(matrix)).sum())
-    yield Row("Poisson regression, 1,000,000 × 20", "glum", fitted(config, x.assign(y=y)), theirs, 2)
+    yield Row(
+        "Poisson regression, 1,000,000 × 20", "glum", fitted(config, x.assign(y=y)), theirs, 2
+    )
 
     x, linear, config = _regression("laplace", 10**5, 10)
     y = linear + rng(8).laplace(1, 1, len(x))
     ours, work = fitted(config, x.assign(y=y)), "Laplace regression, 100,000 × 10"
     design = add_constant(x.to_numpy())
-    theirs = timed(QuantReg(y, design).fit, lambda fit: -len(y) * (np.log(2 * np.abs(fit.resid).mean()) + 1))
+    theirs = timed(
+        QuantReg(y, design).fit, lambda fit: -len(y) * (np.log(2 * np.abs(fit.resid).mean()) + 1)
+    )
     yield Row(work, "statsmodels `QuantReg`", ours, theirs, 4)
     call = 'rq.fit(x[, -1], x[, 1], method="pfn")'
     height = "-nrow(x) * (log(2 * mean(abs(x[, 1] - x[, -1] %*% fit$coefficients))) + 1)"
-    yield Row(work, "quantreg `pfn`, no errors", ours, in_r(np.c_[y, design], "library(quantreg)", call, height))
+    yield Row(
+        work,
+        "quantreg `pfn`, no errors",
+        ours,
+        in_r(np.c_[y, design], "library(quantreg)", call, height),
+    )
 
 
 def resampling():
@@ -73,13 +92,20 @@ def resampling():
     x = pd.read_csv(CONFIGS / "data" / "faithful.csv").to_numpy(float)
     setup = 'library(mclust); first <- Mclust(x, 2, "VVV", verbose=FALSE)'
     theirs = in_r(x, setup, "MclustBootstrap(first, nboot=999, verbose=FALSE)", "first$loglik")
-    config = {"model": {"family": "gaussian_mixture", "components": 2}, "uncertainty": {"intervals": "bootstrap", "resample": "rows"}}
-    yield Row("999 resamples of rows, Old Faithful", "`MclustBootstrap`", fitted(config, x), theirs, 2)
+    config = {
+        "model": {"family": "gaussian_mixture", "components": 2},
+        "uncertainty": {"intervals": "bootstrap", "resample": "rows"},
+    }
+    yield Row(
+        "999 resamples of rows, Old Faithful", "`MclustBootstrap`", fitted(config, x), theirs, 2
+    )
 
 
 def groups():
     random = rng(10)
-    y = random.uniform(1, 9, (1000, 1)) * random.weibull(random.uniform(1, 3, (1000, 1)), (1000, 200))
+    y = random.uniform(1, 9, (1000, 1)) * random.weibull(
+        random.uniform(1, 3, (1000, 1)), (1000, 200)
+    )
     frame = pd.DataFrame({"y": y.ravel(), "site": np.repeat(np.arange(1000), 200)})
     theirs = timed(
         lambda: [stats.weibull_min.fit(own, floc=0) for own in y],

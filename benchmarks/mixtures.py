@@ -3,6 +3,8 @@
 import warnings
 
 import numpy as np
+from scipy.special import logsumexp
+from scipy.stats import multivariate_normal
 from sklearn.mixture import GaussianMixture
 
 from benchmarks.timing import Row, fitted, in_r, rng, timed
@@ -13,7 +15,9 @@ _MCLUST = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
 def blobs(n, columns, count, kind="full", spread=4.0, stream=0):
     """Means are `spread` standard deviations apart in each column, on average."""
     random = rng(n, columns, count, stream)
-    shapes = np.eye(columns) * random.uniform(0.6, 1.4, (count, 1 if kind == "spherical" else columns, 1))
+    shapes = np.eye(columns) * random.uniform(
+        0.6, 1.4, (count, 1 if kind == "spherical" else columns, 1)
+    )
     if kind in ("full", "tied"):
         shapes = shapes + random.normal(0, 0.4 / np.sqrt(columns), shapes.shape)
     shapes = shapes[[0] * count] if kind == "tied" else shapes
@@ -39,11 +43,21 @@ def against_scikit_learn():
     for n, columns, count, spread, target in ((10**6, 2, 5, 4.0, 4), (200_000, 10, 10, 2.0, 2)):
         x = blobs(n, columns, count, spread=spread)
         work = f"Full mixture, {n:,} × {columns}, K = {count}"
-        yield Row(work, "`GaussianMixture`", fitted(config(count), x), scikit_learn(x, count), target)
+        yield Row(
+            work, "`GaussianMixture`", fitted(config(count), x), scikit_learn(x, count), target
+        )
     x = blobs(40_000, 2, 4, spread=1.2)
     theirs = scikit_learn(x, 4, tol=1e-9, max_iter=100_000)
     work = "Overlapping mixture, 40,000 × 2, K = 4"
     yield Row(work, "`GaussianMixture(tol=1e-9)`", fitted(config(4), x), theirs, 20)
+
+
+def _in_double(model, x):
+    """gmmx's own sum is in single precision, which is off by more than the differences here."""
+    weights = model.weights_.astype(float) / model.weights_.astype(float).sum()
+    parts = zip(weights, model.means_.astype(float), model.covariances_.astype(float))
+    logs = [np.log(w) + multivariate_normal(mu, cov).logpdf(x) for w, mu, cov in parts]
+    return logsumexp(logs, axis=0).sum()
 
 
 def _gmmx(x, count, kind):
@@ -53,7 +67,7 @@ def _gmmx(x, count, kind):
         model = GaussianMixtureSKLearn(count, kind, tol=1e-6, max_iter=1000, random_state=0).fit(x)
         return model, np.asarray(model.means_)
 
-    return timed(run, lambda fit: np.sum(fit[0].score_samples(x), dtype=float), repeats=2)
+    return timed(run, lambda fit: _in_double(fit[0], x), repeats=2)
 
 
 def against_gmmx_and_mclust():

@@ -32,10 +32,19 @@ class Row(NamedTuple):
 
     def __str__(self):
         ratio = self.theirs.seconds / self.ours.seconds
-        target = f"{self.target:.2g}×{'' if ratio >= self.target else ' **missed**'}" if self.target else ""
-        heights = ["" if t.log_likelihood is None else f"{t.log_likelihood:.2f}" for t in (self.ours, self.theirs)]
+        target = (
+            f"{self.target:.2g}×{'' if ratio >= self.target else ' **missed**'}"
+            if self.target
+            else ""
+        )
+        heights = [
+            "" if t.log_likelihood is None else f"{t.log_likelihood:.2f}"
+            for t in (self.ours, self.theirs)
+        ]
         times = [f"{timed.seconds:.3g}" for timed in (self.ours, self.theirs)]
-        return f"| {' | '.join([self.work, self.peer, *times, f'{ratio:.3g}×', target, *heights])} |"
+        return (
+            f"| {' | '.join([self.work, self.peer, *times, f'{ratio:.3g}×', target, *heights])} |"
+        )
 
 
 HEADER = (
@@ -72,7 +81,9 @@ def fitted(config, data=None, repeats=4) -> Timed:
 
 def command(*arguments, **environment):
     env = os.environ | environment
-    return subprocess.run([*map(str, arguments)], env=env, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        [*map(str, arguments)], env=env, capture_output=True, text=True, check=True
+    ).stdout
 
 
 def in_r(data: np.ndarray, setup: str, work: str, height: str = "NaN") -> Timed:

@@ -34,7 +34,10 @@ def numerics() -> Iterator[None]:
     Overflow on a trial step is expected, and handled by value. BLAS gets one thread, because
     blocks already occupy the cores and its own threading changes the order of sums.
     """
-    with np.errstate(all="ignore"), _blas("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"):
+    with (
+        np.errstate(all="ignore"),
+        _blas("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"),
+    ):
         yield
 
 

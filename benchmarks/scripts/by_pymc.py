@@ -13,7 +13,9 @@ with pm.Model():
     parts = []
     for k in range(2):
         packed = pm.Flat(f"log_cholesky{k}", shape=3)
-        factor = pm.expand_packed_triangular(2, pm.math.stack([pm.math.exp(packed[0]), packed[1], 6 * pm.math.exp(packed[2])]))
+        factor = pm.expand_packed_triangular(
+            2, pm.math.stack([pm.math.exp(packed[0]), packed[1], 6 * pm.math.exp(packed[2])])
+        )
         parts.append(pm.MvNormal.dist(mu[k], chol=factor))
     pm.Mixture("y", w, parts, observed=y)
     print(-pm.find_MAP(progressbar=False, return_raw=True)[1].fun)

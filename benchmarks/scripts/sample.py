@@ -14,7 +14,11 @@ import pmle
 
 tool, model = sys.argv[1:]
 faithful = Path(__file__).parents[2] / "configs" / "data" / "faithful.csv"
-y = np.random.default_rng(0).poisson(4.2, 100_000) if model == "poisson" else pd.read_csv(faithful)["waiting"].to_numpy()
+y = (
+    np.random.default_rng(0).poisson(4.2, 100_000)
+    if model == "poisson"
+    else pd.read_csv(faithful)["waiting"].to_numpy()
+)
 began = time.perf_counter()
 if tool == "pmle":
     declared = {"family": model} | ({} if model == "poisson" else {"components": 2})
@@ -26,9 +30,18 @@ else:
             pm.Poisson("y", pm.HalfFlat("mu"), observed=y)
         else:
             ordered = pm.distributions.transforms.ordered
-            mu = pm.Normal("mu", y.mean(), 2 * y.std(), shape=2, transform=ordered, initval=[55, 80])
+            mu = pm.Normal(
+                "mu", y.mean(), 2 * y.std(), shape=2, transform=ordered, initval=[55, 80]
+            )
             w, sigma = pm.Dirichlet("w", np.ones(2)), pm.HalfNormal("sigma", y.std(), shape=2)
             pm.NormalMixture("y", w, mu, sigma, observed=y)
-    trace = nutpie.sample(nutpie.compile_pymc_model(by_hand), chains=4, draws=1000, tune=1000, seed=0, progress_bar=False)
+    trace = nutpie.sample(
+        nutpie.compile_pymc_model(by_hand),
+        chains=4,
+        draws=1000,
+        tune=1000,
+        seed=0,
+        progress_bar=False,
+    )
     ess = arviz_stats.summary(trace, var_names=[v.name for v in by_hand.free_RVs])["ess_bulk"].min()
 print((time.perf_counter() - began) / ess)

@@ -44,7 +44,9 @@ def _text(table: Table, name: str) -> pa.ChunkedArray:
     column = table.frame[name]
     if column.dtype == object:
         column = column.map(cell_text, na_action="ignore")
-    text = pc.utf8_trim_whitespace(pa.chunked_array([pa.array(column.astype("str"), pa.large_string())]))
+    text = pc.utf8_trim_whitespace(
+        pa.chunked_array([pa.array(column.astype("str"), pa.large_string())])
+    )
     missing = pa.array(["", *(word.strip().lower() for word in table.missing)], text.type)
     return pc.if_else(pc.is_in(pc.utf8_lower(text), missing), None, text)
 

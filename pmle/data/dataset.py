@@ -74,7 +74,7 @@ def merge_repeats(rows: Rows) -> Rows:
         if len(arrays) > 1
         else rows.y[0]
     )
-    if len(keys) == 1 and 0 <= keys.min() and keys.max() < 4 * len(rows):
+    if len(keys) == 1 and keys.min() >= 0 and keys.max() < 4 * len(rows):
         counts = keys[0].astype(np.intp)
         if (counts == keys[0]).all():  # a tally needs no sorting
             tally = np.bincount(counts, rows.weights[0])

@@ -116,7 +116,13 @@ def _read_workbook(path: Path, request: Request) -> Table:
     frame = pd.DataFrame(rows[header.skip :], columns=header.names, dtype=object)
     frame = frame.mask(frame == "").infer_objects()
     frame.index += header.skip + 1
-    return Table(frame, source, decimal=request.options.decimal, findings=header.findings)
+    return Table(
+        frame,
+        source,
+        decimal=request.options.decimal,
+        findings=header.findings,
+        has_empty_rows=True,
+    )
 
 
 def _open_parquet(path: Path, request: Request) -> tuple["pa.parquet.ParquetFile", list[str]]:

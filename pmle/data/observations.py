@@ -61,9 +61,10 @@ class Observations:
         return group_members(self.table, self.roles)
 
     def of_group(self, name: str) -> "Observations":
-        frame = self.table.frame.iloc[self.members[name]]
+        roles = replace(self.roles, groups=())
+        frame = self.table.frame.iloc[self.members[name]][list(roles.columns)]
         table = Table(frame, f"group '{name}'", self.table.unit)
-        return Observations(replace(self.roles, groups=()), table, derived_seed(self.seed, name))
+        return Observations(roles, table, derived_seed(self.seed, name))
 
     @cached_property
     def digest(self) -> str:

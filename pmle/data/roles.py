@@ -110,17 +110,19 @@ def typed(table: Table, roles: Roles) -> Table:
             table.frame.iloc[:, list(places.values())].set_axis(list(places), axis=1)
         )
     columns: dict[str, Any] = {}
-    for name in places:
-        column = table.frame[name]
+    changed = False
+    for name, column in table.frame.items():
         as_labels = name in roles.groups or name in roles.factors
         if name not in roles.numeric and (
             (as_labels and name not in roles.covariates) or _is_factor(table, name, as_labels)
         ):
-            columns[name] = cells.labels(table, name)
+            columns[name], changed = cells.labels(table, name), True
             continue
         values = cells.numbers(table, name, answers=name != roles.weights)
         untouched = column.dtype == float and np.may_share_memory(values, column.to_numpy())
-        columns[name] = column if untouched else values
+        columns[name], changed = (column, changed) if untouched else (values, True)
+    if not changed:
+        return table
     return table.with_frame(pd.DataFrame(columns, index=table.frame.index, copy=False))
 
 
@@ -142,9 +144,9 @@ def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
     left_out: Counter[str] = Counter()
     if missing:
         dropped = np.logical_or.reduce(list(missing.values()))
-        blank = raw.frame[dropped].map(lambda cell: pd.isna(cell) or not str(cell).strip())
-        # In a table from Python, a row of NaN is a missing value and not a blank line.
-        counted = ~blank.to_numpy(bool).all(1) | (raw.unit != "line" and raw.frame.shape[1] == 1)
+        counted = np.full(dropped.sum(), not raw.has_empty_rows)
+        for _, column in raw.frame[dropped].items() if raw.has_empty_rows else ():
+            counted |= (column.notna() & (column.astype("str").str.strip() != "")).to_numpy()
         left_out.update({name: int(gap[dropped][counted].sum()) for name, gap in missing.items()})
         left_out[ANY_COLUMN] = int(counted.sum())
         table = table.with_frame(frame[~dropped])

@@ -10,7 +10,7 @@ from pmle.arrays import Array
 from pmle.threads import in_threads
 
 # Floats that one block's work may touch: enough to hide Python's overhead, few enough for a cache.
-BLOCK_FLOATS = 1 << 18
+BLOCK_FLOATS = 1 << 19
 
 Totals = tuple[Any, ...]
 

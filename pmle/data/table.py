@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ class Table:
     missing: Sequence[str] = MISSING
     findings: tuple[Finding, ...] = ()
     dots_may_group: bool = False  # in a semicolon file, 1.234 may be a thousand and more
+    has_empty_rows: bool = False  # all its columns are here, so a row without cells is no row
     unnamed: bool = False  # an array, all of whose columns are observed
 
     def fault(self, position: int, column: str, problem: str) -> PmleError:
@@ -58,6 +60,12 @@ def cell_text(value: Any) -> str:
     return str(value)
 
 
+@lru_cache(maxsize=64)
+def _names(names: tuple[str, ...]) -> pd.Index:
+    """Making an index of text is a tenth of the time of a small fit."""
+    return pd.Index(names, dtype=object)
+
+
 def from_python(data: Any, source: str, observed: Sequence[str]) -> Table:
     """A DataFrame, a dict of columns, or an array whose columns are the observed ones."""
     try:
@@ -75,7 +83,7 @@ def from_python(data: Any, source: str, observed: Sequence[str]) -> Table:
             frame = pd.DataFrame(data.astype(float, "F") if numeric else data, copy=not numeric)
             count = frame.shape[1]
             default = ["y"] if count == 1 else [f"y{i}" for i in range(count)]
-            frame.columns = pd.Index(observed if len(observed) == count else default)
+            frame.columns = _names(tuple(observed if len(observed) == count else default))
     except (ValueError, TypeError) as error:
         raise ConfigError(
             (),

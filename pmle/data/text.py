@@ -140,7 +140,15 @@ def read(
     frame = frame.set_axis([names[i] for i in kept], axis=1)
     frame.index = frame.index + first
     findings = dialect.header.findings if first_line is None else ()
-    return Table(frame, source, "line", dialect.decimal, findings=findings, dots_may_group=in_doubt)
+    return Table(
+        frame,
+        source,
+        "line",
+        dialect.decimal,
+        findings=findings,
+        dots_may_group=in_doubt,
+        has_empty_rows=len(kept) == len(names),
+    )
 
 
 def _read_spaced(stream: IO[bytes] | Path, dialect: Dialect, skip: int) -> pd.DataFrame:

@@ -22,9 +22,9 @@ from pmle.result.record import Json, plain
 from pmle.seeds import derived_seed
 from pmle.solve.general import automatic_start
 from pmle.solve.kinks import has_kink
+from pmle.solve.matrices import invert
 from pmle.solve.newton import climb
 from pmle.solve.verdict import interior_evidence, is_interior
-from pmle.solve.matrices import invert
 from pmle.spec import GeneralSpec, Spec
 from pmle.status import CONVERGED, NOT_IDENTIFIED, USABLE, WORDS
 from pmle.threads import in_threads
@@ -137,7 +137,7 @@ def _in_batches(
     )
     batches = []
     while small:
-        size = BLOCK_FLOATS // (8 * len(small[0][1])) + 1
+        size = BLOCK_FLOATS // (16 * len(small[0][1])) + 1
         batches.append(dict(small[:size]))
         small = small[size:]
     for results in in_threads(partial(_fit_batch, config, observations, likelihood), batches):

@@ -39,7 +39,8 @@ def nesting(small: Spec, large: Spec, rows: Rows) -> str | None:
 
 def _within_gaussian(small: Spec, large: GaussianSpec) -> str | None:
     if any(
-        e.fixed is not None and e.name != "w" or np.isfinite(e.bounds).any() for e in large.entries
+        (e.fixed is not None and e.name != "w") or np.isfinite(e.bounds).any()
+        for e in large.entries
     ):
         return None
     if large.count > 1 and not np.isnan(large.held.w).all():

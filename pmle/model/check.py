@@ -18,7 +18,7 @@ from pmle.model.graphs import Tensor
 from pmle.model.observed import Observed, gaussians, mixed
 from pmle.spec import Spec
 
-CHECKED_ROWS = 64
+CHECKED_ROWS = 32
 _CHECKED_VECTORS = 8  # PyMC's unoptimised graph solves for them one at a time
 
 

@@ -41,10 +41,10 @@ class _Natural(Transform):
         return Unbounded(self.likelihood.bounds).theta(self.origin + z @ self.axes.T, pt)
 
     def forward(self, value: Tensor, *inputs: Any) -> Tensor:
-        return value
+        return value.copy()
 
     def backward(self, value: Tensor, *inputs: Any) -> Tensor:
-        return value
+        return value.copy()
 
     def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
         theta, into_bounds = self.theta(value)
@@ -131,6 +131,7 @@ def _observe(observed: Observed, spec: GeneralSpec, rows: Rows) -> Tensor:
         )
 
     def logp(value: Tensor, *tensors: Tensor) -> Tensor:
+        tensors = tuple(pt.broadcast_to(tensor, y.shape) for tensor in tensors)
         upper = None if rows.upper is None else pt.as_tensor(rows.upper[0])
         return rebuilt(tensors).logp(
             value, upper, [*map(pt.as_tensor, limits)] if spec.is_truncated else None

@@ -86,8 +86,13 @@ class Univariate:
         levels = np.array([1e-13, 0.25, 0.5, 0.75, 1 - 1e-13])[:, None, None]
         first, lower, middle, upper, last = self.quantile(levels)
         total = middle
-        for side, quartile, end, tail in ((1, upper, last, self.above), (-1, lower, first, self.below)):
-            for distance, width in self._grid(np.abs(quartile - middle), np.abs(end - middle), side):
+        for side, quartile, end, tail in (
+            (1, upper, last, self.above),
+            (-1, lower, first, self.below),
+        ):
+            for distance, width in self._grid(
+                np.abs(quartile - middle), np.abs(end - middle), side
+            ):
                 total = total + side * (width * tail(middle + side * distance)).sum(0)
         bounded = np.isfinite(self.limits[0]) & np.isfinite(self.limits[1])
         return np.where(np.isnan(mean) & ~bounded, np.nan, total)

@@ -5,19 +5,21 @@ that moves its standardised rows z to (I + E)⁻¹(z - e). With z̃ = (1, z), th
 [e | E] is z[a] z̃[b], less 1 on the diagonal. The chain rule then leads to theta.
 """
 
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import combinations_with_replacement
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.data.rows import Blocks, Rows, Totals
+from pmle.data.rows import BLOCK_FLOATS, Blocks, Rows, Totals, add_up
 from pmle.model.chart import Chart
 from pmle.model.likelihood import Sums
 from pmle.model.sweep import Frame, Moments, Sweep, softmax
 from pmle.spec.gaussian import Gaussians, GaussianSpec
+from pmle.threads import in_threads
 
-_NEGLIGIBLE = 1e-7  # a product of responsibilities that adds nothing to the curvature
+_NEGLIGIBLE = 1e-4  # a product of responsibilities, relative to the smaller weight
+_FEW_CELLS = 20  # up to here, picking out the rows that matter saves little
 
 
 class _ByPair(dict[tuple[int, int], Array]):
@@ -55,7 +57,7 @@ class GaussianLikelihood(Chart):
         if order < 2:
             moments, missing = sweep.over(blocks), _ByPair()
         else:
-            width = max(sweep.width, len(theta) * self.places.shape[1] // 4)
+            width = len(theta) * 4 * self.spec.count
             missing, *totals = blocks.sum(partial(self._block, sweep), width)
             moments = sweep.moments(tuple(totals))
         if not order:
@@ -68,8 +70,11 @@ class GaussianLikelihood(Chart):
         hessian = np.zeros((len(theta), self.size, self.size))
         chains = self._chains(theta, pulls, self.cell_slopes(triangle))
         complete = _ByPair({(k, k): self._complete(scatter[:, k]) for k in range(self.spec.count)})
-        for (j, k), local in (complete + missing).items():
-            block = chains[j].mT @ local @ chains[k]
+        local = complete + missing
+        chained = (map if self.size < 1000 else in_threads)(
+            lambda pair: chains[pair[0]].mT @ local[pair] @ chains[pair[1]], list(local)
+        )
+        for (j, k), block in zip(local, chained):
             hessian[:, self._owned[j][0][:, None], self._owned[k][0]] += block
             if j != k:
                 hessian[:, self._owned[k][0][:, None], self._owned[j][0]] += block.mT
@@ -145,36 +150,30 @@ class GaussianLikelihood(Chart):
         return scores
 
     def _block(self, sweep: Sweep, rows: Rows) -> Totals:
-        """The sweep's sums, and the information lost by not knowing each row's component."""
-        totals, shares, total = sweep.block(rows)
-        shares /= total[:, None]
-        y, weights = rows.y, rows.weights
-        doubtful = np.flatnonzero((shares.max(1) < 1 - _NEGLIGIBLE).any(0))
+        """The information lost by not knowing each row's component, and then the sweep's sums."""
+        parts = [sweep.block(rows.take(which)) for which in rows.slices(sweep.width)]
+        shares = np.concatenate([odds / total[:, None] for _, odds, total in parts], -1)
+        y, weights, least = rows.y, rows.weights, _NEGLIGIBLE * sweep.weights
+        doubtful = np.flatnonzero((shares.max(1) < 1 - least.min()).any(0))
         if len(doubtful) < len(rows) / 2:
             y, weights, shares = (array.take(doubtful, -1) for array in (y, weights, shares))
-        everywhere: dict[int, Array] = {}
-
-        def scores(k: int, which: Array | None) -> Array:
-            if which is not None:
-                return self._local_scores(sweep, k, y.take(which, -1))
-            if k not in everywhere:
-                everywhere[k] = self._local_scores(sweep, k, y)
-            return everywhere[k]
-
-        missing = _ByPair()
+        on_all_rows = cache(lambda k: self._local_scores(sweep, k, y))
+        cells, missing = 1 + len(self.cell_row), _ByPair()
         for j, k in combinations_with_replacement(range(self.spec.count), 2):
             covariance = shares[:, j] * ((j == k) - shares[:, k])
-            matters = (np.abs(covariance) > _NEGLIGIBLE).any(0)
-            count = np.count_nonzero(matters)
-            if not count:
-                continue
-            few = count < len(matters) / (3 if len(self.cell_row) < 20 else 1.2)
-            which = np.flatnonzero(matters) if few else None
+            matter = np.flatnonzero((np.abs(covariance) > least[:, [j, k]].min()).any(0))
             covariance *= weights
-            left = scores(j, which)
-            scaled = left * (covariance if which is None else covariance.take(which, -1))[:, None]
-            missing[j, k] = scaled @ (left if j == k else scores(k, which)).mT
-        return missing, *totals
+            if cells < _FEW_CELLS and 3 * len(matter) > y.shape[-1]:
+                missing[j, k] = (on_all_rows(j) * covariance[:, None]) @ on_all_rows(k).mT
+                continue
+            size = max(BLOCK_FLOATS // (len(shares) * cells), 16)
+            for start in range(0, len(matter), size):
+                which = matter[start : start + size]
+                own, root = y.take(which, -1), np.sqrt(np.abs(covariance.take(which, -1)))[:, None]
+                left = self._local_scores(sweep, j, own) * root
+                right = left if j == k else self._local_scores(sweep, k, own) * -root
+                missing[j, k] = missing.get((j, k), 0) + left @ right.mT
+        return missing, *add_up(totals for totals, _, _ in parts)
 
     def scores(self, theta: Array, rows: Rows) -> Array:
         sweep, triangle, inverse = self._sweep(theta[None])

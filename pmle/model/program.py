@@ -31,11 +31,22 @@ def _trigamma(x: Array) -> Array:
     return import_module("scipy.special").zeta(2.0, x)
 
 
-_NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
+def _log_gamma(x: Array) -> Array:
+    """Many small whole numbers, as in log y!, are looked up."""
+    gammaln = import_module("scipy.special").gammaln
+    if np.size(x) > 1000 and x.min() >= 0 and (top := x.max()) < x.size / 4:
+        whole = x.astype(np.intp)
+        if (whole == x).all():
+            return gammaln(np.arange(top + 1)).take(whole)
+    return gammaln(x)
+
+
+_OWN_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Softplus": _softplus,
     "Log1mexp": _log1mexp,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Reciprocal": lambda x: 1.0 / x,
+    "GammaLn": _log_gamma,
     "TriGamma": _trigamma,
     "Neg": lambda x: -1.0 * x,
     "Maximum": np.maximum,
@@ -44,7 +55,7 @@ _NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
 
 
 def _function(op: Any) -> Callable[..., Any]:
-    if own := _NOT_IN_NUMPY.get(type(op).__name__):
+    if own := _OWN_FUNCTIONS.get(type(op).__name__):
         return own
     module, _, name = op.nfunc_spec[0].rpartition(".")
     return getattr(import_module(module or "numpy"), name)

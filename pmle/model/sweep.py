@@ -115,6 +115,7 @@ class Sweep:
         self.frame, self.mean, self.whitener, self.dtype = frame, mixture.mu, whitener, dtype
         log_det = np.log(np.einsum("...ii->...i", whitener)).sum(-1)
         self.log_height = np.log(mixture.w) + log_det - len(frame.centre) * _LOG_2PI / 2
+        self.weights = mixture.w
         self.offset = (mixture.mu - frame.centre) / frame.scale
         self.direct = bool(self.sharp.any()) if direct is None else direct
 

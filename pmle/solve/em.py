@@ -128,6 +128,19 @@ class EM:
             record(active[better], landed.take(better), Moments(*(a[better] for a in at_leap)))
         return mixture, height, sizes, settled
 
+    def approach(self, mixture: Gaussians, blocks: Blocks, tolerance: float) -> Gaussians:
+        """For one mixture on many rows: plain steps while they converge fast, as they often do."""
+        gain = np.inf
+        for _ in range(10):
+            stepped, moments = self.step(mixture, blocks)
+            earlier, gain = gain, _promised(mixture, stepped, moments.size)
+            mixture = stepped
+            if gain < tolerance:
+                return mixture
+            if not gain < earlier / 4:
+                break
+        return self.run(mixture, blocks, tolerance, 30)[0]
+
     def _extrapolate(self, start: Gaussians, once: Gaussians, twice: Gaussians) -> Gaussians:
         widths = np.sqrt(twice.variances)
         units = (np.sqrt(twice.w), widths, widths[..., None] * widths[..., None, :])
@@ -147,3 +160,11 @@ class EM:
             leaps.append(origin + 2 * a * velocity + a * a * acceleration)
         w, mu, cov = leaps
         return Gaussians(w / w.sum(1, keepdims=True), mu, cov)
+
+
+def _promised(before: Gaussians, after: Gaussians, sizes: Array) -> float:
+    """What a short EM step gains at least, to second order."""
+    inverse = whitener(before.cov, True)
+    shift = ((inverse @ (after.mu - before.mu)[..., None]) ** 2).sum((-1, -2))
+    stretch = ((inverse @ (after.cov - before.cov) @ inverse.mT) ** 2).sum((-1, -2))
+    return float((sizes * (shift + stretch / 2 + (after.w / before.w - 1) ** 2)).sum() / 2)

@@ -15,17 +15,16 @@ from pmle.model.likelihood import Likelihood
 from pmle.solve import kinks
 from pmle.solve.edges import near_edges, place_edges
 from pmle.solve.em import EM
-from pmle.solve.gaussian import NEWTON_UP_TO
 from pmle.solve.newton import TOLERANCE, Summit, approach, climb
 from pmle.solve.solution import Point, Solution
 from pmle.solve.verdict import judge
 from pmle.status import BOUNDARY, NOT_IDENTIFIED, USABLE
 
-_LARGE_TOLERANCE = 1e-6  # a thousandth of a standard error; each further digit costs a pass
+_BFGS_UP_TO = 1000  # parameters; beyond that even a sample's Hessian costs more than it saves
+_LARGE_TOLERANCE = 1e-4  # before the last step; each further digit would cost a pass
 
 
 def finish(likelihood: Likelihood, theta: Array, dataset: Dataset) -> Solution:
-    """`theta` need only be near the maximum of the sample."""
     summit, findings = _summit(likelihood, theta, dataset)
     judged, edges = likelihood, {}
     if isinstance(likelihood, GeneralLikelihood):
@@ -72,18 +71,24 @@ def _summit(
         theta, condensed, findings = kinks.maximise(likelihood, theta, dataset)
         summit, more = kinks.inspect(likelihood, theta, condensed, dataset)
         return summit, findings + more
-    if dataset.is_sampled and likelihood.centre.size:
-        theta = _towards_all_rows(likelihood, theta, dataset)
     tolerance = _LARGE_TOLERANCE if dataset.is_sampled else TOLERANCE
-    return climb(likelihood, theta[None], dataset.blocks, tolerance).one(0), ()
+    summit = climb(likelihood, theta[None], dataset.blocks, tolerance).one(0)
+    # The last step is known, and so short that the curvature holds along it: it needs no pass.
+    if summit.settled and np.abs(summit.step * likelihood.reach).max(initial=0) < 1e-3:
+        arrived = np.clip(summit.theta + summit.step, *likelihood.box)
+        summit = summit._replace(theta=arrived, value=summit.value + summit.gain)
+    return summit, ()
 
 
-def _towards_all_rows(likelihood: Likelihood, theta: Array, dataset: Dataset) -> Array:
-    if isinstance(likelihood, GaussianLikelihood) and len(likelihood.spec.entries) > NEWTON_UP_TO:
+def towards_all_rows(likelihood: Likelihood, theta: Array, dataset: Dataset) -> Array:
+    """From near a sample's maximum to near that of all the rows, without their Hessian."""
+    if not (dataset.is_sampled and len(theta)) or kinks.has_kink(likelihood.spec):
+        return theta
+    if isinstance(likelihood, GaussianLikelihood) and likelihood.size > _BFGS_UP_TO:
         em, start = EM(likelihood.spec, likelihood.frame), likelihood.unpack(theta[None])[0]
-        mixture, height, _, _ = em.run(start, dataset.blocks, _LARGE_TOLERANCE * 10, 30)
+        mixture = em.approach(start, dataset.blocks, _LARGE_TOLERANCE * 3)
         values = likelihood.spec.to_values(mixture)[0]
-        return likelihood.theta_of(values) if np.isfinite(height[0]) else theta
+        return likelihood.theta_of(values) if em.is_sound(mixture)[0] else theta
     on_sample = climb(likelihood, theta[None], dataset.sample, 0.01, 60).one(0)
     ran_off = (
         np.abs((on_sample.theta - theta) * likelihood.reach).max() > 8

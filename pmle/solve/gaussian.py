@@ -15,7 +15,7 @@ from pmle.solve.newton import climb
 from pmle.solve.search import Peaks
 from pmle.spec.gaussian import Gaussians, GaussianSpec
 
-NEWTON_UP_TO = 250  # entries; beyond that a Hessian costs more than the EM steps it saves
+_NEWTON_UP_TO = 250  # entries; beyond that a Hessian costs more than the EM steps it saves
 
 
 class GaussianClimber:
@@ -81,7 +81,7 @@ class GaussianClimber:
         return Moments(moments.value, *(array[each, order] for array in moments[1:]))
 
     def onward(self, values: Array, rows: Rows) -> Peaks:
-        spec, many = self.spec, len(self.spec.entries) > NEWTON_UP_TO
+        spec, many = self.spec, len(self.spec.entries) > _NEWTON_UP_TO
         tolerance = 0.05 if self.dataset.is_sampled else 1e-4
         mixture, height, sizes, settled = self.em.run(
             spec.from_values(values), rows, tolerance, 30 if many else 1

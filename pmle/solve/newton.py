@@ -143,8 +143,9 @@ def approach(
         change = gradient - new_gradient
         if not change @ step > 0:
             break
-        turn = np.eye(len(theta)) - np.outer(step, change) / (change @ step)
-        inverse = turn @ inverse @ turn.T + np.outer(step, step) / (change @ step)
+        bend, pulled = change @ step, inverse @ change
+        shift = ((1 + change @ pulled / bend) * step / 2 - pulled) / bend
+        inverse = inverse + np.outer(shift, step) + np.outer(step, shift)
         if new_value > value:
             theta, value, gradient, earlier = target, new_value, new_gradient, gain
     return theta

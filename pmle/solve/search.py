@@ -75,13 +75,16 @@ def score(climber: Climber, peaks: Peaks) -> Array:
 
 
 def _distinct(climber: Climber, peaks: Peaks, most: int, within: float = np.inf) -> Peaks:
-    scores = score(climber, peaks)
+    """The best runs, less those that end as high as a better one, or nearly so and split alike."""
+    scores, shares = score(climber, peaks), np.sort(peaks.sizes) / peaks.sizes.sum(1)[:, None]
     kept: list[int] = []
     for run in np.argsort(-scores, kind="stable"):
-        if np.isfinite(scores[run]) and scores[run] >= scores.max() - within:
-            if not kept or scores[kept[-1]] - scores[run] > _SAME / 4:
-                kept.append(int(run))
-    return peaks.take(np.array(kept[:most], int))
+        if len(kept) == most or not -np.inf < scores[run] >= scores.max() - within:
+            break
+        behind, apart = scores[kept] - scores[run], np.abs(shares[kept] - shares[run]).max(1)
+        if not ((behind < _SAME / 4) | ((behind < 10 * _SAME) & (apart < 1e-3))).any():
+            kept.append(int(run))
+    return peaks.take(np.array(kept, int))
 
 
 def _runs(climber: Climber, rows: Rows, budget: float, least: int) -> int:
@@ -142,12 +145,16 @@ def search(climber: Climber, sample: Rows, rng: np.random.Generator, is_sampled:
         top = score(climber, peaks).max()
         reached = int((np.abs(score(climber, peaks) - top) < 5 * _SAME).sum())
         starts = len(peaks.height)
-        if few is not sample:
-            peaks = _polished(climber, peaks, sample, 3, 4.0 * count)
-            peaks = _improve(
-                climber, peaks, sample, rng, _runs(climber, sample, budget, count), advance
+        if few is sample:
+            peaks = _polished(climber, peaks, sample, 6, 4.0)
+        else:  # a small component may show only now
+            polished = _polished(climber, peaks, sample, 3, 4.0 * count)
+            tries = _runs(climber, sample, budget, count)
+            peaks = _distinct(
+                climber, _improve(climber, polished, sample, rng, tries, advance), 6, 4.0
             )
-        peaks = _polished(climber, peaks, sample, 6, 4.0)
+            if not np.isin(peaks.height, polished.height).all():
+                peaks = _polished(climber, peaks, sample, 6, 4.0)
     spurious = bool(len(peaks.height)) and _is_spurious(climber, peaks.take([0]), sample)
     return Found(peaks, starts, reached, spurious)
 

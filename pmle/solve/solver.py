@@ -12,7 +12,7 @@ from pmle.data.rows import Rows, Totals
 from pmle.errors import Finding, listed
 from pmle.model.check import check_against_pymc, checked_rows
 from pmle.model.general import GeneralLikelihood
-from pmle.solve.finish import finish, with_notes
+from pmle.solve.finish import finish, towards_all_rows, with_notes
 from pmle.solve.gaussian import GaussianClimber
 from pmle.solve.general import GeneralClimber, single_family
 from pmle.solve.search import Found, margin, score, search
@@ -30,7 +30,8 @@ def solve(spec: Spec, dataset: Dataset, seed: int) -> Solution:
     if isinstance(spec, GeneralSpec) and spec.count == 1:
         likelihood = GeneralLikelihood(spec, dataset.sample)
         reduced = sufficient(spec, dataset)
-        solution = finish(likelihood, single_family(likelihood, reduced.sample), reduced)
+        theta = towards_all_rows(likelihood, single_family(likelihood, reduced.sample), reduced)
+        solution = finish(likelihood, theta, reduced)
         return checked(replace(solution, dataset=dataset))
     return checked(_solve_mixture(_climber(spec, dataset), np.random.default_rng(seed)))
 
@@ -107,6 +108,11 @@ def sufficient(spec: Spec, dataset: Dataset) -> Dataset:
 def _finish_in_order(climber: Any, values: Array) -> Solution:
     """Finishes with the components in their reported order, which the finish itself can change."""
     solution = None
+    if climber.dataset.is_sampled:
+        likelihood = climber.likelihood(climber.spec, values)
+        values = likelihood.values(
+            towards_all_rows(likelihood, likelihood.theta_of(values), climber.dataset)
+        )
     for _ in range(2):
         spec, keys = climber.spec, climber.sort_keys(values)
         order = list(range(spec.count))

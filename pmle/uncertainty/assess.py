@@ -108,7 +108,9 @@ def _improved(solution: Solution, values: Array) -> Solution | None:
 
 def _open_ends(quantities: Quantities, estimates: Array, intervals: Intervals) -> list[Finding]:
     unbounded, lost = [], []
-    for entry, stepwise, estimate, *ends in zip(quantities.entries, quantities.stepwise, estimates, *intervals[1:]):
+    for entry, stepwise, estimate, *ends in zip(
+        quantities.entries, quantities.stepwise, estimates, *intervals[1:]
+    ):
         for side, end, edge in zip(
             ("lower", "upper"), ends, (entry.range.lower, entry.range.upper)
         ):

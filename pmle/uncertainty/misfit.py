@@ -61,7 +61,7 @@ def misfit(spec: Spec, values: Array, rows: Rows) -> list[Finding | None]:
         False: what_to_try(spec),
     }
     return [
-        p and Finding("misfit", f"{p} {advice['underdispersed' in p]}") or None for p in problems
+        (p and Finding("misfit", f"{p} {advice['underdispersed' in p]}")) or None for p in problems
     ]
 
 

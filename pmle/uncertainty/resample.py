@@ -107,7 +107,7 @@ def replicate(
     point: Point, plan: Plan, count: int, statistic: Statistic, seed: list[int], workers: Workers
 ) -> Array:
     """`statistic` for each data set whose refit found a maximum. Fewer rows mean failed refits."""
-    size = int(np.clip(BLOCK_FLOATS // (3 * plan.size), 1, 250))
+    size = int(np.clip(BLOCK_FLOATS // (6 * plan.size), 1, 250))
     batches = [
         (number, min(size, count - start)) for number, start in enumerate(range(0, count, size))
     ]

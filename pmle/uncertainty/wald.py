@@ -11,8 +11,8 @@ from pmle.errors import Finding, listed
 from pmle.model.general import GeneralLikelihood
 from pmle.model.likelihood import Likelihood, score_products
 from pmle.solve import kinks
-from pmle.solve.solution import Point, Solution
 from pmle.solve.matrices import invert
+from pmle.solve.solution import Point, Solution
 from pmle.uncertainty.quantities import Intervals, Quantities, Scales
 
 CHECKED_UP_TO = 30  # free parameters; beyond that the check costs more than the fit
@@ -100,7 +100,7 @@ def poor_intervals(
     members = blocks.members(np.repeat(np.arange(batch), 2 * size))
     at_limits = likelihood.evaluate(points.reshape(-1, size), members, 0).value.reshape(batch, -1)
     ratio = np.sqrt(2 * np.abs(height[:, None] - at_limits)) / z
-    poor = ((ratio < 0.75) | (ratio > 1.5)).reshape(batch, 2, size).any(1)
+    poor = ((ratio < 0.8) | (ratio > 1.35)).reshape(batch, 2, size).any(1)
     findings: list[Finding | None] = [None] * batch
     for member in np.flatnonzero(poor.any(1)):
         slopes = np.abs(likelihood.jacobian(theta[member]))

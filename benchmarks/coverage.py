@@ -1,0 +1,108 @@
+"""Coverage of each interval method, and the size of each test under its null. Seeded."""
+
+import numpy as np
+from joblib import Parallel, delayed
+
+import pmle
+
+SIZES = (20, 200, 2000)
+METHODS = ("wald", "profile", "bootstrap", "sandwich")
+MIXTURE = {"family": "gaussian_mixture", "components": 2}
+MODELS = {  # model, truth, replicates
+    "Poisson": ({"family": "poisson"}, {"mu": 3}, 1000),
+    "Laplace": ({"family": "laplace"}, {"mu": 1, "b": 2}, 1000),
+    "Mixture": (MIXTURE, {"w": [0.4, 0.6], "mu": [0, 4], "sigma": [1, 1.2]}, 400),
+}
+NESTED = {  # the null with its truth, the alternative, replicates
+    "chi-square: exponential in gamma": (
+        {"family": "exponential"},
+        {"lam": 1},
+        {"family": "gamma"},
+        1000,
+    ),
+    "bootstrap: Poisson in negative binomial": (
+        {"family": "poisson"},
+        {"mu": 3},
+        {"family": "negative_binomial"},
+        300,
+    ),
+    "bootstrap: one component in two, tied": (
+        {"family": "normal"},
+        {"mu": 0, "sigma": 1},
+        MIXTURE | {"covariance": "tied"},
+        60,
+    ),
+}
+
+
+def study(model, truth, replicates, grid, **sections):
+    config = {"data": {"simulate": {"n": 1, "parameters": truth}}, "model": model, **sections}
+    config["experiment"] = {"replicates": replicates, "grid": {"data.simulate.n": SIZES, **grid}}
+    return pmle.experiment(config, jobs=2)
+
+
+def coverage():
+    print(f"| Model | n | Failed | {' | '.join(METHODS)} |\n|---|--:|--:|{'--:|' * len(METHODS)}")
+    for name, (model, truth, replicates) in MODELS.items():
+        table = study(
+            model,
+            truth,
+            replicates,
+            {"uncertainty.intervals": METHODS},
+            uncertainty={"resamples": 399},
+        ).summary()
+        for n, own in table.groupby("data.simulate.n"):
+            ends = (
+                own.groupby("uncertainty.intervals")["coverage"]
+                .agg(["min", "max"])
+                .loc[list(METHODS)]
+            )
+            cells = [
+                " to ".join(dict.fromkeys(f"{100 * end:.1f}" for end in pair))
+                for pair in ends.to_numpy()
+            ]
+            print(
+                f"| {name} | {n:,} | {own['failed'].max()} of {replicates:,} | {' | '.join(cells)} |",
+                flush=True,
+            )
+
+
+def likelihood_ratio_p_value(null, truth, alternative, n, seed):
+    data = {"simulate": {"n": n, "parameters": truth, "model": null}}
+    fits = {
+        name: pmle.fit({"seed": seed, "data": data, "model": model})
+        for name, model in (("null", null), ("other", alternative))
+    }
+    return pmle.compare(fits, simulations=19).loc["other"].get("lr_p_value", np.nan)
+
+
+def sizes():
+    print(
+        f"\n| Test | Replicates | {' | '.join(f'n = {n:,}' for n in SIZES)} |\n|---|--:|{'--:|' * len(SIZES)}"
+    )
+
+    def row(name, replicates, p_values):
+        cells = [f"{100 * np.mean(np.asarray(own, float) <= 0.05):.1f}" for own in p_values]
+        print(f"| {name} | {replicates:,} | {' | '.join(cells)} |", flush=True)
+
+    for name, (model, truth, replicates) in MODELS.items():
+        fits = study(model, truth, replicates, {}, goodness={"simulations": 79}).fits
+        by_size = fits.drop_duplicates(["data.simulate.n", "replicate"]).groupby("data.simulate.n")
+        for test in (column for column in fits if column.endswith("_p_value")):
+            row(
+                f"{name}, `{test.removesuffix('_p_value')}`",
+                replicates,
+                [own[test] for _, own in by_size],
+            )
+    for name, (null, truth, alternative, replicates) in NESTED.items():
+        task = delayed(likelihood_ratio_p_value)
+        p_values = [
+            Parallel(2)(task(null, truth, alternative, n, seed) for seed in range(replicates))
+            for n in SIZES
+        ]
+        row(f"Likelihood ratio, {name}", replicates, p_values)
+
+
+if __name__ == "__main__":
+    coverage()
+    sizes()

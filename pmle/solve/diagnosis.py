@@ -1,0 +1,93 @@
+"""Says why the end of a climb is not a maximum, and which parameters are involved."""
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.errors import Finding, listed
+from pmle.model.likelihood import Likelihood
+from pmle.solve.newton import MOVING, Summit, blocked
+from pmle.status import NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED
+
+_DRIFTED = 8.0  # a distance from an ordinary point, in unit-free coordinates
+NOISY = 0.01  # rounding in the log-likelihood that would spoil a comparison
+
+
+def moved(likelihood: Likelihood, theta: Array, direction: Array) -> list[tuple[int, float]]:
+    """The entries that a direction in theta moves, each with the sign of its change."""
+    jacobian = likelihood.jacobian(theta)
+    effect = jacobian @ direction / np.maximum(np.sqrt((jacobian * jacobian).sum(1)), 1e-300)
+    chosen = np.flatnonzero(np.abs(effect) > 0.05 * np.abs(effect).max())
+    return [(int(i), float(np.sign(effect[i]))) for i in chosen]
+
+
+def diagnose(
+    likelihood: Likelihood, summit: Summit, free: Array, information: Array, rounding: float
+) -> tuple[str, Finding]:
+    theta, spec, reach = summit.theta, likelihood.spec, likelihood.reach
+    drift = theta - likelihood.centre
+    outside = blocked(theta, np.zeros_like(theta), likelihood.box) & free
+    certain = -1e-6 < summit.value <= 1e-12  # every observation has become a certainty
+    bends, axes = np.linalg.eigh(information / np.outer(reach[free], reach[free]))
+    direction = np.zeros_like(theta)
+    if outside.any():
+        direction[outside] = np.sign(drift[outside])
+    elif (certain or not summit.settled) and (drift * free).any():
+        direction = drift * free
+    elif np.abs(summit.step * reach).max() >= MOVING:
+        direction = summit.step
+    else:
+        direction[free] = axes[:, np.argmin(np.abs(bends))] / reach[free]
+    direction = direction * (np.sign(direction @ drift) or 1)
+    travelled = (drift * reach) @ (direction * reach) / np.linalg.norm(direction * reach)
+    involved = moved(likelihood, theta, direction)
+    names = listed(spec.entries[i].label for i, _ in involved)
+    vanished = np.exp(likelihood.weights.log(theta)).min() < 1e-7
+    if (outside.any() or certain or travelled > _DRIFTED) and not vanished:
+        return NO_MAXIMUM, _runaway(likelihood, involved)
+    if rounding > NOISY:
+        message = (
+            f"At these extreme values of {names}, rounding hides the maximum. The data are very "
+            "narrow against their size: subtract a constant from them, or use the family normal."
+        )
+        return NOT_CONVERGED, Finding("rounding", message)
+    if spec.count > 1 and (summit.settled or summit.gain < 1e-4):
+        message = (
+            f"The data do not tell {spec.count} components apart: other values of {names} give "
+            "the same fit, because components coincide or one is empty. Use fewer components."
+        )
+        return NOT_IDENTIFIED, Finding("components_not_distinct", message)
+    if summit.settled and bends.min() > -1e-4 * max(bends.max(), 1):
+        message = (
+            f"Different values of {names} give the same likelihood. Fix one of them, simplify the "
+            "model, or add data that tell them apart."
+        )
+        return NOT_IDENTIFIED, Finding("flat_likelihood", message)
+    message = (
+        f"The search for {names} ended before it could show a maximum. Try another start, the "
+        "default link, or a simpler model."
+    )
+    return NOT_CONVERGED, Finding("search_ended", message)
+
+
+def _runaway(likelihood: Likelihood, involved: list[tuple[int, float]]) -> Finding:
+    entries = [(likelihood.spec.entries[i], sign) for i, sign in involved]
+    ends = listed(
+        f"{entry.label} runs to {_end(entry.range.upper if sign > 0 else entry.range.lower)}"
+        for entry, sign in entries
+    )
+    if likelihood.spec.has_covariates and any(entry.index for entry, _ in entries):
+        message = (
+            f"The likelihood keeps rising as {ends}. Some rows are predicted perfectly "
+            "(separation). Merge or drop those terms, or add a posterior, whose priors keep them "
+            "finite."
+        )
+        return Finding("separation", message)
+    message = (
+        f"The likelihood keeps rising as {ends}, so there is no estimate. The values may be too "
+        "few or too alike for this model. Fix or bound a parameter, or choose another family."
+    )
+    return Finding("runs_away", message)
+
+
+def _end(limit: float) -> str:
+    return {np.inf: "infinity", -np.inf: "minus infinity"}.get(limit, f"{limit:g}")
