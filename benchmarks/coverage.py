@@ -62,7 +62,9 @@ def coverage():
                 for pair in ends.to_numpy()
             ]
             print(
-                f"| {name} | {n:,} | {own['failed'].max()} of {replicates:,} | {' | '.join(cells)} |",
+                f"| {name} | {n:,} | {own['failed'].max()} of {replicates:,} |",
+                " | ".join(cells),
+                "|",
                 flush=True,
             )
 
@@ -78,7 +80,8 @@ def likelihood_ratio_p_value(null, truth, alternative, n, seed):
 
 def sizes():
     print(
-        f"\n| Test | Replicates | {' | '.join(f'n = {n:,}' for n in SIZES)} |\n|---|--:|{'--:|' * len(SIZES)}"
+        f"\n| Test | Replicates | {' | '.join(f'n = {n:,}' for n in SIZES)} |\n"
+        f"|---|--:|{'--:|' * len(SIZES)}"
     )
 
     def row(name, replicates, p_values):

@@ -92,7 +92,8 @@ def in_r(data: np.ndarray, setup: str, work: str, height: str = "NaN") -> Timed:
     with tempfile.NamedTemporaryFile() as file:
         data.tofile(file.name)
         program = f"""
-            x <- matrix(readBin("{file.name}", "double", {data.size}), ncol={data.shape[1]}, byrow=TRUE)
+            x <- readBin("{file.name}", "double", {data.size})
+            x <- matrix(x, ncol={data.shape[1]}, byrow=TRUE)
             set.seed(1); suppressMessages({{ {setup} }}); best <- Inf
             for (i in 1:3) {{
                 best <- min(best, system.time(fit <- {work})[["elapsed"]]); if (best > 3) break

@@ -98,7 +98,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run() -> NoReturn:
-    # Importing PyMC makes objects that all live to the end, and the collector would keep scanning them.
+    # The objects that importing PyMC makes all live to the end, so collecting early is wasted.
     gc.set_threshold(200_000, 50, 50)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     code = main()

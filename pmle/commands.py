@@ -49,8 +49,8 @@ def fit(options: Namespace) -> int:
             raise PmleError(
                 "Two configs have the same file name, and would share a run folder. Rename one."
             )
-    for target in filter(None, folders):
-        folder.check_replaceable(target)
+    for path in filter(None, folders):
+        folder.check_replaceable(path)
     fits: list[Fit] = []
     for config, target in zip(configs, folders):
         fits.append(api.fit(config, options.data, jobs=options.jobs, scheduler=options.scheduler))

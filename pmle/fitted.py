@@ -113,7 +113,7 @@ class Fit:
         return kinds(self.workings())
 
     def predict(self, data: Any) -> pd.DataFrame:
-        """The log-density of each new row; for a mixture also its class, with covariates its mean."""
+        """Each new row's log-density; for a mixture its class, and with covariates its mean."""
         from pmle.fitting.predict import predict
 
         with self._working() as workings:

@@ -127,7 +127,8 @@ def test_no_compiler_is_needed_or_mentioned():
 
 
 def test_a_terminal_shows_progress():
-    script = "from pmle.progress import progress\nimport time\nwith progress('Sampling', 2) as go: time.sleep(1.7), go(1)"
+    script = "from pmle.progress import progress\nimport time\n"
+    script += "with progress('Sampling', 2) as go: time.sleep(1.7), go(1)"
     ours, theirs = pty.openpty()
     subprocess.run(
         [sys.executable, "-c", f"import termios; termios.tcsetwinsize(2, (24, 80))\n{script}"],
@@ -141,7 +142,8 @@ def test_a_terminal_shows_progress():
 def test_the_wheel_runs_outside_the_checkout(tmp_path):
     subprocess.run([os.environ["UV"], "build", "-q", "--wheel", "-o", tmp_path, ROOT], check=True)
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path, "zip")
-    script = f"import pmle; print(pmle.__file__); pmle.fit({str(CONFIGS / 'old_faithful.yaml')!r}).save('run')"
+    config = str(CONFIGS / "old_faithful.yaml")
+    script = f"import pmle; print(pmle.__file__); pmle.fit({config!r}).save('run')"
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True, text=True
     )

@@ -54,7 +54,8 @@ def test_a_fault_names_its_place_and_remedy(text, message, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_yaml_1_2(encoding, tmp_path):
-    text = "name: no\ndata: {observed: 2024-01-31}\nmodel: {family: normal, parameters: {sigma: {fixed: 1e-3}}}\nposterior:\n"
+    text = "name: no\ndata: {observed: 2024-01-31}\nposterior:\n"
+    text += "model: {family: normal, parameters: {sigma: {fixed: 1e-3}}}"
     (path := tmp_path / "config.yaml").write_text(text, encoding)
     config = load_config(path)
     assert (config.name, config.data.observed, config.model.parameters["sigma"].fixed) == (

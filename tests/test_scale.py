@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -193,30 +194,21 @@ def test_a_streamed_fit_is_saved_and_repeated(large, tmp_path, cli):
 
 
 def workloads(large, rng):
-    frame, y = grouped(rng), rng.weibull(2, 20_000)
-    bootstrap = {"intervals": "bootstrap", "resamples": 99}
+    """Each takes the keywords that say where to run."""
+    bootstrap = {"uncertainty": {"intervals": "bootstrap", "resamples": 99}}
+    by_site = {"model": family("laplace"), "data": {"group_by": "site"}}
+    streamed = [{"model": model, "data": data | {"stream": True}} for model, data in STREAMED]
     return [
-        lambda **where: pmle.fit(
-            {"model": family("laplace"), "data": {"group_by": "site"}, "uncertainty": bootstrap},
-            frame,
-            **where,
-        ).to_dict(),
-        lambda **where: pmle.fit(
-            {"model": family("weibull"), "uncertainty": bootstrap}, y, **where
-        ).to_dict(),
-        lambda **where: pmle.experiment(STUDY, **where).to_dict(),
-        *(
-            lambda config=dict(model=model, data=data | {"stream": True}), **where: pmle.fit(
-                config, large / "t.parquet", **where
-            ).to_dict()  # noqa: C408
-            for model, data in STREAMED
-        ),
+        partial(pmle.fit, by_site | bootstrap, grouped(rng)),
+        partial(pmle.fit, {"model": family("weibull")} | bootstrap, rng.weibull(2, 20_000)),
+        partial(pmle.experiment, STUDY),
+        *(partial(pmle.fit, config, large / "t.parquet") for config in streamed),
     ]
 
 
 def test_local_processes_change_nothing(large, rng, small_parts):
     for work in workloads(large, rng):
-        assert work(jobs=2) == work()
+        assert work(jobs=2).to_dict() == work().to_dict()
 
 
 def free_address():
@@ -249,7 +241,7 @@ def cluster(tmp_path):
 
 def test_a_cluster_changes_nothing(cluster, large, rng, small_parts):
     for work in workloads(large, rng):
-        assert work(scheduler=cluster[0].scheduler.address) == work()
+        assert work(scheduler=cluster[0].scheduler.address).to_dict() == work().to_dict()
 
 
 @pytest.mark.parametrize("workload", [2, 6], ids=["experiment", "blocks"])
@@ -275,7 +267,7 @@ def test_losing_a_worker_midway_changes_nothing(workload, cluster, large, rng, s
         finished.set()
         watcher.join()
     assert victim.wait(5) < 0
-    assert remote == work()
+    assert remote.to_dict() == work().to_dict()
 
 
 def test_an_unreachable_scheduler():

@@ -18,6 +18,7 @@ type ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) -> Config:
     """`overrides` maps dotted keys, such as `model.components`, to new values."""
+    raw: Any
     file: Path | None = None
     lines: dict[Key, int] = {}
     if isinstance(source, Config):

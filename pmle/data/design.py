@@ -11,7 +11,7 @@ import pandas as pd
 from pmle.arrays import Array
 from pmle.config import formula
 from pmle.data import cells
-from pmle.data.roles import refuse
+from pmle.data.clean import refuse
 from pmle.data.table import Table
 from pmle.errors import PmleError, listed
 from pmle.threads import in_threads
@@ -126,7 +126,7 @@ def triangle(design: Design, table: Table) -> tuple[list[Array], int, list[Array
     raw = np.stack(columns)
     if not np.isfinite(raw.sum()):
         _refuse_non_finite(design, columns, table)
-    extreme = np.unique(np.r_[raw.argmax(1), raw.argmin(1)]) if raw.size else []
+    extreme = np.unique(np.r_[raw.argmax(1), raw.argmin(1)]) if raw.size else np.empty(0, int)
     return [np.linalg.qr(raw.T, "r")], raw.shape[1], [raw[:, extreme]]
 
 

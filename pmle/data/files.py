@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from pmle.config.schema import DataConfig
 from pmle.data import text
+from pmle.data.dialect import Dialect, sniff
 from pmle.data.header import find_header
 from pmle.data.table import Table, cell_text, find_column, from_python
 from pmle.errors import ConfigError, PmleError, listed, suggest
@@ -83,9 +84,10 @@ def read_file(path: Path, request: Request) -> Table:
             file, columns = _open_parquet(path, request)
             return _numbered(file.read(columns), path, 0)
         small = path.stat().st_size < _ALL_COLUMNS_BYTES
-        dialect = text.sniff(path, request.wanted, request.options)
-        columns = None if small else request.columns
-        return text.read(path, dialect, str(path), columns, request.as_text)
+        dialect = sniff(path, request.wanted, request.options)
+        return text.read(
+            path, dialect, str(path), None if small else request.columns, request.as_text
+        )
 
 
 def _read_workbook(path: Path, request: Request) -> Table:
@@ -172,7 +174,7 @@ def split_file(path: Path, request: Request) -> list[Part]:
             return parts
         if suffix in (*_WORKBOOKS, *_NUMPY):
             return [partial(_whole, path, request)]
-        dialect = text.sniff(path, request.wanted, request.options)
+        dialect = sniff(path, request.wanted, request.options)
         if "16" in dialect.encoding:
             raise PmleError(f"{path}: UTF-16 cannot be streamed. Save it as UTF-8 or Parquet.")
         if suffix == ".gz":  # it cannot be entered in the middle
@@ -195,23 +197,21 @@ def _parquet_part(path: Path, request: Request, groups: list[int], before: int) 
             before += len(batch)
 
 
-def _text_block(
-    path: Path, request: Request, dialect: text.Dialect, block: bytes, lines: int
-) -> Table:
+def _text_block(path: Path, request: Request, dialect: Dialect, block: bytes, lines: int) -> Table:
     first_line = lines + 1 if lines else None
     stream = io.BytesIO(block)
     return text.read(stream, dialect, str(path), request.columns, request.as_text, first_line)
 
 
 def _text_part(
-    path: Path, request: Request, dialect: text.Dialect, offset: int, size: int, lines: int
+    path: Path, request: Request, dialect: Dialect, offset: int, size: int, lines: int
 ) -> Iterator[Table]:
     with _reading(path), path.open("rb") as stream:
         stream.seek(offset)
         yield _text_block(path, request, dialect, stream.read(size), lines)
 
 
-def _gzip_part(path: Path, request: Request, dialect: text.Dialect) -> Iterator[Table]:
+def _gzip_part(path: Path, request: Request, dialect: Dialect) -> Iterator[Table]:
     with _reading(path):
         for _, lines, block in text.line_blocks(path, _PART_BYTES):
             yield _text_block(path, request, dialect, block, lines)

@@ -12,6 +12,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.config.schema import Config
 from pmle.data import dataset, files
+from pmle.data.clean import clean, left_out_finding, lookalike_findings
 from pmle.data.dataset import SAMPLE_ROWS, Dataset
 from pmle.data.encoder import Encoder, learn
 from pmle.data.observations import (
@@ -22,7 +23,7 @@ from pmle.data.observations import (
     request_for,
     with_options,
 )
-from pmle.data.roles import Roles, clean, left_out_finding, lookalike_findings, roles_of
+from pmle.data.roles import Roles, roles_of
 from pmle.data.rows import Rows, Totals, add_up
 from pmle.data.table import Table
 from pmle.data.workers import Workers

@@ -56,7 +56,11 @@ def find_column(name: str, columns: Sequence[str], source: str) -> int:
 def cell_text(value: Any) -> str:
     """A cell as a user would type it: 3 and not 3.0."""
     if isinstance(value, float | np.floating):
-        return str(int(value)) if float(value).is_integer() and abs(value) < 1e15 else str(value)
+        return (
+            str(int(value))
+            if float(value).is_integer() and abs(float(value)) < 1e15
+            else str(value)
+        )
     return str(value)
 
 

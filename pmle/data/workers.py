@@ -16,7 +16,7 @@ class Workers:
     jobs: int = 1
 
     def map[T, R](self, function: Callable[[T], R], items: Sequence[T], what: str) -> Iterator[R]:
-        """The results in the order of the items, each as soon as it and those before it are done."""
+        """The results in the order of the items, each as soon as it can be given."""
         with progress(what, len(items)) as advance:
             for result in self._results(partial(_run, function), items):
                 advance(1)

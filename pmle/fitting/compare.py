@@ -90,7 +90,7 @@ def _entropy(fit: Workings) -> float:
 
 def _block_entropy(spec: Spec, values: np.ndarray, rows: Rows) -> Totals:
     shares = log_sum(distribution(spec, values[None], rows).log_joint(rows))[1]
-    return (-sum(np.nan_to_num(share * np.log(share)) for share in shares)[0] @ rows.weights[0],)
+    return (-np.nansum(shares * np.log(shares), 0)[0] @ rows.weights[0],)
 
 
 def _both_rows(small: Workings, large: Workings) -> Rows | None:
@@ -119,7 +119,7 @@ def _both_rows(small: Workings, large: Workings) -> Rows | None:
 def _test(
     large: Workings, fits: Mapping[str, Workings], simulations: int, workers: Workers
 ) -> Json:
-    """The likelihood-ratio test against the largest of the other fits that is nested in this one."""
+    """The likelihood-ratio test against the largest other fit that is nested in this one."""
     for name, small in sorted(fits.items(), key=lambda item: -item[1].spec.free_count):
         rows = _both_rows(small, large)
         method = rows and nesting(
@@ -141,7 +141,7 @@ def _test(
         task = partial(_null_statistic, small.spec, large.spec, plan, seed)
         null = np.array(list(workers.map(task, range(simulations), "Likelihood-ratio test")))
         failed = int(np.isnan(null).sum())
-        p_value = (1 + (null >= statistic - 1e-6).sum()) / (1 + simulations - failed)
+        p_value = (1 + int((null >= statistic - 1e-6).sum())) / (1 + simulations - failed)
         p_value = p_value if failed <= MOST_FAILED * simulations else math.nan
         return test | {"lr_method": "bootstrap", "lr_p_value": p_value, "lr_failed": failed}
     return {}

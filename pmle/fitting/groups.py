@@ -117,7 +117,7 @@ def _fit_group(config: Config, spec: Spec, group: tuple[str, Observations]) -> O
 def _in_batches(
     config: Config, observations: Observations, spec: Spec
 ) -> Iterator[tuple[str, Json]]:
-    """Only groups with a clean interior maximum; the others get a fit, and a verdict, of their own."""
+    """Only groups with a clean interior maximum; the others get a fit of their own."""
     wald_only = config.uncertainty == Uncertainty(level=config.uncertainty.level)
     if not isinstance(spec, GeneralSpec) or not wald_only or config.goodness or config.posterior:
         return

@@ -10,8 +10,9 @@ import pandas as pd
 
 from pmle.arrays import Array
 from pmle.data import files
+from pmle.data.clean import check_cells, typed
 from pmle.data.observations import group_members, join, read_tables
-from pmle.data.roles import Roles, check_cells, typed
+from pmle.data.roles import Roles
 from pmle.data.table import Table, folded
 from pmle.errors import PmleError, listed
 from pmle.fitting.workings import Workings

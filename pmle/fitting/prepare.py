@@ -28,7 +28,7 @@ class Candidate:
 
 
 def read(config: Config, data: Any, workers: Workers) -> Observations:
-    """`data` replaces the config's own source: a path, an array, a DataFrame or a dict of columns."""
+    """`data` replaces the config's own source: a path, an array, a frame or named columns."""
     options = config.data
     sources = [
         name for name in ("path", "values", "simulate") if getattr(options, name) is not None
@@ -108,7 +108,8 @@ def _check_methods(config: Config, observations: Observations) -> None:
         if problem := cannot_draw(observations):
             raise ConfigError(
                 at,
-                f"this draws whole rows, but {problem}. Use profile or Wald intervals, without goodness.",
+                f"this draws whole rows, but {problem}. Use profile or Wald intervals, "
+                "without goodness.",
             )
 
 

@@ -12,7 +12,7 @@ from pmle.status import USABLE
 
 
 def table(entries: Sequence[Entry], columns: Iterable[Array] | None) -> Json:
-    """`columns` are the estimates, standard errors and limits; without them, only held values show."""
+    """`columns` are the estimates, errors and limits. Without them, only held values show."""
     names = ("estimate", "se", "lower", "upper")
     numbers = (
         zip(*(column.tolist() for column in columns))

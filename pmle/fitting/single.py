@@ -123,7 +123,9 @@ def _ranking(
                 "status": status,
                 "reason": reason,
                 "chosen": number == best,
-                **criteria(status, solution and solution.log_likelihood, total, spec.free_count),
+                **criteria(
+                    status, solution.log_likelihood if solution else None, total, spec.free_count
+                ),
             }
         )
     return sorted(rows, key=_rank)

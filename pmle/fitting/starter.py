@@ -112,7 +112,7 @@ def starter_config(path: str, written_as: str, options: DataConfig) -> str:
             for name in events
             if name != observed
         ),
-        "model:  # each is fitted, and the one with the lowest BIC is reported; see `pmle families`",
+        "model:  # each is fitted, and the best by BIC is reported; see `pmle families`",
         *(f"  - {{family: {family}}}" for family in _candidates(y)),
         "# uncertainty: {intervals: profile}  # better than the default in small samples",
         "# goodness: {}  # goodness-of-fit tests",

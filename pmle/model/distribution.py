@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,7 @@ class Univariate:
     def quantile(self, level: Array) -> Array:
         return first_reaching(lambda y: self.below(y) >= level)
 
-    def moments(self) -> tuple[Array, Array]:
+    def moments(self) -> tuple[Any, Any]:
         """The mean and variance without truncation; NaN where they do not exist."""
         each = [part.family.moments(**part.values()) for part in self.parts]
         weights = [
@@ -98,7 +99,7 @@ class Univariate:
         return np.where(np.isnan(mean) & ~bounded, np.nan, total)
 
     def _grid(self, unit: Array, length: Array, side: int) -> Iterator[tuple[Array, Array]]:
-        """Points and widths for an integral from 0 to `length`, a few at a time along a new axis."""
+        """Points and widths to integrate from 0 to `length`, a few at a time along a new axis."""
         is_sum = self.is_discrete and length.max() < _SUMMED_COUNTS
         nodes, weights = np.polynomial.legendre.leggauss(64)
         if is_sum:

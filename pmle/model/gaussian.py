@@ -96,7 +96,7 @@ class GaussianLikelihood(Chart):
         grid = np.concatenate([pulls[0].mT @ scatter[..., 1:, :1], pulls[1].mT @ spread], -1)
         gradient = np.zeros((len(theta), self.size + 1))
         cells = grid[..., self.cell_row, self.cell_column] * slopes
-        np.add.at(gradient, (slice(None), self.places), cells)
+        np.add.at(gradient.T, self.places, cells.transpose(1, 2, 0))
         gradient[:, : self.weights.size] = (size[:, None] @ self.weights.log_jacobian(theta))[:, 0]
         return gradient[:, :-1]
 

@@ -1,4 +1,4 @@
-"""The one objective for every family: pointwise derivatives, contracted with weights and designs."""
+"""The objective for every family: pointwise derivatives, contracted with weights and designs."""
 
 from collections.abc import Mapping
 from copy import copy

@@ -22,9 +22,9 @@ _LOCK = threading.RLock()  # PyTensor's settings are global
 @contextmanager
 def building() -> Iterator[None]:
     """Graphs built here never reach a C compiler, and the user's own settings come back after."""
-    with _LOCK, pytensor.config.change_flags(cxx="", floatX="float64", mode="FAST_COMPILE"):
-        with warnings.catch_warnings(action="ignore"):
-            yield
+    settings = pytensor.config.change_flags(cxx="", floatX="float64", mode="FAST_COMPILE")
+    with _LOCK, settings, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def distribution(family: Family, parameters: Mapping[str, Tensor]) -> Tensor:

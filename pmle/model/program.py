@@ -121,7 +121,7 @@ class Program:
         return self._seen[function, arguments]
 
     def _with_lifetimes(self) -> list[tuple[Callable[..., Any], tuple[int, ...], int, list[int]]]:
-        """Drops unused steps, and frees each array after its last use so that the cache stays warm."""
+        """Drops unused steps, and frees each array after its last use, to spare the cache."""
         needed, plan = set(self._results), []
         for function, arguments, result in reversed(self._steps):
             if result in needed:

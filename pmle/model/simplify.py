@@ -59,9 +59,9 @@ def _log(x: Tensor) -> Tensor:
     if logit := _inside(x, scalar.Sigmoid):
         return -pt.softplus(-logit[0])
     difference = _inside(x, scalar.Sub)
-    if difference and _equals(difference[0], 1):
-        if logit := _inside(difference[1], scalar.Sigmoid):
-            return -pt.softplus(logit[0])
+    is_complement = difference and _equals(difference[0], 1)
+    if is_complement and (logit := _inside(difference[1], scalar.Sigmoid)):
+        return -pt.softplus(logit[0])
     return pt.log(x)
 
 

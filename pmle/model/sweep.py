@@ -17,7 +17,8 @@ from pmle.families.sample import Sample
 from pmle.spec.gaussian import Gaussians, GaussianSpec
 
 _LOG_2PI = float(np.log(2 * np.pi))
-_SHARP = {np.float64: 1e6, np.float32: 1e4}  # (distance / width)² up to which features will do
+# The (distance / width)² up to which features will do.
+_SHARP: dict[type, float] = {np.float64: 1e6, np.float32: 1e4}
 _LEAST_LOG = {np.float64: -130.0, np.float32: -40.0}  # exp is slow where it underflows
 
 
@@ -50,7 +51,7 @@ class Frame:
     def features(self, y: Array, dtype: type = np.float64) -> Array:
         """(batch, features, rows)"""
         size = len(self.centre)
-        features = np.empty((len(y), self.feature_count, y.shape[-1]), dtype)
+        features: Array = np.empty((len(y), self.feature_count, y.shape[-1]), dtype)
         features[:, 0] = 1
         x, start = features[:, 1 : 1 + size], 1 + size
         np.multiply(y - self.centre[:, None], 1 / self.scale[:, None], out=x, casting="same_kind")

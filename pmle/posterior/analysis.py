@@ -54,7 +54,7 @@ def analyse(
         return _not_sampled("posterior_interrupted", message)
     except Exception as error:  # nutpie wraps whatever happened in its own errors
         message = (
-            f"The sampler failed ({str(error).splitlines()[0][:150] if str(error) else error!r}), so there "
+            f"The sampler failed ({(str(error) or repr(error)).splitlines()[0][:150]}), so there "
             "is only the MLE. Give tighter priors, or simplify the model."
         )
         return _not_sampled("posterior_failed", message)

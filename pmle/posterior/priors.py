@@ -43,8 +43,7 @@ class JointPrior:
     """Weak priors are normal on an entry or on its logarithm: `centre` and `spread` hold them."""
 
     def __init__(self, solution: Solution, requests: Mapping[int, Requested]) -> None:
-        spec, point = solution.spec, solution.estimate
-        entries, self.requests = spec.entries, requests
+        entries, self.requests = solution.spec.entries, requests
         self.counted = np.array([entry.fixed is None and not entry.shared for entry in entries])
         self.is_log = (
             np.array([entry.range is POSITIVE or entry.name == "w" for entry in entries])

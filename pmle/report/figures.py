@@ -8,7 +8,7 @@ from matplotlib.figure import Figure, FigureBase
 
 from pmle.errors import PmleError, suggest
 from pmle.fitting.workings import Workings
-from pmle.report import arviz_plots, data_plots, inference_plots
+from pmle.report import arviz_plots, check_plots, data_plots, inference_plots
 from pmle.report.style import png, styled
 from pmle.report.view import View
 from pmle.status import USABLE
@@ -86,16 +86,28 @@ def _panels(workings: Workings) -> dict[str, Panel]:
             one,
             plain and spec.is_discrete,
         ),
-        ("survival", "The fitted survival and Kaplan-Meier", data_plots.survival, one, roles.event),
-        ("residuals", "Quantile residuals", data_plots.residuals, one, spec.has_covariates),
+        (
+            "survival",
+            "The fitted survival and Kaplan-Meier",
+            check_plots.survival,
+            one,
+            roles.event,
+        ),
+        ("residuals", "Quantile residuals", check_plots.residuals, one, spec.has_covariates),
         (
             "qq",
             "Quantiles of the data against the fit",
-            data_plots.qq,
+            check_plots.qq,
             one if columns == 1 else _of_panels(columns),
             True,
         ),
-        ("cdf", "The distribution function", data_plots.cdf, one, columns == 1 and not roles.event),
+        (
+            "cdf",
+            "The distribution function",
+            check_plots.cdf,
+            one,
+            columns == 1 and not roles.event,
+        ),
         (
             "likelihood",
             "The log-likelihood around the estimate",

@@ -2,6 +2,7 @@
 
 import io
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -38,10 +39,14 @@ _SETTINGS: Any = {
 
 @contextmanager
 def styled() -> Iterator[None]:
-    import warnings
-
-    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings(action="ignore"):
-        yield
+    """Unlike `rc_context`, this leaves alone what a notebook's backend sets when it first loads."""
+    before: Any = {name: matplotlib.rcParams[name] for name in _SETTINGS}
+    matplotlib.rcParams.update(_SETTINGS)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        matplotlib.rcParams.update(before)
 
 
 def colour(component: int) -> str:

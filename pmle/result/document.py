@@ -28,7 +28,7 @@ def printable(text: str) -> str:
 
 
 def as_text(blocks: Sequence[Block]) -> str:
-    parts = []
+    parts: list[str] = []
     for block in blocks:
         lines = _table_lines(block) if isinstance(block, Table) else _text_lines(block)
         joins = isinstance(block, Text) and block.kind == "verdict"
@@ -98,4 +98,5 @@ def _table_html(table: Table) -> str:
 
     body = "".join(row(cells, "td") for cells in table.rows)
     head = row(table.header, "th")
-    return f'<div style="overflow-x:auto"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
+    whole = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+    return f'<div style="overflow-x:auto">{whole}</div>'

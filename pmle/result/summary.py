@@ -39,7 +39,8 @@ def headline(result: Json) -> str:
     model = result["model"]
     family = model["family"].replace("_", " ")
     observed = ", ".join(model["observed"])
-    return f"{family[0].upper()}{family[1:]} fit to {observed} ({count(result['n_observations'], 'observation')})"
+    size = count(result["n_observations"], "observation")
+    return f"{family.capitalize()} fit to {observed} ({size})"
 
 
 def verdict(result: Json) -> list[Block]:
@@ -203,11 +204,13 @@ def posterior(result: Json) -> list[Block]:
     loo = sampled["loo"]
     notes = [
         "Shift: (posterior mean - MLE) in standard errors. Width: posterior over MLE.",
-        f"R-hat at most {fixed(extreme(max, 'r_hat'), 3)}; ESS at least {brief(extreme(min, 'ess_bulk'))} (bulk) "
+        f"R-hat at most {fixed(extreme(max, 'r_hat'), 3)}; "
+        f"ESS at least {brief(extreme(min, 'ess_bulk'))} (bulk) "
         f"and {brief(extreme(min, 'ess_tail'))} (tail); Monte Carlo error at most "
         f"{fixed(max(errors, default=None), 3)} sd; {count(sampled['divergences'], 'divergence')}; "
         f"BFMI {fixed(sampled['bfmi'])}.",
-        f"PSIS-LOO as a deviance {fixed(loo['elpd'] and -2 * loo['elpd'])}, beside AIC {fixed(result['aic'])}; "
+        f"PSIS-LOO as a deviance {fixed(loo['elpd'] and -2 * loo['elpd'])}, "
+        f"beside AIC {fixed(result['aic'])}; "
         f"Pareto k at most {fixed(loo['pareto_k_max'])}.",
     ]
     by_prior: dict[str, list[str]] = {}

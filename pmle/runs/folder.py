@@ -65,7 +65,8 @@ def open_run(path: Path) -> Run:
         raise PmleError(f"{path}: this is not a run. Give a folder that `pmle fit --out` wrote.")
     if manifest.get("format") != FORMAT:
         raise PmleError(
-            f"{path}: the run has format {manifest.get('format')}, and this pmle reads {FORMAT}. Upgrade pmle."
+            f"{path}: the run has format {manifest.get('format')}, and this pmle reads "
+            f"{FORMAT}. Upgrade pmle."
         )
     result = read_json(path / RESULT)
     if not {"status", "model", "parameters"} <= result.keys():

@@ -1,4 +1,4 @@
-"""An experiment's folder, where each finished fit is written down at once so that none is repeated."""
+"""An experiment's folder. Each finished fit is written down at once, so that none is repeated."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Bias, RMSE and coverage against known truth, with Monte Carlo errors (Morris and others, 2019)."""
+"""Bias, RMSE and coverage against known truth, with Monte Carlo errors."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ _METHODS = {
 
 
 def true_values(config: Config) -> Json:
-    """The true model's kind, and its parameters and derived quantities as a fit would label them."""
+    """The true model's kind, and its parameters and derived quantities as a fit labels them."""
     spec, values = truth_of(config)
     if spec.is_mixture:
         parts = distribution(spec, values[None]).marginal(0).parts

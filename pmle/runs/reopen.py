@@ -24,7 +24,8 @@ def reopen(run: folder.Run) -> Workings:
             found = read(config, None, Workers())
         else:
             raise PmleError(
-                f"{run.path}: the data were too large to save, and their files are gone. Restore them."
+                f"{run.path}: the data were too large to save, and their files are gone. "
+                "Restore them."
             )
         if found.digest != data["sha256"]:
             raise PmleError(

@@ -33,7 +33,8 @@ def rerun(run: folder.Run, data: str | None, workers: Workers) -> tuple[bool, li
         ]
     else:
         raise PmleError(
-            f"{run.path}: the data were too large to save, and their files are gone. Give them with --data."
+            f"{run.path}: the data were too large to save, and their files are gone. "
+            "Give them with --data."
         )
     with saved.config.locating():
         again = pipeline.run(saved.config, source, workers)

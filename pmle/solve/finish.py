@@ -12,7 +12,7 @@ from pmle.errors import Finding
 from pmle.model.gaussian import GaussianLikelihood
 from pmle.model.general import GeneralLikelihood
 from pmle.model.likelihood import Likelihood
-from pmle.solve import kinks
+from pmle.solve import kinks, subgradient
 from pmle.solve.edges import near_edges, place_edges
 from pmle.solve.em import EM
 from pmle.solve.newton import TOLERANCE, Summit, approach, climb
@@ -26,7 +26,7 @@ _LARGE_TOLERANCE = 1e-4  # before the last step; each further digit would cost a
 
 def finish(likelihood: Likelihood, theta: Array, dataset: Dataset) -> Solution:
     summit, findings = _summit(likelihood, theta, dataset)
-    judged, edges = likelihood, {}
+    judged, edges = likelihood, dict[int, float]()
     if isinstance(likelihood, GeneralLikelihood):
         while more := {
             key: edge
@@ -69,7 +69,7 @@ def _summit(
 ) -> tuple[Summit, tuple[Finding, ...]]:
     if isinstance(likelihood, GeneralLikelihood) and kinks.has_kink(likelihood.spec):
         theta, condensed, findings = kinks.maximise(likelihood, theta, dataset)
-        summit, more = kinks.inspect(likelihood, theta, condensed, dataset)
+        summit, more = subgradient.inspect(likelihood, theta, condensed, dataset)
         return summit, findings + more
     tolerance = _LARGE_TOLERANCE if dataset.is_sampled else TOLERANCE
     summit = climb(likelihood, theta[None], dataset.blocks, tolerance).one(0)

@@ -1,5 +1,7 @@
 """Climbing for any family or mixture of families: starts from the data, then Newton."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from pmle.arrays import Array
@@ -95,7 +97,7 @@ def single_family(likelihood: GeneralLikelihood, rows: Rows) -> Array:
         few = rows.take(slice(None, None, max(len(rows) // 1000, 1)))
         sample = representative(family, few)
         cuts = [sample.quantile(level) for level in (0, 0.2, 0.4, 0.6, 0.8, 1)]
-        slices = [(sample.y >= a) & (sample.y <= b) for a, b in zip(cuts, cuts[1:])]
+        slices = [(sample.y >= a) & (sample.y <= b) for a, b in pairwise(cuts)]
         sliced = few.reweighted(np.concatenate(slices) * few.weights)
         theta, rows = np.concatenate([theta, automatic_start(likelihood, sliced)]), few
     if len(theta) == 1:

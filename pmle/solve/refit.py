@@ -42,7 +42,7 @@ def _climb_general(likelihood: GeneralLikelihood, theta: Array, rows: Rows) -> S
         return climb(likelihood, theta, rows, _TOLERANCE, 100)
     level, predictor = (
         kinks.exact_level(likelihood, rows),
-        [*kinks.locations(likelihood).values()][0],
+        next(iter(kinks.locations(likelihood).values())),
     )
     if level is None or predictor.parameter.formula:
         return kinks.sharpen(likelihood, theta, rows, finest=1e-3)

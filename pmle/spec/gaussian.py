@@ -84,7 +84,7 @@ class GaussianSpec:
         size = len(self.columns)
         if self.is_correlated:
             return np.triu_indices(size)
-        return np.diag_indices(1 if self.is_spherical else size)  # type: ignore[return-value]
+        return np.diag_indices(1 if self.is_spherical else size)
 
     @cached_property
     def entries(self) -> tuple[Entry, ...]:

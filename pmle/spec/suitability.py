@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.data.clean import refuse
 from pmle.data.observations import Observations
-from pmle.data.roles import Roles, refuse
+from pmle.data.roles import Roles
 from pmle.data.rows import Rows, Totals
 from pmle.errors import PmleError
 from pmle.families.links import TRIALS
@@ -24,8 +25,9 @@ def check_suits(spec: Spec, observations: Observations) -> None:
         largest = np.abs(y[np.isfinite(y)]).max(initial=0)
         if largest and not 1 / LARGEST < largest < LARGEST:
             raise PmleError(
-                f"{observations.table.source}, column '{name}': its largest value is {largest:.3g}, "
-                f"and sizes from {1 / LARGEST:g} to {LARGEST:g} can be fitted. Change its units."
+                f"{observations.table.source}, column '{name}': its largest value is "
+                f"{largest:.3g}, and sizes from {1 / LARGEST:g} to {LARGEST:g} can be fitted. "
+                "Change its units."
             )
     if not isinstance(spec, GeneralSpec):
         return

@@ -89,7 +89,7 @@ class Springs:
         return (aligned != values).any(1) & crossed.any(1)
 
     def _reopened(self, theta: Array) -> Array:
-        """A parameter at an edge has no slope there, yet another's move may bring it back inside."""
+        """A parameter at an edge has no slope, yet another's move may bring it back inside."""
         point = self.solution.estimate
         bounds, centre = point.likelihood.bounds, point.likelihood.centre
         at_edge = point.pinned & (point.theta > bounds.lower) & (point.theta < bounds.upper)

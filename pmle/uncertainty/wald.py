@@ -57,7 +57,7 @@ def wald(
         ahead, behind = (quantities.of(_values_at(point, point.theta + s * steps)) for s in (1, -1))
         se = np.r_[se, np.linalg.norm((ahead - behind)[:, len(se) :] / 2e-3, axis=0)]
     intervals = limits(Scales(quantities.entries), estimates, se, level)
-    for position in np.flatnonzero(quantities.stepwise):
+    for position in np.flatnonzero(quantities.stepwise).tolist():
         drawn = quantities.of(normal_draws(point, np.random.default_rng(seed), 2000), position)
         ends = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], method="nearest")
         intervals.se[position] = np.nan

@@ -1,0 +1,151 @@
+"""Cleans a table down to the checked cells that a config uses."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmle.arrays import Array
+from pmle.data import cells
+from pmle.data.roles import Roles
+from pmle.data.table import Table, cell_text, find_column, folded
+from pmle.errors import Finding, listed
+
+ANY_COLUMN = ""  # the key under which `clean` counts all the rows that it left out
+_SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "subtotal", "mean", "average")
+
+
+def typed(table: Table, roles: Roles) -> Table:
+    """The used columns under the config's names, as floats or factors, with every row."""
+    present = [str(name) for name in table.frame.columns]
+    places = {name: find_column(name, present, table.source) for name in roles.columns}
+    if list(places) != present:
+        table = table.with_frame(
+            table.frame.iloc[:, list(places.values())].set_axis(list(places), axis=1)
+        )
+    columns: dict[str, Any] = {}
+    changed = False
+    for name, column in table.frame.items():
+        as_labels = name in roles.groups or name in roles.factors
+        if name not in roles.numeric and (
+            (as_labels and name not in roles.covariates) or _is_factor(table, name, as_labels)
+        ):
+            columns[name], changed = cells.labels(table, name), True
+            continue
+        values = cells.numbers(table, name, answers=name != roles.weights)
+        untouched = column.dtype == float and np.may_share_memory(values, column.to_numpy())
+        columns[name], changed = (column, changed) if untouched else (values, True)
+    if not changed:
+        return table
+    return table.with_frame(pd.DataFrame(columns, index=table.frame.index, copy=False))
+
+
+def _is_factor(table: Table, name: str, declared: bool) -> bool:
+    return cells.is_text(table, name) or (declared and table.frame[name].dtype.kind not in "biuf")
+
+
+def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
+    """The checked rows that can be used, and how many were left out for each column."""
+    raw, table = table, typed(table, roles)
+    _refuse_summary_row(raw, table)
+    frame = table.frame
+    gaps = {name: _gaps(table, name, roles) for name in frame.columns}
+    missing = {name: gap for name, gap in gaps.items() if gap is not None}
+    if roles.interval:  # one empty limit means unbounded; only two mean missing
+        lower, upper = (missing.pop(name, False) for name in roles.observed)
+        if np.any(lower & upper):
+            missing[roles.outcomes[0]] = np.asarray(lower & upper)
+    left_out: Counter[str] = Counter()
+    if missing:
+        dropped = np.logical_or.reduce(list(missing.values()))
+        counted = np.full(dropped.sum(), not raw.has_empty_rows)
+        for _, column in raw.frame[dropped].items() if raw.has_empty_rows else ():
+            counted |= (column.notna() & (column.astype("str").str.strip() != "")).to_numpy()
+        left_out.update({name: int(gap[dropped][counted].sum()) for name, gap in missing.items()})
+        left_out[ANY_COLUMN] = int(counted.sum())
+        table = table.with_frame(frame[~dropped])
+    check_cells(table, roles)
+    if roles.weights and not table.frame[roles.weights].all():
+        table = table.with_frame(table.frame[table.frame[roles.weights] > 0])
+    return table, +left_out
+
+
+def _gaps(table: Table, name: str, roles: Roles) -> Array | None:
+    column = table.frame[name]
+    if column.dtype == float:
+        values = column.to_numpy()
+        if np.isfinite(values.sum()):
+            return None
+        if not (roles.interval and name in roles.observed):
+            refuse(table, name, np.isinf(values), "is not finite. Correct the cell or empty it.")
+    gaps = column.isna().to_numpy()
+    return gaps if gaps.any() else None
+
+
+def refuse(table: Table, name: str, wrong: Array, problem: str) -> None:
+    """Raises for the first wrong row, if there is one."""
+    if wrong.any():
+        position = int(np.argmax(wrong))
+        raise table.fault(
+            position, name, f"{cell_text(table.frame[name].iloc[position])} {problem}"
+        )
+
+
+def check_cells(table: Table, roles: Roles) -> None:
+    frame = table.frame
+    if roles.event:
+        wrong = ~np.isin(frame[roles.event], (0, 1))
+        refuse(table, roles.event, wrong, "is not an event code. Use 1 for seen, 0 for censored.")
+    if roles.interval:
+        lower, upper = (frame[name].to_numpy() for name in roles.observed)
+        wrong = (lower > upper) | (lower == np.inf) | (upper == -np.inf)
+        refuse(table, roles.observed[0], wrong, "is above the upper limit. Correct one of them.")
+    if roles.weights:
+        weights = frame[roles.weights].to_numpy()
+        refuse(
+            table, roles.weights, weights < 0, "is negative. A weight counts rows: use 0 or more."
+        )
+
+
+def _refuse_summary_row(raw: Table, table: Table) -> None:
+    """A spreadsheet's closing total would otherwise pass for one more observation."""
+    if raw.frame.shape[1] < 2 or all(dtype.kind in "biuf" for dtype in raw.frame.dtypes):
+        return
+    filled = np.flatnonzero(table.frame.tail(20).notna().any(axis=1).to_numpy())
+    if not len(filled):
+        return
+    last = max(len(table.frame) - 20, 0) + int(filled[-1])
+    for position, cell in enumerate(raw.frame.iloc[last]):
+        is_word = isinstance(cell, str) and folded(cell).rstrip(":") in _SUMMARY_WORDS
+        if is_word and (raw.frame.iloc[:, position] == cell).sum() == 1:
+            problem = f"'{cell}' marks a summary row, not an observation. Remove it, or reword it."
+            raise raw.fault(last, raw.frame.columns[position], problem)
+
+
+def lookalike_findings(table: Table) -> Iterator[Finding]:
+    """Case and punctuation can carry meaning, as in genotypes, so such levels stay apart."""
+    for name, dtype in table.frame.dtypes.items():
+        seen: dict[str, str] = {}
+        for level in dtype.categories if isinstance(dtype, pd.CategoricalDtype) else ():
+            plain = unicodedata.normalize("NFKC", level).casefold().strip(" .,;\0")
+            if seen.setdefault(plain, level) != level:
+                yield Finding(
+                    "similar_levels",
+                    f"In column '{name}', '{seen[plain]}' and '{level}' are taken as different "
+                    "levels. Spell them alike if they are the same.",
+                )
+                break
+
+
+def left_out_finding(left_out: Counter[str]) -> tuple[Finding, ...]:
+    if not left_out:
+        return ()
+    counts = listed(f"{n:,} in '{name}'" for name, n in left_out.items() if name != ANY_COLUMN)
+    message = (
+        f"{left_out[ANY_COLUMN]:,} row(s) with a missing value were left out: {counts}. "
+        "Fill them in if they should count."
+    )
+    return (Finding("missing_values", message),)

@@ -1,0 +1,114 @@
+"""Plots that show where a fit departs from its data."""
+
+import numpy as np
+from matplotlib.figure import FigureBase
+
+from pmle.arrays import Array
+from pmle.report.data_plots import MOST_COLUMNS, scatter
+from pmle.report.style import BAND, DATA, INK, MODEL, grid
+from pmle.report.view import View
+from pmle.uncertainty.resample import product_limit
+
+
+def _band(count: int) -> tuple[Array, Array, Array, Array]:
+    """Some ranks, their plotting positions, and 95% limits of a uniform order statistic."""
+    from scipy.special import betaincinv
+
+    ranks = np.unique(
+        np.r_[np.arange(1, 40), np.linspace(1, count, 200).round(), count - np.arange(40)]
+    )
+    ranks = ranks[(ranks >= 1) & (ranks <= count)]
+    low, high = (betaincinv(ranks, count + 1 - ranks, level) for level in (0.025, 0.975))
+    return ranks.astype(int) - 1, (ranks - 0.5) / count, low, high
+
+
+def qq(figure: FigureBase, view: View) -> None:
+    """In the data's units where all rows share one distribution, else as quantile residuals."""
+    from scipy.special import ndtri
+
+    count = len(view.typical)
+    ranks, *levels = _band(count)
+    as_residuals = view.spec.has_covariates or view.is_censored or view.spec.is_discrete
+    columns = range(min(len(view.names), MOST_COLUMNS + 1))
+    for column, axes in zip(columns, grid(figure, len(columns))):
+        if as_residuals:
+            seen, (expected, low, high) = view.residuals(column), ndtri(levels)
+            axes.set(xlabel="normal quantile", ylabel="quantile residual")
+        else:
+            seen = view.typical.y[0, column]
+            expected, low, high = view.fitted().marginal(column).quantile(np.array(levels))
+            axes.set(xlabel="fitted quantile", ylabel=view.names[column])
+        axes.fill_between(expected, low, high, color=BAND, linewidth=0)
+        axes.plot(expected, expected, color=MODEL, linewidth=1)
+        axes.plot(expected, np.sort(seen)[ranks], ".", color=INK, markersize=3.5)
+        if not column:
+            axes.set_title(
+                "Q-Q, with a 95% pointwise band" if len(columns) == 1 else "Q-Q, 95% band"
+            )
+
+
+def cdf(figure: FigureBase, view: View) -> None:
+    """With interval censoring, the data only bound the empirical distribution from both sides."""
+    axes, total, (low, high) = figure.subplots(), view.weights.sum(), view.span()
+    margin = 1 if view.spec.is_discrete else (high - low) / 20
+    at = np.linspace(low - margin, high + margin, 600)
+
+    def share_below(y: Array) -> Array:
+        order = np.argsort(y)
+        return (
+            np.r_[0, view.weights[order].cumsum()][np.searchsorted(y[order], at, "right")] / total
+        )
+
+    most = share_below(view.y)
+    least = most if view.rows.upper is None else share_below(view.rows.upper[0])
+    slack = np.sqrt(np.log(2 / 0.05) / (2 * total))  # Dvoretzky, Kiefer and Wolfowitz
+    axes.fill_between(
+        at,
+        np.maximum(least - slack, 0),
+        np.minimum(most + slack, 1),
+        color=BAND,
+        linewidth=0,
+        label="95% band",
+    )
+    axes.fill_between(at, least, most, facecolor=DATA, edgecolor=INK, linewidth=1, label="data")
+    axes.plot(at, view.below(at), color=MODEL, linewidth=1.4, label="fit")
+    axes.set(title="Distribution function", xlabel=view.names[0], ylabel="share at or below")
+    axes.legend()
+
+
+def survival(figure: FigureBase, view: View) -> None:
+    axes, seen = figure.subplots(), view.rows.exact[0]
+    times, outlasting = product_limit(view.y, seen, view.weights)
+    start = 0.0 if times[0] >= 0 else times[0] - np.ptp(times) / 20
+    at = np.linspace(start, times[-1], 300)
+    axes.step(
+        np.r_[start, times],
+        np.r_[1, outlasting],
+        where="post",
+        color=INK,
+        linewidth=1,
+        label="Kaplan-Meier",
+    )
+    if len(censored := view.y[~seen]) <= 300:
+        axes.plot(
+            censored, outlasting[np.searchsorted(times, censored)], "|", color=INK, label="censored"
+        )
+    axes.plot(at, 1 - view.below(at), color=MODEL, linewidth=1.6, label="fit")
+    axes.set(title="Survival", xlabel=view.names[0], ylabel="share beyond", ylim=(0, 1.02))
+    axes.legend()
+
+
+def residuals(figure: FigureBase, view: View) -> None:
+    axes, rows = figure.subplots(), view.typical
+    fitted = view.fitted(rows).marginal(0)
+    centre, name = fitted.moments()[0], "mean"
+    if not np.isfinite(centre).all():
+        centre, name = fitted.quantile(np.full((1, 1), 0.5)), "median"
+    axes.axhspan(-1.96, 1.96, color=BAND, linewidth=0)
+    axes.axhline(0, color=MODEL, linewidth=1)
+    scatter(axes, np.broadcast_to(centre[0], len(rows)), view.residuals(), INK)
+    axes.set(
+        title="Residuals: 95% should lie in the band",
+        xlabel=f"fitted {name}",
+        ylabel="quantile residual",
+    )
