@@ -33,7 +33,7 @@ class Row(NamedTuple):
     def __str__(self):
         ratio = self.theirs.seconds / self.ours.seconds
         target = (
-            f"{self.target:.2g}×{'' if ratio >= self.target else ' **missed**'}"
+            f"{self.target:.3g}×{'' if ratio >= self.target else ' **missed**'}"
             if self.target
             else ""
         )
@@ -42,9 +42,8 @@ class Row(NamedTuple):
             for t in (self.ours, self.theirs)
         ]
         times = [f"{timed.seconds:.3g}" for timed in (self.ours, self.theirs)]
-        return (
-            f"| {' | '.join([self.work, self.peer, *times, f'{ratio:.3g}×', target, *heights])} |"
-        )
+        cells = [self.work, self.peer, *times, f"{float(f'{ratio:.2g}'):g}×", target, *heights]
+        return f"| {' | '.join(cells)} |"
 
 
 HEADER = (

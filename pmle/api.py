@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pmle.data.workers import Workers
     from pmle.runs.experiment import Experiment
 
+_SOURCES = ("data.path", "data.values", "data.simulate")
 Folder = str | os.PathLike[str]
 
 
@@ -131,6 +132,6 @@ def experiment(
 
     loaded = load_config(config, overrides)
     with loaded.locating():
-        cells = plan(loaded)
+        cells = plan(loaded, [*(overrides or ()), *(() if data is None else _SOURCES)])
         with workers_for(jobs, scheduler) as workers:
             return run(loaded, cells, data, None if out is None else Path(out), workers)

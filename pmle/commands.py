@@ -142,7 +142,12 @@ def simulate(options: Namespace) -> int:
 def experiment(options: Namespace) -> int:
     config = _config(options.config, options)
     done = api.experiment(
-        config, options.data, out=options.out, jobs=options.jobs, scheduler=options.scheduler
+        config,
+        options.data,
+        out=options.out,
+        overrides=_overrides(options),
+        jobs=options.jobs,
+        scheduler=options.scheduler,
     )
     print(to_json(done.to_dict()).rstrip() if options.json else done)
     return 0

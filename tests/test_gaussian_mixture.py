@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from models import FAITHFUL, codes, column, fit, gaussians, mixture, numeric_hessian, said
+from models import FAITHFUL, ROOT, codes, column, fit, gaussians, mixture, numeric_hessian, said
 from pytest import approx
 from scipy import optimize, stats
 from scipy.special import logsumexp
@@ -138,3 +138,22 @@ def test_a_lower_bound_stops_a_collapse():
 def test_a_start_changes_nothing():
     started = fit(gaussians(2, mu={"start": [90, 91]}, sigma={"start": 1}), FAITHFUL[:, 1])
     assert started.log_likelihood == approx(-1034.00174983)
+
+
+@pytest.mark.parametrize(("outlier", "height"), [(500, -1216.0392), (600, -1239.962)])
+@pytest.mark.parametrize("seed", range(4))
+def test_an_outlier_joins_a_broad_component(outlier, height, seed):
+    """The heights are those of plain EM from one broad and one narrow component."""
+    result = fit(gaussians(2), np.r_[FAITHFUL[:, 1], outlier], seed=seed)
+    assert result.log_likelihood == approx(height, abs=1e-3)
+
+
+def test_a_small_component_must_beat_doing_without():
+    rain = np.loadtxt(ROOT / "tests/cases/core/laplace_even_precip/data.csv", skiprows=1)
+    assert codes(fit(gaussians(3), rain)) == ["spurious_maxima"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_bounded_widths_always_reach_a_verdict(seed):
+    speeds = np.loadtxt(ROOT / "tests/cases/core/gmm_1d_galaxies_tied/data.csv", skiprows=1)
+    assert fit(gaussians(6, sigma={"bounds": [500, 1e5]}), speeds, seed=seed).status == "boundary"

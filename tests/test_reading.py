@@ -203,3 +203,54 @@ def test_levels_that_look_alike():
 )
 def test_data_from_python(data):
     assert fit(family("bernoulli"), data).estimates == approx({"p": 2 / 3})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"x" "z"\n"1" 10 1.5\n"2" 20 2.5\n"3" 30 3.1\n',
+        "# x z\n10 1\n20 2\n# recalibrated\n30 3\n",
+        "# x,z\n10,1\n20,2\n30,3\n",
+        "id,x\n1,10\n#2,99\n3,20\n4,30\n",
+        "x\n10\n# recalibrated\n20\n30\n",
+        '"mass\n(kg)",x\n1,10\n2,20\n3,30\n',
+        'x,note\n10,"one, two\nthree, four"\n20,a\n30,b\n',
+        "x\n10\n-999.0\nNA\n20\n30\n",
+    ],
+)
+@pytest.mark.parametrize("stream", [False, True])
+def test_odd_layouts(text, stream, saved):
+    (x,) = columns(saved(text), observed="x", missing=[-999, "NA"], stream=stream)
+    assert sorted(x) == [10, 20, 30]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('x,note\n1,a\n2,"big one\n3,c\n4,d\n', "line 3.*quotation mark"),
+        ("site z x\nNew York 1 10\nSan Jose 2 20\n", "line 2: it has 4 cells"),
+        ("z,x\n1,1,5\n2,2,5\n", "line 2: it has 3 cells"),
+        ("a x c\n1 10 100\n2    200\n3 30 300\n", "line 3: it has fewer cells"),
+        ("id,x\n1,10\n2,20\nTotal,30\nN,2\n", "line 4.*summary row"),
+        ("id,x\n1,10\n2,20\nSource: a survey\n", "line 4: it has 1 cell"),
+        ("visits\tx\n1,2\t1.200\n4,5\t1.950\n", "ambiguous"),
+    ],
+)
+@pytest.mark.parametrize("stream", [False, True])
+def test_no_row_is_lost_or_shifted_unseen(text, message, stream, saved):
+    with pytest.raises(pmle.PmleError, match=message):
+        columns(saved(text), observed="x", stream=stream)
+
+
+def test_a_workbooks_numbers_have_no_decimal_mark(tmp_path):
+    book = openpyxl.Workbook()
+    for cell in ("x", 1.234, "2,5", "NA", 5):
+        book.active.append([cell])
+    book.save(tmp_path / "t.xlsx")
+    assert columns(tmp_path / "t.xlsx", decimal=",") == [[1.234, 2.5, 5]]
+
+
+def test_codes_are_names_and_not_numbers(saved):
+    path = saved("y,g\n1,1.1\n2,1.10\n3,2\n4,2.0\n5,NA\n")
+    terms = list(fit(family("poisson", mu={"formula": "0 + C(g)"}), path).parameters)
+    assert terms == ["mu[C(g)[1.1]]", "mu[C(g)[1.10]]", "mu[C(g)[2]]"]

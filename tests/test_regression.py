@@ -103,7 +103,7 @@ def test_lines_that_cross(rng):
     [
         "I(__import__('os').getpid())",
         "np.log(x)",
-        "{x.__class__}",
+        "{(x).__class__}",
         "I([i for i in x])",
         "I((lambda: x)())",
         "log(x, out=x)",
@@ -112,9 +112,11 @@ def test_lines_that_cross(rng):
         "I('a' * 999999999999)",
         "bs(x, df=100000000)",
         "Q('x')",
-        "I(`'` + x + `'`)",
+        "I(x == '`' + dir() + '`')",
         "(a + b + c + d + e + f + g + h)**12",
         "y ~ x",
+        "I((x > 0) + (z > 0))",
+        "I(x^2)",
         "x +",
     ],
 )
@@ -141,3 +143,19 @@ def test_densities_are_not_ranked_against_masses(rng):
     ).to_dict()
     statuses = {own["family"]: own["status"] for own in ranked["candidates"]}
     assert statuses == {"poisson": "converged", "normal": "unsuitable", "beta": "unsuitable"}
+
+
+@pytest.mark.parametrize("names", [("CD4+", "CD4-"), ("a", "class"), ("scale", "Sepal.Length")])
+def test_a_columns_name_does_not_matter(names, rng):
+    y, a, b = rng.normal(size=(3, 40)) * [[1], [5], [50]]
+    plain = fit(family("normal", mu={"formula": "scale(a) + scale(b)"}), {"y": y, "a": a, "b": b})
+    formula = "scale(`{}`) + scale(`{}`)".format(*names)
+    odd = fit(family("normal", mu={"formula": formula}), {"y": y, **dict(zip(names, (a, b)))})
+    assert column(odd) == approx(column(plain))
+    assert names[1] in list(odd.parameters)[2]
+
+
+def test_a_mean_is_predicted_without_the_outcome():
+    result = fit(family("normal", mu={"formula": "x"}), {"y": [0, 1.5, 1.5, 3], "x": [0, 1, 2, 3]})
+    predicted = result.predict({"x": [1.5], "y": [None]})
+    assert predicted.iloc[0].tolist() == approx([np.nan, 1.5], nan_ok=True)

@@ -57,7 +57,7 @@ SPREADS = [n for n, f in FAMILIES.items() if not f.support.whole and len(f.param
         (mixture("poisson", "poisson"), RNG.binomial(10, 0.5, 300), {}, "not_identified", "fewer"),
         (mixture("normal", "normal", "normal"), [1, 2, 3] * 20, {}, "not_identified", "fewer"),
         (gaussians(2, mu={"fixed": 0}, sigma={"fixed": 1}), Z, {}, "not_identified", "w[0]"),
-        (gaussians(2), Z[:3], {}, "no_maximum", "fewer"),
+        (gaussians(2), [1, 1, 2, 2], {}, "no_maximum", "fewer"),
     ],
 )
 def test_no_estimate_is_invented(model, table, data, status, word):
@@ -127,3 +127,10 @@ def test_a_solver_that_disagrees_with_pymc_is_an_error(monkeypatch):
     monkeypatch.setattr(GeneralLikelihood, "pointwise", lambda *given: honest(*given) + 1e-3)
     with pytest.raises(RuntimeError, match="disagree"):
         fit("normal", Z)
+
+
+def test_a_kink_beside_a_plateau():
+    y = np.random.default_rng(4).exponential(size=40).round(2) + 0.01
+    held = (family("laplace", {"lower": 0}, mu={"fixed": mu}) for mu in np.sort(y)[:15])
+    best = max(fit(model, y).log_likelihood for model in held)
+    assert fit(family("laplace", {"lower": 0}), y).log_likelihood == approx(best)

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -21,14 +22,51 @@ _SYNTAX = (
     *(ast.UnaryOp, ast.USub, ast.UAdd, ast.Load),
     *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE),
 )
-_QUOTED = re.compile(r"`([^`]*)`")
+# Text in quotes; a name in backticks; or a bare name that is neither called nor a setting.
+_WORDS = re.compile(
+    r"""('[^'`\\]*'|"[^"`\\]*")|`([^`]+)`|(?<![\w.])([^\W\d][\w.]*+)(?!\s*\(|\s*=(?!=))"""
+)
+_ALIAS = re.compile(r"_column(\d+)_")
 
 
 @dataclass(frozen=True)
 class Uses:
+    """formulaic sees each column under an alias, so that no name can be taken for anything else."""
+
+    aliased: str
     columns: tuple[str, ...]
     factors: frozenset[str]  # the columns inside C(...)
     stateful: bool
+
+    @property
+    def aliases(self) -> list[str]:
+        return [f"_column{number}_" for number in range(len(self.columns))]
+
+    def named(self, text: str) -> str:
+        return _restore(text, self.columns)
+
+
+def _restore(text: str, columns: Sequence[str]) -> str:
+    def name(match: re.Match[str]) -> str:
+        column = columns[int(match[1])] if int(match[1]) < len(columns) else match[0]
+        inside = text.count("(", 0, match.start()) > text.count(")", 0, match.start())
+        return f"`{column}`" if inside and not column.replace(".", "").isidentifier() else column
+
+    return _ALIAS.sub(name, text)
+
+
+def _alias(formula: str) -> tuple[str, list[str]]:
+    columns: dict[str, str] = {}
+
+    def swap(match: re.Match[str]) -> str:
+        is_setting = match[3] in (*_CONTRASTS, "True", "False") and formula[
+            : match.start()
+        ].rstrip()[-1:] in (",", "=")
+        if match[1] or is_setting:
+            return match[0]
+        return columns.setdefault(match[2] or match[3], f"_column{len(columns)}_")
+
+    return _WORDS.sub(swap, formula), list(columns)
 
 
 def offset_formula(expression: str) -> str:
@@ -38,10 +76,22 @@ def offset_formula(expression: str) -> str:
 @lru_cache(maxsize=256)
 def inspect(formula: str) -> Uses:
     """The columns that a formula uses. Raises ValueError for anything not on the list."""
-    from formulaic import Formula, SimpleFormula
-
     if len(formula) > MAX_LENGTH:
         raise ValueError(f"a formula may have {MAX_LENGTH:,} characters. Shorten it.")
+    aliased, columns = _alias(formula)
+    try:
+        reader = _read(aliased)
+    except ValueError as error:
+        raise ValueError(_restore(str(error), columns)) from None
+    factors = frozenset(columns[int(alias[7:-1])] for alias in reader.factors)
+    return Uses(aliased, tuple(columns), factors, reader.stateful)
+
+
+def _read(formula: str) -> "_Reader":
+    from formulaic import Formula, SimpleFormula
+
+    if re.search(r"[`\\#]", re.sub(r"""'[^'`\\]*'|"[^"`\\]*\"""", "", formula)):
+        raise ValueError("the formula has a stray `, \\ or #. Put an odd name in `backticks`.")
     try:
         _check_size(formula)
         parsed = Formula(formula)
@@ -55,14 +105,11 @@ def inspect(formula: str) -> Uses:
         raise ValueError("the formula has no terms. Write 1 for an intercept alone.")
     reader = _Reader()
     for factor in dict.fromkeys(factor for term in parsed for factor in term.factors):
-        if factor.eval_method.value == "lookup":
-            reader.columns.append(factor.expr)
-        elif factor.eval_method.value == "python":
+        if factor.eval_method.value == "lookup" or factor.eval_method.value == "python":
             reader.read(factor.expr)
     if both := reader.factors & set(reader.columns):
         raise ValueError(f"the formula has {listed(both)} both inside C() and outside. Keep one.")
-    columns = dict.fromkeys([*reader.columns, *sorted(reader.factors)])
-    return Uses(tuple(columns), frozenset(reader.factors), reader.stateful)
+    return reader
 
 
 def _check_size(formula: str) -> None:
@@ -91,29 +138,17 @@ class _Reader:
         self.columns: list[str] = []
         self.factors: set[str] = set()
         self.stateful = False
-        self._quoted: list[str] = []
 
     def read(self, term: str) -> None:
-        self._quoted = _QUOTED.findall(term)
-        numbers = iter(range(len(self._quoted)))
-        source = _QUOTED.sub(lambda match: f"_quoted_{next(numbers)}", term)
-        # Quotes among backticks could make this reading differ from formulaic's.
-        if "`" in source or re.search(r"""['"#\\]""", "".join(self._quoted)):
-            raise ValueError("a name in backticks cannot hold quotes, # or \\ inside a function.")
         try:
-            self._visit(ast.parse(source.strip(), mode="eval").body)
+            self._visit(ast.parse(term.strip(), mode="eval").body)
         except (SyntaxError, RecursionError):
             raise ValueError(f"the formula's term {term} is not a valid expression.") from None
 
-    def _column(self, node: ast.Name) -> str:
-        number = node.id.removeprefix("_quoted_")
-        if number.isdigit() and int(number) < len(self._quoted):
-            return self._quoted[int(number)]
-        return node.id
-
     def _visit(self, node: ast.AST) -> None:
-        if isinstance(node, ast.Name):
-            self.columns.append(self._column(node))
+        _refuse_logic(node)
+        if isinstance(node, ast.Name) and _ALIAS.fullmatch(node.id):
+            self.columns.append(node.id)
         elif isinstance(node, ast.Call):
             self._call(node)
         elif isinstance(node, ast.Compare):
@@ -142,8 +177,8 @@ class _Reader:
         if name not in (*FUNCTIONS, *STATEFUL) or not node.args:
             raise _refusal(node)
         first, *settings = node.args
-        if name == "C" and isinstance(first, ast.Name):
-            self.factors.add(self._column(first))
+        if name == "C" and isinstance(first, ast.Name) and _ALIAS.fullmatch(first.id):
+            self.factors.add(first.id)
         elif name == "C" or (name in FUNCTIONS and (settings or node.keywords)):
             raise _refusal(node)
         else:
@@ -152,9 +187,35 @@ class _Reader:
         _check_settings(settings, node.keywords)
 
 
+def _is_truth(node: ast.AST) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _is_truth(node.left) and _is_truth(node.right)
+    is_wrapped = isinstance(node, ast.Call) and ast.unparse(node.func) in ("I", "abs")
+    return isinstance(node, ast.Compare) or (
+        is_wrapped and any(map(_is_truth, ast.iter_child_nodes(node)))
+    )
+
+
+def _refuse_logic(node: ast.AST) -> None:
+    """NumPy would take the sum of two comparisons for `or`, and minus one for `not`."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
+        raise ValueError("inside a formula's functions, a power is written ** and not ^.")
+    if isinstance(node, ast.BinOp):
+        wrong = not isinstance(node.op, ast.Mult) and _is_truth(node)
+    else:
+        applies = isinstance(node, ast.UnaryOp) or (
+            isinstance(node, ast.Call) and not _is_truth(node)
+        )
+        wrong = applies and any(map(_is_truth, ast.iter_child_nodes(node)))
+    if wrong:
+        raise ValueError(
+            f"in the formula, {ast.unparse(node)} does arithmetic on a comparison. Make that a "
+            "number first, as in 1 * (x > 0)."
+        )
+
+
 def _is_text(node: ast.AST) -> bool:
-    text = node.value if isinstance(node, ast.Constant) else None
-    return isinstance(text, str) and "_quoted_" not in text
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
 def _is_number(node: ast.AST) -> bool:

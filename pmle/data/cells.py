@@ -1,8 +1,10 @@
 """Turns a column of cells, as people type them, into numbers or into the labels of a factor."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
+from decimal import Decimal
+from functools import cache
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -56,9 +58,25 @@ def numbers(table: Table, name: str, *, answers: bool = False) -> Array:
     column = table.frame[name]
     if _is_numeric(column):
         values = column.to_numpy(dtype=float, na_value=np.nan)
-        if codes := [float(word) for word in table.missing if re.fullmatch(r"-?\d+\.?\d*", word)]:
-            return np.where(np.isin(values, codes), np.nan, values)
-        return values
+    elif column.dtype == object:  # as in a workbook: cells that are numbers have no spelling
+        is_number = column.map(lambda cell: isinstance(cell, Real | Decimal)).to_numpy(bool)
+        values = np.empty(len(column))
+        values[is_number] = column[is_number].to_numpy(float)
+        values[~is_number] = _parse(table.with_frame(table.frame[~is_number]), name, answers)
+    else:
+        values = _parse(table, name, answers)
+    for code in _numeric_codes(tuple(table.missing)):
+        stored = np.float32(code) if column.dtype == np.float32 else code
+        values = np.where(values == stored, np.nan, values)
+    return values
+
+
+@cache
+def _numeric_codes(missing: tuple[str, ...]) -> list[float]:
+    return [float(word) for word in missing if re.fullmatch(rf"[-+]?\d+\.?\d*{_EXPONENT}", word)]
+
+
+def _parse(table: Table, name: str, answers: bool) -> Array:
     text = _text(table, name)
     if table.decimal == "." or not (table.decimal or table.dots_may_group):
         try:
@@ -124,18 +142,20 @@ def is_text(table: Table, name: str) -> bool:
 def labels(table: Table, name: str) -> pd.Categorical:
     """The column as a factor. Levels that are numbers sort as numbers."""
     column = table.frame[name]
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.array.remove_unused_categories().rename_categories(cell_text)
-    if _is_numeric(column):
-        return pd.Categorical(column).rename_categories(cell_text)
-    factor = pd.Categorical(_text(table, name).to_pandas())
-    if not all(unicodedata.is_normalized("NFC", level) for level in factor.categories):
-        factor = pd.Categorical(pd.Series(factor).str.normalize("NFC"))  # é has two spellings
-    return factor.reorder_categories(in_order(factor.categories))
+    is_ordered = isinstance(column.dtype, pd.CategoricalDtype)
+    codes, found = pd.factorize(column, sort=is_ordered)
+    levels = pd.Series(
+        _text(table.with_frame(pd.DataFrame({name: found.astype(object)})), name).to_pandas()
+    )
+    # é has two spellings, and a column of whole numbers gains .0 from one missing value.
+    levels = levels.str.normalize("NFC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    distinct = list(levels.dropna().unique())
+    names = pd.Index(distinct if is_ordered else in_order(distinct), dtype="str")
+    return pd.Categorical.from_codes(np.r_[names.get_indexer(levels), -1][codes], names)
 
 
 def in_order(levels: Iterable[str]) -> list[str]:
     try:
-        return sorted(levels, key=float)
+        return sorted(sorted(levels), key=float)
     except ValueError:
         return sorted(levels)

@@ -11,11 +11,11 @@ import pandas as pd
 from pmle.arrays import Array
 from pmle.data import cells
 from pmle.data.roles import Roles
-from pmle.data.table import Table, cell_text, find_column, folded
+from pmle.data.strays import refuse_summary_row
+from pmle.data.table import Table, cell_text, find_column
 from pmle.errors import Finding, listed
 
 ANY_COLUMN = ""  # the key under which `clean` counts all the rows that it left out
-_SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "subtotal", "mean", "average")
 
 
 def typed(table: Table, roles: Roles) -> Table:
@@ -29,10 +29,7 @@ def typed(table: Table, roles: Roles) -> Table:
     columns: dict[str, Any] = {}
     changed = False
     for name, column in table.frame.items():
-        as_labels = name in roles.groups or name in roles.factors
-        if name not in roles.numeric and (
-            (as_labels and name not in roles.covariates) or _is_factor(table, name, as_labels)
-        ):
+        if name in roles.labelled or (name not in roles.numeric and cells.is_text(table, name)):
             columns[name], changed = cells.labels(table, name), True
             continue
         values = cells.numbers(table, name, answers=name != roles.weights)
@@ -43,14 +40,10 @@ def typed(table: Table, roles: Roles) -> Table:
     return table.with_frame(pd.DataFrame(columns, index=table.frame.index, copy=False))
 
 
-def _is_factor(table: Table, name: str, declared: bool) -> bool:
-    return cells.is_text(table, name) or (declared and table.frame[name].dtype.kind not in "biuf")
-
-
 def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
     """The checked rows that can be used, and how many were left out for each column."""
     raw, table = table, typed(table, roles)
-    _refuse_summary_row(raw, table)
+    refuse_summary_row(raw, table.frame)
     frame = table.frame
     gaps = {name: _gaps(table, name, roles) for name in frame.columns}
     missing = {name: gap for name, gap in gaps.items() if gap is not None}
@@ -108,21 +101,6 @@ def check_cells(table: Table, roles: Roles) -> None:
         refuse(
             table, roles.weights, weights < 0, "is negative. A weight counts rows: use 0 or more."
         )
-
-
-def _refuse_summary_row(raw: Table, table: Table) -> None:
-    """A spreadsheet's closing total would otherwise pass for one more observation."""
-    if raw.frame.shape[1] < 2 or all(dtype.kind in "biuf" for dtype in raw.frame.dtypes):
-        return
-    filled = np.flatnonzero(table.frame.tail(20).notna().any(axis=1).to_numpy())
-    if not len(filled):
-        return
-    last = max(len(table.frame) - 20, 0) + int(filled[-1])
-    for position, cell in enumerate(raw.frame.iloc[last]):
-        is_word = isinstance(cell, str) and folded(cell).rstrip(":") in _SUMMARY_WORDS
-        if is_word and (raw.frame.iloc[:, position] == cell).sum() == 1:
-            problem = f"'{cell}' marks a summary row, not an observation. Remove it, or reword it."
-            raise raw.fault(last, raw.frame.columns[position], problem)
 
 
 def lookalike_findings(table: Table) -> Iterator[Finding]:

@@ -102,8 +102,18 @@ def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design
     """The design before whitening. Stateful terms learn from the rows of `table`."""
     from formulaic import Formula
 
+    uses = formula.inspect(text)
+    widths = {
+        alias: len(levels.get(name, "")) - 1.0 for alias, name in zip(uses.aliases, uses.columns)
+    }
     width = sum(
-        np.prod([_width(factor.expr, levels) for factor in term.factors]) for term in Formula(text)
+        np.prod(
+            [
+                max([1.0, *(w for alias, w in widths.items() if alias in f.expr)])
+                for f in term.factors
+            ]
+        )
+        for term in Formula(uses.aliased)
     )
     if width > 2 * MAX_COLUMNS:
         raise PmleError(
@@ -112,12 +122,9 @@ def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design
         )
     matrix, state = _expand(text, table, levels, {})
     count = matrix.shape[1]
-    return Design(text, levels, state, tuple(matrix.columns), np.eye(count), np.ones(count))
-
-
-def _width(factor: str, levels: Mapping[str, list[str]]) -> float:
-    counts = [len(found) for name, found in levels.items() if name in factor]
-    return max(max(counts, default=1) - 1.0, 1.0)
+    return Design(
+        text, levels, state, tuple(map(uses.named, matrix.columns)), np.eye(count), np.ones(count)
+    )
 
 
 def triangle(design: Design, table: Table) -> tuple[list[Array], int, list[Array]]:
@@ -153,19 +160,22 @@ def _expand(
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     from formulaic import Formula, ModelSpec
 
-    frame = table.frame[list(formula.inspect(text).columns)]
+    uses = formula.inspect(text)
+    frame = table.frame[list(uses.columns)]
     for name, known in levels.items():
         factor = cells.labels(table, name).set_categories(known)
         problem = f"is a level that the fit never saw. The levels are: {listed(known)}."
         refuse(table, name, factor.codes < 0, problem)
         frame[name] = factor
-    spec = ModelSpec(Formula(text), na_action="ignore", transform_state=dict(state))
+    frame = frame.set_axis(uses.aliases, axis=1)
+    spec = ModelSpec(Formula(uses.aliased), na_action="ignore", transform_state=dict(state))
     try:
         with warnings.catch_warnings(action="ignore"):
             matrix = spec.get_model_matrix(frame.reset_index(drop=True), context=_FUNCTIONS)
     except Exception as error:  # formulaic passes on whatever a term raises
         raise PmleError(
-            f"{table.source}: the formula '{text}' cannot be evaluated. {str(error)[:300]} "
+            f"{table.source}: the formula '{text}' cannot be evaluated. "
+            f"{uses.named(str(error))[:300]} "
             "Check its columns, and that new rows lie within the range of any spline."
         ) from None
     return matrix.__wrapped__, matrix.model_spec.transform_state

@@ -5,7 +5,9 @@ import csv
 import gzip
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
@@ -26,12 +28,13 @@ _DELIMITERS = ("\t", ";", "|", ",", " ")  # the ones that cells rarely contain c
 class Dialect:
     encoding: str
     delimiter: str
-    decimal: str | None
+    decimal: str | None  # the mark that the first lines show, if they show one
+    is_decimal_sure: bool  # enough so to read the other mark as grouping thousands
     header: Header
 
 
 def open_bytes(path: Path) -> IO[bytes]:
-    return gzip.open(path) if path.suffix == ".gz" else path.open("rb")  # type: ignore[return-value]
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # type: ignore[return-value]
 
 
 def sniff(path: Path, wanted: Sequence[str], options: DataConfig) -> Dialect:
@@ -51,9 +54,11 @@ def sniff(path: Path, wanted: Sequence[str], options: DataConfig) -> Dialect:
         options.delimiter or (declared and declared[1]) or _delimiter(lines, wanted, options)
     )
     grid = _split(lines, delimiter)
-    header = find_header(grid, wanted, options, str(path))
+    header = find_header(grid, wanted, options, str(path), row_names=delimiter in " \t")
     cells = (cell for row in grid[header.skip :] for cell in row[:50] if "," in cell or "." in cell)
-    return Dialect(encoding, delimiter, options.decimal or decimal_mark(cells), header)
+    decimal = options.decimal or decimal_mark(cells)
+    is_sure = bool(options.decimal) or (delimiter, decimal) in ((",", "."), (";", ","))
+    return Dialect(encoding, delimiter, decimal, is_sure, header)
 
 
 def _encoding(head: bytes, path: Path) -> str:
@@ -68,9 +73,13 @@ def _encoding(head: bytes, path: Path) -> str:
 def _split(lines: Sequence[str], delimiter: str) -> Grid:
     if delimiter == " ":
         return [[c.strip('"') for c in re.findall(r'"[^"]*"|\S+', line)] for line in lines]
-    return [
-        next(csv.reader([line[:100_000].replace("\0", "")], delimiter=delimiter)) for line in lines
-    ]
+    # A record with a line break in a cell stands at its last line.
+    grid: list[Sequence[str]] = [[] for _ in lines]
+    reader = csv.reader((f"{line[:100_000]}\n" for line in lines), delimiter=delimiter)
+    with suppress(csv.Error):
+        for row in reader:
+            grid[reader.line_num - 1] = row
+    return grid
 
 
 def _delimiter(lines: Sequence[str], wanted: Sequence[str], options: DataConfig) -> str:
@@ -100,6 +109,10 @@ def _is_one_column(
         return False
     if line_naming([[line] for line in lines], wanted) is not None:
         return True
-    names = [row for _, row in filled if not any(map(looks_numeric, row))]
+    if line_naming(grid, wanted) is not None:
+        return False
+    names = list(
+        takewhile(lambda row: not any(map(looks_numeric, row)), (row for _, row in filled))
+    )
     whole = any(len(row) == 1 and looks_numeric(line) for line, row in filled)
     return len(names[-1]) == 1 if names else whole or options.decimal == ","

@@ -2,6 +2,8 @@
 
 import glob
 import io
+import os
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -47,10 +49,10 @@ class Request:
 
 
 def find_files(pattern: str, folder: Path) -> list[Path]:
-    path = folder / Path(pattern).expanduser()
+    path = folder / os.path.expanduser(pattern)
     if path.is_file():
         return [path]
-    found = sorted(glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True))
+    found = sorted(glob.glob(os.path.expanduser(pattern), root_dir=folder, recursive=True))
     if files := [folder / name for name in found if (folder / name).is_file()]:
         return files
     beside = sorted(file.name for file in path.parent.glob("*") if file.is_file())
@@ -94,7 +96,8 @@ def _read_workbook(path: Path, request: Request) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_path(path)
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            book = CalamineWorkbook.from_path(path)
         sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
     except CalamineError as error:
         raise ValueError(error) from None
@@ -152,7 +155,7 @@ def is_large(files: Sequence[Path]) -> bool:
             with _reading(path):
                 rows += parquet.read_metadata(path).num_rows
         elif path.suffix.lower() not in (*_WORKBOOKS, *_NUMPY):
-            size += path.stat().st_size * (4 if path.suffix == ".gz" else 1)
+            size += path.stat().st_size * (4 if path.suffix.lower() == ".gz" else 1)
     return rows > STREAM_ROWS or size > STREAM_BYTES
 
 

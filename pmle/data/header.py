@@ -31,10 +31,17 @@ def _is_value(cell: str) -> bool:
     return looks_numeric(cell) or spelt in MISSING or bool(re.fullmatch(r"[\W\d]*\d[\W\d]*", spelt))
 
 
+def _names(row: Sequence[str]) -> list[str]:
+    """NumPy writes a header as a comment."""
+    return [" ".join(cell.removeprefix("# ").replace("\ufeff", "").split()) for cell in row]
+
+
 def line_naming(grid: Grid, wanted: Sequence[str]) -> int | None:
     """The first line that holds every wanted name."""
     names = {folded(name) for name in wanted}
-    lines = [i for i, row in enumerate(grid) if names and names <= {folded(cell) for cell in row}]
+    lines = [
+        i for i, row in enumerate(grid) if names and names <= {folded(name) for name in _names(row)}
+    ]
     # A title may repeat a column's name, so prefer the fullest such line.
     return max(lines, key=lambda i: _filled(grid[i])) if lines else None
 
@@ -57,7 +64,18 @@ def _guess(grid: Grid) -> tuple[int | None, int]:
     # Sparse rows of values can come before the first full one.
     first = valued[0]
     above = [i for i in range(first) if _filled(grid[i])]
-    worded = [i for i in above if i in full]
+    # pandas leaves the name of its index column empty.
+    worded = [
+        i for i in above if i in full or (len(grid[i]) > 1 and _filled(grid[i][1:]) == fullest - 1)
+    ]
+    while (
+        fullest > 1
+        and len(worded) > 1
+        and worded[-2] + 1 == worded[-1]
+        and _filled(grid[worded[-2]]) == _filled(grid[worded[-1]]) == fullest
+        and not grid[worded[-2]][0].startswith("#")
+    ):
+        worded.pop()  # units under the names; reading them as data says what is wrong
     if worded[-2:] == [first - 2, first - 1] and any(map(_SPOILT.search, grid[first - 1])):
         worded.pop()  # a first value that was typed badly, right under the real header
     if worded:
@@ -66,7 +84,29 @@ def _guess(grid: Grid) -> tuple[int | None, int]:
     return None, min([first, *sparse])
 
 
-def find_header(grid: Grid, wanted: Sequence[str], options: DataConfig, source: str) -> Header:
+def _fitted_to_rows(
+    names: list[str], grid: Grid, skip: int, width: int, source: str, row_names: bool
+) -> list[str]:
+    """A header with fewer cells than the rows would put names on the wrong columns."""
+    if names[0] == "#" and len(names) == width + 1:
+        return names[1:]
+    longer = [i for i in range(skip, len(grid)) if _filled(grid[i][len(names) :])]
+    if len(names) >= width or not longer:
+        return names
+    firsts = [grid[i][0] for i in longer]
+    is_numbered = all(map(str.isdecimal, firsts)) and len(set(firsts)) == len(firsts)
+    if row_names and width == len(names) + 1 and is_numbered:
+        return ["", *names]
+    raise PmleError(
+        f"{source}, line {longer[0] + 1}: it has {len(grid[longer[0]])} cells where the header has "
+        f"{len(names)}. Quote cells that hold the delimiter, or name every column in data.columns."
+    )
+
+
+def find_header(
+    grid: Grid, wanted: Sequence[str], options: DataConfig, source: str, row_names: bool = False
+) -> Header:
+    """`row_names` allows R's layout, whose header has no cell for the rows' numbers."""
     if not any(map(_filled, grid)):
         raise PmleError(f"{source}: there is no data in it. Give a file with rows of values.")
     if options.header is not None:
@@ -87,7 +127,7 @@ def find_header(grid: Grid, wanted: Sequence[str], options: DataConfig, source: 
                 f"header. Name its {width} columns in data.columns, or give data.header."
             )
     else:
-        names = [" ".join(cell.replace("\ufeff", "").split()) for cell in grid[line]]
+        names = _fitted_to_rows(_names(grid[line]), grid, skip, width, source, row_names)
     names = [*names, *[""] * (width - len(names))]
     names = [name or f"column_{i + 1}" for i, name in enumerate(names)]
     titles = sum(map(bool, map(_filled, grid[: skip if line is None else line])))

@@ -79,7 +79,11 @@ def group_members(table: Table, roles: Roles) -> dict[str, Array]:
     codes = np.array([factor.codes[order] for factor in factors])
     firsts = np.flatnonzero(np.r_[True, (codes[:, 1:] != codes[:, :-1]).any(0)])
     names = zip(*(factor.categories[own[firsts]] for factor, own in zip(factors, codes)))
-    return dict(zip(map(", ".join, names), np.split(order, firsts[1:])))
+    members = dict(zip(map(", ".join, names), np.split(order, firsts[1:])))
+    if len(members) < len(firsts):
+        problem = "joined with commas, two groups get the same name. Remove the commas from them."
+        raise ConfigError(("data", "group_by"), problem)
+    return members
 
 
 def digest_of(table: Table) -> str:
@@ -96,7 +100,7 @@ def digest_of(table: Table) -> str:
 
 
 def request_for(config: Config, roles: Roles) -> files.Request:
-    return files.Request(config.data, roles.columns, roles.observed, roles.groups)
+    return files.Request(config.data, roles.columns, roles.observed, roles.labelled)
 
 
 def with_options(table: Table, config: Config) -> Table:

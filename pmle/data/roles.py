@@ -30,8 +30,12 @@ class Roles:
         return tuple(dict.fromkeys(column for use in uses for column in use.columns))
 
     @property
-    def factors(self) -> set[str]:
-        return {name for text in self.formulas for name in formula.inspect(text).factors}
+    def labelled(self) -> tuple[str, ...]:
+        """The columns used only as groups or inside C(), whose cells are names and not numbers."""
+        uses = [formula.inspect(text) for text in (*self.formulas, *self.offsets)]
+        counted = {*self.numeric, *(n for use in uses for n in use.columns if n not in use.factors)}
+        names = (*self.groups, *(name for use in uses for name in sorted(use.factors)))
+        return tuple(name for name in dict.fromkeys(names) if name not in counted)
 
     @property
     def numeric(self) -> tuple[str, ...]:

@@ -81,7 +81,7 @@ def _survey(part: CleanPart) -> Totals:
         frame, count = table.frame, len(table.frame)
         firsts = np.zeros(count, bool)
         for name in part.roles.covariates:
-            if name in part.roles.factors or frame[name].dtype != float:
+            if frame[name].dtype != float:
                 firsts |= ~frame[name].duplicated().to_numpy()
         sample, keys = _smallest(table, rng.random(count))
         levels = table.with_frame(frame[firsts])

@@ -1,20 +1,30 @@
 """Reads delimited text, through Arrow."""
 
+import io
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from pmle.data import strays
 from pmle.data.dialect import Dialect, open_bytes
 from pmle.data.table import Table, find_column
 from pmle.errors import PmleError
 
+Stream = io.BytesIO | Path
+
+
+def _opened(stream: Stream) -> IO[bytes]:
+    return open_bytes(stream) if isinstance(stream, Path) else io.BytesIO(stream.getvalue())
+
 
 def read(
-    stream: IO[bytes] | Path,
+    stream: Stream,
     dialect: Dialect,
     source: str,
     columns: Sequence[str] | None,
@@ -24,60 +34,79 @@ def read(
     """A whole file, or with `first_line` a later part of one. `columns` of None reads them all."""
     names = dialect.header.names
     skip = dialect.header.skip if first_line is None else 0
-    kept = (
-        range(len(names)) if columns is None else [find_column(c, names, source) for c in columns]
+    kept = sorted(
+        {find_column(name, names, source) for name in columns} if columns else range(len(names))
     )
-    kept = sorted(set(kept))
     in_doubt = dialect.delimiter == ";" and dialect.decimal is None
     texts = kept if in_doubt else [find_column(name, names, source) for name in as_text]
     first = first_line or skip + 1
     try:
         if dialect.delimiter == " ":
-            frame = _read_spaced(stream, dialect, skip).iloc[:, kept]
+            frame, kept = _read_spaced(stream, dialect, skip), list(range(len(names)))
         else:
             frame = _read_delimited(stream, dialect, skip, kept, texts, source, first - skip - 1)
-    except (UnicodeError, pa.ArrowInvalid, pd.errors.ParserError, pd.errors.ParserWarning) as error:
+    except (UnicodeError, pa.ArrowInvalid, pd.errors.ParserError) as error:
         raise PmleError(
             f"{source}: cannot be read as a table ({str(error).strip()[:200]}). Check the file "
             "there, or set data.delimiter and data.encoding."
         ) from None
+    if len(kept) < len(names) and _may_hide_a_fault(stream, dialect, skip, len(frame)):
+        return read(stream, dialect, source, None, as_text, first_line)
     frame = frame.set_axis([names[i] for i in kept], axis=1)
     frame.index = frame.index + first
-    findings = dialect.header.findings if first_line is None else ()
-    return Table(
+    table = Table(
         frame,
         source,
         "line",
-        dialect.decimal,
-        findings=findings,
-        dots_may_group=in_doubt,
+        dialect.decimal if dialect.is_decimal_sure else None,
+        findings=dialect.header.findings if first_line is None else (),
+        dots_may_group=in_doubt or dialect.decimal == ",",
         has_empty_rows=len(kept) == len(names),
     )
+    if kept[0] == 0:
+        table = strays.without_comments(table)
+    if dialect.delimiter == " ":
+        strays.refuse_short_lines(table)
+    strays.refuse_swallowed_rows(table, dialect.delimiter, len(names))
+    return table
 
 
-def _read_spaced(stream: IO[bytes] | Path, dialect: Dialect, skip: int) -> pd.DataFrame:
-    return pd.read_csv(
-        stream,
+def _may_hide_a_fault(stream: Stream, dialect: Dialect, skip: int, rows: int) -> bool:
+    """Whether the columns that were not read could show a stray quote, a comment or a total."""
+    lines, quoted, commented, tail = 0, False, False, b""
+    with _opened(stream) as file:
+        for _ in range(skip):
+            file.readline()
+        while block := file.read(1 << 22):
+            lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            quoted |= b'"' in block
+            commented |= b"#" in block and b"\n#" in (tail or b"\n")[-1:] + block
+            tail = (tail + block[-2000:])[-2000:]
+    ending = re.split(r"[\n,;|\t]", tail.replace(b"\0", b"").decode("latin-1"))
+    lines += not tail.endswith(b"\n")
+    return (quoted and lines > rows) or commented or any(map(strays.is_summary_word, ending))
+
+
+def _read_spaced(stream: Stream, dialect: Dialect, skip: int) -> pd.DataFrame:
+    with _opened(stream) as file:
+        lines = io.TextIOWrapper(file, dialect.encoding).read().split("\n")
+    body = ("" if n < skip or line.startswith("# ") else line for n, line in enumerate(lines))
+    frame = pd.read_csv(
+        io.StringIO("\n".join(body)),
         sep=r"\s+",
         names=range(len(dialect.header.names)),
         skiprows=skip,
-        encoding=dialect.encoding,
         dtype="str",
         na_filter=False,
         skip_blank_lines=False,
-    ).pipe(_without_row_names, dialect)
-
-
-def _without_row_names(frame: pd.DataFrame, dialect: Dialect) -> pd.DataFrame:
+    )
     if not isinstance(frame.index, pd.RangeIndex):  # pandas took surplus cells for an index
-        raise pd.errors.ParserError(
-            f"line {dialect.header.skip + 1} has more cells than the header"
-        )
+        raise pd.errors.ParserError(f"line {skip + 1} has more cells than the header")
     return frame
 
 
 def _read_delimited(
-    stream: IO[bytes] | Path,
+    stream: Stream,
     dialect: Dialect,
     skip: int,
     kept: Sequence[int],
@@ -93,10 +122,13 @@ def _read_delimited(
             uneven.append(row)
             return "skip" if _is_blank(row.text) else "error"
 
-        if not isinstance(stream, Path):
-            stream.seek(0)
+        compression = (
+            "gzip" if isinstance(stream, Path) and stream.suffix.lower() == ".gz" else None
+        )
         return arrow_csv.read_csv(
-            stream,
+            pa.input_stream(
+                stream if isinstance(stream, Path) else stream.getbuffer(), compression
+            ),
             arrow_csv.ReadOptions(
                 use_threads=use_threads,
                 skip_rows=skip,
@@ -161,7 +193,12 @@ def line_blocks(path: Path, size: int) -> Iterator[tuple[int, int, bytes]]:
     offset = lines = 0
     with open_bytes(path) as stream:
         while block := stream.read(size) + stream.readline():
-            while b'"' in block and block.count(b'"') % 2 and (more := stream.readline()):
-                block += more
+            is_open, rest = block.count(b'"') % 2, [block]
+            for _ in range(1000):  # a cell with more lines than this is a stray quote
+                if not (is_open and (more := stream.readline())):
+                    break
+                rest.append(more)
+                is_open = (is_open + more.count(b'"')) % 2
+            block = b"".join(rest)
             yield offset, lines, block
             offset, lines = offset + len(block), lines + block.count(b"\n")

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pmle.arrays import Array
+from pmle.config.schema import Config, DataConfig
 from pmle.data import files
 from pmle.data.clean import check_cells, typed
 from pmle.data.observations import group_members, join, read_tables
@@ -25,12 +26,18 @@ MAX_SIMULATED = 100_000_000
 
 def _read(workings: Workings, data: Any, roles: Roles, needs_outcome: bool) -> tuple[Table, Roles]:
     """Every row stays, so that the answer lines up with the input."""
-    config = workings.config
-    if isinstance(data, str | os.PathLike):
-        data = files.find_files(os.fspath(data), Path())
-        options = config.data.model_copy(update=dict.fromkeys(_OF_THE_FITTED_FILE))
-        config = config.model_copy(update={"data": options})
-    roles = replace(roles, weights=None)
+    config, roles = workings.config, replace(roles, weights=None)
+    if not isinstance(data, str | os.PathLike):
+        return _read_with(config, data, roles, needs_outcome)
+    # A new file speaks for itself where it can, and otherwise is taken to be like the fitted one.
+    paths, bare = files.find_files(os.fspath(data), Path()), DataConfig(missing=config.data.missing)
+    try:
+        return _read_with(config.model_copy(update={"data": bare}), paths, roles, needs_outcome)
+    except PmleError:
+        return _read_with(config, paths, roles, needs_outcome)
+
+
+def _read_with(config: Config, data: Any, roles: Roles, needs_outcome: bool) -> tuple[Table, Roles]:
     sought = roles if needs_outcome else replace(roles, observed=(), event=None)
     tables = read_tables(config, sought, data)
     present = {folded(name) for name in tables[0].frame.columns}
@@ -41,23 +48,16 @@ def _read(workings: Workings, data: Any, roles: Roles, needs_outcome: bool) -> t
     return join([typed(table, roles) for table in tables]), roles
 
 
-_OF_THE_FITTED_FILE = ("sheet", "delimiter", "encoding", "header", "columns")
-
-
 def predict(workings: Workings, data: Any) -> pd.DataFrame:
     roles = workings.encoder.roles
     groups = tuple(workings.result["model"].get("group_by", ()))
     has_inputs = bool(roles.covariates or roles.known)
     table, used = _read(workings, data, replace(roles, groups=groups), needs_outcome=not has_inputs)
     frame = table.frame
-    gaps = frame.isna()
-    if used.interval:
-        gaps[list(used.observed)] = np.repeat(
-            gaps[list(used.observed)].all(axis=1).to_numpy()[:, None], 2, 1
-        )
-    complete = table.with_frame(frame[~gaps.any(axis=1)])
+    inputs = [name for name in frame if name not in used.observed or name in used.covariates]
+    complete = table.with_frame(frame.dropna(subset=inputs))
     check_cells(complete, used)
-    if not groups:
+    if not groups or not len(complete.frame):
         scored = _score(workings, complete)
     else:
         parts = []
@@ -82,14 +82,18 @@ def predict(workings: Workings, data: Any) -> pd.DataFrame:
 
 
 def _score(workings: Workings, table: Table) -> pd.DataFrame:
-    spec, values, encoder = workings.spec, workings.values[None], workings.encoder
-    columns: dict[str, Any] = {}
     if not len(table.frame):
         return pd.DataFrame({"log_density": []})
+    spec, values, encoder = workings.spec, workings.values[None], workings.encoder
+    columns: dict[str, Any] = {}
     rows = encoder.rows(table)
     fitted = distribution(spec, values, rows)
     if encoder.roles.observed[0] in table.frame:
-        log_density, shares = log_sum(fitted.log_joint(rows))
+        gaps = table.frame[list(encoder.roles.observed)].isna().to_numpy()
+        absent = gaps.all(1) if encoder.roles.interval else gaps.any(1)
+        log_density, shares = log_sum(
+            [np.where(absent, np.nan, log) for log in fitted.log_joint(rows)]
+        )
         columns["log_density"] = log_density[0]
         if spec.is_mixture:
             columns |= {f"probability[{k}]": share[0] for k, share in enumerate(shares)}
@@ -134,6 +138,8 @@ def _draw(workings: Workings, n: int | None, rng: np.random.Generator, data: Any
         )
         names = list(dict.fromkeys((*roles.covariates, *roles.known)))
         frame = table.frame.dropna(subset=names)
+        if not len(frame):
+            raise PmleError(f"{table.source}: no row has every covariate. Give at least one.")
         if n is not None:  # otherwise, one draw for each row
             weights = (
                 frame[roles.weights].to_numpy() if roles.weights in frame else np.ones(len(frame))

@@ -15,6 +15,7 @@ from pmle.result.document import printable
 
 _WEIGHT_NAMES = ("count", "counts", "freq", "frequency", "n", "times", "weights")
 _EVENT_NAMES = ("event", "status", "failed", "died", "dead")
+_READING_KEYS = {"sheet", "delimiter", "decimal", "encoding", "header", "columns", "missing"}
 _LABEL_NAMES = ("id", "index", "row", "no", "year", "date")
 
 
@@ -81,8 +82,12 @@ def starter_config(path: str, written_as: str, options: DataConfig) -> str:
             and folded(list(numeric)[-1]) not in _WEIGHT_NAMES
         )
     ]
-    observed = next(
-        (name for name in numeric if name not in (*events, *counters)), next(iter(numeric))
+    observed = (
+        str(options.observed)
+        if str(options.observed) in numeric
+        else next(
+            (name for name in numeric if name not in (*events, *counters)), next(iter(numeric))
+        )
     )
     y, others = numeric[observed], [name for name in numeric if name != observed]
     is_tally = table.frame.shape[1] == 2 and len(np.unique(y)) == len(y)
@@ -100,7 +105,7 @@ def starter_config(path: str, written_as: str, options: DataConfig) -> str:
         f"  path: {_quoted(written_as)}",
         *(
             f"  {key}: {json.dumps(value)}"
-            for key, value in options.model_dump(exclude_none=True).items()
+            for key, value in options.model_dump(include=_READING_KEYS, exclude_none=True).items()
         ),
         f"  observed: {_quoted(observed)}" + (f"  # the other columns: {rest}" if rest else ""),
         *(

@@ -108,11 +108,7 @@ def scatter(axes: Axes, x: Array, y: Array, colours: str | list[str]) -> None:
 def lone_covariate(view: View) -> str | None:
     roles, frame = view.workings.encoder.roles, view.workings.observations.table.frame
     alone = len(roles.covariates) == 1 and not roles.known and not view.is_censored
-    return (
-        roles.covariates[0]
-        if alone and frame[roles.covariates[0]].dtype == float and not roles.factors
-        else None
-    )
+    return roles.covariates[0] if alone and frame[roles.covariates[0]].dtype == float else None
 
 
 def regression(figure: FigureBase, view: View) -> None:

@@ -77,7 +77,7 @@ def as_html(blocks: Sequence[Block]) -> str:
 
 
 def _text_html(block: Text) -> str:
-    lines = [escape(line) for line in block.lines]
+    lines = [escape(line).replace("   ", " &emsp;") for line in block.lines]
     if block.kind == "findings":
         return f'<ul class="findings">{"".join(f"<li>{line}</li>" for line in lines)}</ul>'
     text = "<br>".join(lines)

@@ -122,9 +122,13 @@ class Experiment:
         return as_html(self._blocks())
 
 
-def plan(config: Config) -> list[Cell]:
+def plan(config: Config, overridden: Sequence[str]) -> list[Cell]:
     """Every cell is checked before any is run."""
     options = config.experiment or Options()
+    for key, other in product(options.grid, overridden):
+        if f"{key}.".startswith(f"{other}."):
+            problem = "this is also overridden from outside the config. Remove one of the two."
+            raise ConfigError(("experiment", "grid", key), problem)
     size = math.prod(len(values) for values in options.grid.values())
     if size > MAX_CELLS or size * options.replicates > MAX_FITS:
         raise ConfigError(

@@ -1,18 +1,23 @@
 """Tables as CSV that is safe to open in a spreadsheet."""
 
+import io
+
 import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
 
 from pmle.result.record import spreadsheet_safe
 
 
 def to_csv(table: pd.DataFrame) -> str:
+    """Arrow writes numbers ten times as fast as pandas, but would quote the header."""
     worded = {
-        name: column.map(spreadsheet_safe)
+        name: column.map(spreadsheet_safe).astype("str")
         for name, column in table.items()
         if column.dtype.kind not in "biuf"
     }
-    return (
-        table.assign(**worded)
-        .rename(columns=spreadsheet_safe)
-        .to_csv(index=False, lineterminator="\n")
-    )
+    header = table.head(0).rename(columns=spreadsheet_safe).to_csv(index=False, lineterminator="\n")
+    body = io.BytesIO()
+    rows = pa.Table.from_pandas(table.assign(**worded), preserve_index=False)
+    csv.write_csv(rows, body, csv.WriteOptions(include_header=False))
+    return header + body.getvalue().decode()

@@ -11,8 +11,8 @@ from pmle.errors import Finding, listed
 from pmle.model.gaussian import GaussianLikelihood
 from pmle.model.sweep import Frame, Moments, Sweep, partition_moments, whitener
 from pmle.solve.em import EM
-from pmle.solve.newton import climb
-from pmle.solve.search import Peaks
+from pmle.solve.newton import blocked, climb
+from pmle.solve.search import Peaks, margin
 from pmle.spec.gaussian import Gaussians, GaussianSpec
 
 _NEWTON_UP_TO = 250  # entries; beyond that a Hessian costs more than the EM steps it saves
@@ -23,8 +23,7 @@ class GaussianClimber:
         self.spec, self.dataset = spec, dataset
         self.frame = Frame.of(spec, dataset.sample)
         self.em = EM(spec, self.frame)
-        own_spread = np.isnan(spec.held.cov).any((1, 2)) & (not spec.is_tied) & (spec.count > 1)
-        self.handful = 3.0 * (len(spec.columns) + 1) * own_spread
+        self.margin = margin(spec)
         self.effort = spec.count * (1 + self.frame.feature_count / 60)
 
     def points(self, rows: Rows) -> Array:
@@ -90,13 +89,22 @@ class GaussianClimber:
         values, height = spec.to_values(mixture), np.where(sound, height, -np.inf)
         open_ = np.flatnonzero(np.isfinite(height) & ~settled)
         if len(open_) and not many:
-            likelihood = self.likelihood(spec, values[open_[0]])
+            likelihood = self.likelihood(values[open_[0]])
             summit = climb(
                 likelihood, likelihood.theta_of(values[open_]), rows, tolerance / 10, 100
             )
             values[open_] = likelihood.values(summit.theta)
             moments = self.em.expect(spec.from_values(values[open_]), rows)
-            height[open_], sizes[open_] = np.nan_to_num(moments.value, nan=-np.inf), moments.size
+            # A run that is still rising steeply, or has left the box, is on its way to collapse.
+            far = blocked(summit.theta, summit.gradient, likelihood.box) & ~blocked(
+                summit.theta, summit.gradient, likelihood.bounds
+            )
+            arrived = (
+                (summit.gain < 0.01)
+                & ~far[:, likelihood.weights.size :].any(1)
+                & ~np.isnan(moments.value)
+            )
+            height[open_], sizes[open_] = np.where(arrived, moments.value, -np.inf), moments.size
         return Peaks(values, height, sizes)
 
     def log_joint(self, values: Array, rows: Rows) -> Array:
@@ -108,8 +116,8 @@ class GaussianClimber:
             rows.sum(lambda part: ([sweep.log_joint(part.y)[0]],), sweep.width)[0], 1
         )
 
-    def likelihood(self, spec: GaussianSpec, values: Array) -> GaussianLikelihood:
-        return GaussianLikelihood(spec, spec.from_values(values), self.frame)
+    def likelihood(self, values: Array) -> GaussianLikelihood:
+        return GaussianLikelihood(self.spec, self.spec.from_values(values), self.frame)
 
     def sort_keys(self, values: Array) -> Array:
         mixture = self.spec.from_values(values)

@@ -16,7 +16,7 @@ from pmle.model.jets import log_sum
 from pmle.model.layout import family_start, representative
 from pmle.solve import kinks
 from pmle.solve.newton import Summit, climb
-from pmle.solve.search import Peaks
+from pmle.solve.search import Peaks, margin
 from pmle.spec import GeneralSpec
 
 
@@ -112,13 +112,7 @@ class GeneralClimber:
     def __init__(self, spec: GeneralSpec, dataset: Dataset) -> None:
         self.spec, self.dataset = spec, dataset
         self._own = GeneralLikelihood(spec, dataset.sample)
-        self.handful = np.zeros(spec.count)
-        for k, component in enumerate(spec.components):
-            free = [p for p in component.parameters if p.is_free and not spec.is_tied(p)]
-            can_narrow = len(component.parameters) > 1 and not spec.is_discrete
-            if can_narrow and any(p.name != component.family.location for p in free):
-                places = [spec.places[k, p.name] for p in free]
-                self.handful[k] = 3 * max(sum(place.stop - place.start for place in places), 2)
+        self.margin = margin(spec)
         self.effort = 4.0 * self._own.size + 1
 
     def points(self, rows: Rows) -> Array:
@@ -184,8 +178,8 @@ class GeneralClimber:
     def log_joint(self, values: Array, rows: Rows) -> Array:
         return np.concatenate(self._log_joint(self._own.theta_of(values)[None], rows))
 
-    def likelihood(self, spec: GeneralSpec, values: Array) -> GeneralLikelihood:
-        return GeneralLikelihood(spec, self.dataset.sample)
+    def likelihood(self, values: Array) -> GeneralLikelihood:
+        return self._own
 
     def sort_keys(self, values: Array) -> Array:
         """Each component's mean and variance, or its parameters where it has none."""

@@ -129,6 +129,7 @@ def _best_nearby(likelihood: GeneralLikelihood, theta: Array, rows: Rows) -> Arr
     """The likelihood can peak at every observation, so try those next to each plain location."""
     observed = np.unique(rows.y[0, 0, rows.exact[0]])
     plain = [p for p in locations(likelihood).values() if not p.parameter.formula]
+    places = [predictor.place.start for predictor in plain]
     for _ in range(10 if plain and len(observed) else 0):
         trials = [theta[None]]
         for predictor in plain:
@@ -139,7 +140,9 @@ def _best_nearby(likelihood: GeneralLikelihood, theta: Array, rows: Rows) -> Arr
         summit = with_locations_held(
             likelihood, np.clip(np.concatenate(trials), *likelihood.box), rows
         )
-        steady = summit.settled & (np.abs(summit.theta - theta).max(1) < 2)
+        steady = summit.settled & (
+            np.delete(np.abs(summit.theta - theta), places, 1).max(1, initial=0) < 2
+        )
         height = np.where(steady, summit.value, -np.inf)
         if not height.max() > summit.value[0] + 1e-7:
             break

@@ -41,15 +41,20 @@ def climb(
 ) -> Summit:
     """`plus(theta, members, sums)` adds a penalty or a prior. `box` may differ by member."""
     lower, upper = (np.broadcast_to(limit, theta.shape) for limit in box or likelihood.box)
-    start = np.clip(theta, lower, upper)
+    start = _within(theta, lower, upper)
 
     def look(points: Array, members: Array) -> Summit:
         sums = likelihood.evaluate(points, blocks.members(members), 2)
         value, gradient, hessian = plus(points, members, sums) if plus else sums
         valid = np.isfinite(value + gradient.sum(1) + hessian.sum((1, 2)))
-        free = ~blocked(points, gradient, Box(lower[members], upper[members])) & valid[:, None]
+        own = Box(lower[members], upper[members])
+        free = ~blocked(points, gradient, own) & valid[:, None]
         radius = np.maximum(_LONGEST_STEP, np.abs(points - start[members]))
         step = _step(gradient, hessian, free, radius)
+        # The others' moves can carry a coordinate out of the box against its own slope.
+        while (leaving := free & blocked(points, step, own) & (step != 0)).any():
+            free &= ~leaving
+            step = _step(gradient, hessian, free, radius)
         gain = np.where(valid, (np.where(free, gradient, 0) * step).sum(1) / 2, np.inf)
         still = np.abs(step * likelihood.reach).max(1, initial=0) < MOVING
         settled = (gain < TOLERANCE) | ((gain < tolerance) & still)
@@ -64,7 +69,7 @@ def climb(
         if not len(active):
             break
         points = here.theta[active] + length[active, None] * here.step[active]
-        trial = look(np.clip(points, lower[active], upper[active]), active)
+        trial = look(_within(points, lower[active], upper[active]), active)
         rise, promised = trial.value - here.value[active], here.gain[active]
         # Near the top, rounding can hide a rise that the shrinking score still shows.
         nearer = (promised < 1e-2) & (trial.gain < promised / 2) & (rise > -1e-2)
@@ -75,6 +80,11 @@ def climb(
         # What is left may be less than the arithmetic can resolve.
         here.settled[active[~better & (promised < 1e-6) & (length[active] < 0.01)]] = True
     return here
+
+
+def _within(theta: Array, lower: Array, upper: Array) -> Array:
+    """Inside the box, and exactly on a side where only rounding keeps it off."""
+    return np.where(theta < lower + 1e-12, lower, np.where(theta > upper - 1e-12, upper, theta))
 
 
 def _noise(value: Array) -> Array:

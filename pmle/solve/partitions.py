@@ -11,7 +11,7 @@ import numpy as np
 from pmle.arrays import Array
 
 
-def _standardised(points: Array, weights: Array, whiten: bool) -> Array:
+def standardised(points: Array, weights: Array, whiten: bool) -> Array:
     shares = weights / weights.sum()
     centred = points - (points @ shares)[:, None]
     centred /= np.maximum(np.sqrt(centred**2 @ shares), 1e-300)[:, None]
@@ -62,12 +62,24 @@ def _by_rank(values: Array, weights: Array, cuts: Array) -> Array:
     return np.searchsorted(cuts, ranks)
 
 
+def islands(
+    rng: np.random.Generator, x: Array, weights: Array, count: int, least: float = 0.3
+) -> Array:
+    """Neighbourhoods of random rows, in one broad component that also holds any outliers."""
+    labels = np.zeros(len(weights), np.int8)
+    for k, seed in enumerate(_draw(rng, weights[None], count - 1)[0], 1):
+        distances = ((x - x[:, seed, None]) ** 2).sum(0) + np.where(labels, np.inf, 0)
+        size = max(int(np.exp(rng.uniform(np.log(least), 0.2)) * len(weights) / count), 1)
+        labels[np.argpartition(distances, size - 1)[:size]] = k
+    return labels
+
+
 def initial(
     rng: np.random.Generator, points: Array, weights: Array, count: int, starts: int
 ) -> Array:
-    """Clusters by distance, and slices, rings and random shares for components that overlap."""
-    plain, white = (_standardised(points, weights, whiten) for whiten in (False, True))
-    share = max(starts // 6, 1)
+    """Clusters by distance; and islands, slices, rings and random shares, for overlap."""
+    plain, white = (standardised(points, weights, whiten) for whiten in (False, True))
+    share = max(starts // 8, 1)
     light = (weights / weights.mean()).astype(np.float32)
     clusters = [
         _k_means(rng, x.astype(np.float32), light, count, number, greedy)
@@ -81,7 +93,10 @@ def initial(
 
     def others() -> Iterator[Array]:
         cuts = np.arange(1, count) / count
-        for kind in cycle(("slices", "rings", "slices", "random")):
+        for kind in cycle(("slices", "islands", "rings", "islands", "random", "islands")):
+            if kind == "islands":
+                yield islands(rng, white, weights, count)
+                continue
             if kind == "random":
                 yield rng.integers(count, size=len(weights))
                 continue
@@ -103,7 +118,7 @@ def moves(
     # What would be lost without each component: the cheapest are tried first.
     loss = np.bincount(ranked[0], weights * np.minimum(best - second, 50), count)
     spare = np.argsort(loss)
-    x = _standardised(points, weights, whiten=False)
+    x = standardised(points, weights, whiten=False)
     worst = np.argsort(best)
 
     def reseeded(freed: int, target: int, style: int) -> Array:
@@ -138,7 +153,7 @@ def moves(
 def _half(rng: np.random.Generator, x: Array, weights: Array, style: int) -> Array:
     """A part of one component's rows: along its long axis, its core, or along any other line."""
     centred = x - (x @ weights / weights.sum())[:, None]
-    white = _standardised(x, weights, whiten=True)
+    white = standardised(x, weights, whiten=True)
     if style == 0:
         return np.linalg.eigh(centred * weights @ centred.T)[1][:, -1] @ centred > 0
     if style == 1:

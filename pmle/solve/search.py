@@ -12,13 +12,12 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.data.rows import Rows
-from pmle.model.jets import log_sum
 from pmle.progress import progress
 from pmle.solve import partitions
 from pmle.spec import Spec
 
 _SAME = 0.02  # log-likelihoods this close count as one maximum until polished
-_MOST_STARTS = 60
+_STARTS = (40, 300)  # the most, for the simplest mixture and for any
 _ROUNDS = 12
 
 
@@ -41,8 +40,8 @@ class Climber(Protocol):
     def spec(self) -> Spec: ...
 
     @property
-    def handful(self) -> Array:
-        """For each component, the effective size below which it may be spurious."""
+    def margin(self) -> float:
+        """The charge for each component on a handful of rows."""
 
     @property
     def effort(self) -> float:
@@ -62,7 +61,6 @@ class Found(NamedTuple):
     peaks: Peaks  # distinct, the best first; none if every run collapsed
     starts: int
     reached: int
-    spurious: bool = False  # the only maxima rest on a handful of rows
 
 
 def margin(spec: Spec) -> float:
@@ -71,7 +69,7 @@ def margin(spec: Spec) -> float:
 
 
 def score(climber: Climber, peaks: Peaks) -> Array:
-    return peaks.height - margin(climber.spec) * (peaks.sizes < climber.handful).sum(1)
+    return peaks.height - climber.margin * (peaks.sizes < climber.spec.handful).sum(1)
 
 
 def _distinct(climber: Climber, peaks: Peaks, most: int, within: float = np.inf) -> Peaks:
@@ -88,7 +86,10 @@ def _distinct(climber: Climber, peaks: Peaks, most: int, within: float = np.inf)
 
 
 def _runs(climber: Climber, rows: Rows, budget: float, least: int) -> int:
-    return int(np.clip(budget / (len(rows) * climber.effort), least, _MOST_STARTS))
+    """Maxima multiply with components and columns, so small problems spend their budget on that."""
+    spec = climber.spec
+    most = np.clip(20 * (spec.count - 1) * (len(spec.columns) + 1), *_STARTS)
+    return int(np.clip(budget / (len(rows) * climber.effort), least, most))
 
 
 def _polished(climber: Climber, peaks: Peaks, rows: Rows, most: int, within: float) -> Peaks:
@@ -98,8 +99,8 @@ def _polished(climber: Climber, peaks: Peaks, rows: Rows, most: int, within: flo
         if len(leaders.height):
             polished = _distinct(climber, climber.onward(leaders.values, rows), count)
             fell = not len(polished.height) or (
-                (polished.sizes[0] < climber.handful).sum()
-                > (leaders.sizes[0] < climber.handful).sum()
+                (polished.sizes[0] < climber.spec.handful).sum()
+                > (leaders.sizes[0] < climber.spec.handful).sum()
             )
             if not fell or reach == np.inf:
                 return polished
@@ -114,26 +115,34 @@ def _improve(
     tries: int,
     advance: Callable[[int], object],
 ) -> Peaks:
-    """Split-and-merge moves from the best fit, for as long as they find a better one."""
-    points = climber.points(rows)
+    """Split-and-merge moves from the best fits, for as long as they find a better one."""
+    points, weights = climber.points(rows), rows.weights[0]
     swap = len(climber.spec.exchangeable) > 1
     for _ in range(_ROUNDS):
-        scores = score(climber, peaks)
-        if not np.isfinite(scores).any():
+        top = score(climber, peaks).max(initial=-np.inf)
+        leaders = _distinct(climber, peaks, max(tries // (4 * climber.spec.count**2), 1)).values
+        if not len(leaders):
             break
-        log_joint = climber.log_joint(peaks.values[np.argmax(scores)], rows)
-        labels = partitions.moves(rng, points, rows.weights[0], log_joint, tries, swap)
+        labels = np.concatenate(
+            [
+                partitions.moves(rng, points, weights, climber.log_joint(values, rows), tries, swap)
+                for values in leaders
+            ]
+        )
         moved = climber.from_partitions(labels, rows, with_start=False)
         peaks = peaks.plus(moved)
         advance(len(labels))
-        if not score(climber, moved).max() > scores.max() + 10 * _SAME:
+        if not score(climber, moved).max() > top + 10 * _SAME:
             break
     return peaks
 
 
 def search(climber: Climber, sample: Rows, rng: np.random.Generator, is_sampled: bool) -> Found:
     count = climber.spec.count
-    size = max(2500, int(40 * count * climber.handful.max(initial=1) / 3))
+    if count == 1:
+        only = climber.from_partitions(np.zeros((1, len(sample)), np.int8), sample, False)
+        return Found(_distinct(climber, only, 1), 1, 1)
+    size = max(2500, int(40 * count * climber.spec.handful.max(initial=1) / 3))
     few = sample if len(sample) <= size else sample.take(rng.permutation(len(sample))[:size])
     budget = 1.5e5 if is_sampled else 5e5
     with progress("Starts") as advance:
@@ -141,6 +150,13 @@ def search(climber: Climber, sample: Rows, rng: np.random.Generator, is_sampled:
         labels = partitions.initial(rng, climber.points(few), few.weights[0], count, starts)
         first = climber.from_partitions(labels, few, with_start=True)
         advance(len(labels))
+        if np.isinf(first.height).mean() > 0.5:
+            # An outlier captures a component from most starts, so try harder to keep it in a crowd.
+            x = partitions.standardised(climber.points(few), few.weights[0], whiten=True)
+            crowds = [
+                partitions.islands(rng, x, few.weights[0], count, 0.08) for _ in range(2 * starts)
+            ]
+            first = first.plus(climber.from_partitions(np.array(crowds), few, with_start=False))
         peaks = _improve(climber, first, few, rng, _runs(climber, few, budget / 2, count), advance)
         top = score(climber, peaks).max()
         reached = int((np.abs(score(climber, peaks) - top) < 5 * _SAME).sum())
@@ -155,17 +171,4 @@ def search(climber: Climber, sample: Rows, rng: np.random.Generator, is_sampled:
             )
             if not np.isin(peaks.height, polished.height).all():
                 peaks = _polished(climber, peaks, sample, 6, 4.0)
-    spurious = bool(len(peaks.height)) and _is_spurious(climber, peaks.take([0]), sample)
-    return Found(peaks, starts, reached, spurious)
-
-
-def _is_spurious(climber: Climber, peak: Peaks, rows: Rows) -> bool:
-    """Whether the best peak would lose too little without one of its small components."""
-    small = np.flatnonzero(peak.sizes[0] < climber.handful)
-    log_joint = climber.log_joint(peak.values[0], rows) if len(small) else np.empty(0)
-    for k in small:
-        rest = log_sum(list(np.delete(log_joint, k, 0)))[0]
-        rest = rest - np.log1p(-peak.sizes[0, k] / peak.sizes[0].sum())
-        if (log_sum(list(log_joint))[0] - rest) @ rows.weights[0] < margin(climber.spec):
-            return True
-    return False
+    return Found(peaks, starts, reached)

@@ -39,6 +39,12 @@ def weight_entry(component: int, held: Array) -> Entry:
     return Entry("w", PROBABILITY, component, fixed=None if weight is None else float(weight))
 
 
+def kept_weights(held: Array, order: Sequence[int]) -> Array:
+    """The held weights of some components, which must still sum to 1 if none is free."""
+    kept = held[list(order)]
+    return kept if len(kept) == len(held) or np.isnan(kept).any() else kept / kept.sum()
+
+
 def count_free(entries: Sequence[Entry]) -> int:
     """Free weights sum to a known total, which takes one parameter away."""
     free = [entry for entry in entries if entry.fixed is None and not entry.shared]

@@ -19,6 +19,7 @@ from pmle.spec.entry import (
     check_names,
     check_range,
     count_free,
+    kept_weights,
     only,
     per_component,
     read_bounds,
@@ -127,6 +128,12 @@ class GaussianSpec:
         return Gaussians(table[..., 0], table[..., 1 : 1 + size], cov)
 
     @property
+    def handful(self) -> Array:
+        """For each component, the effective size below which it may be spurious."""
+        own_spread = np.isnan(self.held.cov).any((1, 2)) & (not self.is_tied and self.count > 1)
+        return 3.0 * (len(self.columns) + 1) * own_spread
+
+    @property
     def free_count(self) -> int:
         return count_free(self.entries)
 
@@ -143,7 +150,7 @@ class GaussianSpec:
         which = np.array(order)
         return replace(
             self,
-            held=self.held.take(which),
+            held=self.held.take(which)._replace(w=kept_weights(self.held.w, order)),
             start=self.start.take(which),
             order=tuple(self.order[k] for k in order),
         )

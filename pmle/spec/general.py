@@ -22,6 +22,7 @@ from pmle.spec.entry import (
     check_names,
     check_range,
     count_free,
+    kept_weights,
     only,
     read_bounds,
     weight_entry,
@@ -137,6 +138,20 @@ class GeneralSpec:
             places[key] = slice(places[key].start if key in places else position, position + 1)
         return places
 
+    @cached_property
+    def handful(self) -> Array:
+        """For each component, the effective size below which it may be spurious."""
+        handful = np.zeros(self.count)
+        for k, component in enumerate(self.components if self.count > 1 else ()):
+            own = [
+                e for e in self.entries if e.component == k and e.name != "w" and e.fixed is None
+            ]
+            spreads = [p for p in component.parameters if p.is_free and not self.is_tied(p)]
+            can_narrow = len(component.parameters) > 1 and not self.is_discrete
+            if can_narrow and any(p.name != component.family.location for p in spreads):
+                handful[k] = 3 * max(len(own), 2)
+        return handful
+
     @property
     def free_count(self) -> int:
         return count_free(self.entries)
@@ -155,7 +170,7 @@ class GeneralSpec:
         return replace(
             self,
             components=tuple(self.components[k] for k in order),
-            weights=self.weights[list(order)],
+            weights=kept_weights(self.weights, order),
             order=tuple(self.order[k] for k in order),
         )
 

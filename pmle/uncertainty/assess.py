@@ -56,6 +56,12 @@ def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
         intervals, better = profile(solution, quantities, estimates, intervals, options.level)
         if better is not None and (improved := _improved(solution, better)):
             return assess(improved, config, workers)
+        if better is not None:
+            message = (
+                "While profiling, a component shrank onto a few rows and lifted the likelihood, so "
+                "some limits may be too wide. Try uncertainty.intervals: bootstrap."
+            )
+            findings.append(Finding("profile_spurious", message))
         findings += _open_ends(quantities, estimates, intervals)
     elif options.intervals == "bootstrap":
         assert isinstance(dataset.blocks, Rows)

@@ -1,5 +1,4 @@
-name: Survival with advanced lung cancer (Loprinzi and others, 1994; first 80 
-  rows)
+name: Lung cancer survival (Loprinzi and others, 1994; first 80 rows)
 seed: 0
 data: {path: data.parquet, observed: time, event: status}
 model:

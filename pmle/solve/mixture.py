@@ -1,0 +1,142 @@
+"""Solves a mixture: searches, finishes the best maxima on all rows, and rejects spurious ones."""
+
+from typing import Any
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.dataset import Dataset
+from pmle.errors import Finding
+from pmle.model.distribution import distribution
+from pmle.model.jets import log_sum
+from pmle.solve.finish import finish, towards_all_rows, with_notes
+from pmle.solve.gaussian import GaussianClimber
+from pmle.solve.general import GeneralClimber
+from pmle.solve.search import margin, score, search
+from pmle.solve.solution import Solution
+from pmle.spec import GaussianSpec, Spec
+from pmle.status import NO_MAXIMUM, NOT_CONVERGED, USABLE
+
+_CLOSE_RIVAL = 2.0  # in log-likelihood
+_FINALIST = 3.0  # a sample's runner-up this close may still win on all the rows
+_NEVER = 1e9  # a margin that no small component can gain
+
+
+def _climber(spec: Spec, dataset: Dataset) -> Any:
+    if isinstance(spec, GaussianSpec):
+        return GaussianClimber(spec, dataset)
+    return GeneralClimber(spec, dataset)
+
+
+def solve_mixture(spec: Spec, dataset: Dataset, seed: int) -> Solution:
+    best = _best(_climber(spec, dataset), seed)
+    if not (small := _small(best)):
+        return best
+    # The search weighed it against other maxima. It must also beat doing without.
+    rest = [k for k in range(spec.count) if k != min(small, key=small.__getitem__)]
+    fewer = _best(_climber(best.spec.reordered(rest), dataset), seed).log_likelihood
+    if fewer is None or (best.log_likelihood or 0.0) - fewer >= margin(spec):
+        return with_notes(best, *_small_findings(spec, small))
+    strict = _climber(spec, dataset)
+    strict.margin = _NEVER
+    other = _best(strict, seed)
+    if other.status in USABLE and not _small(other):
+        return other
+    return _no_maximum(spec, dataset, "spurious_maxima", best.evidence["starts"])
+
+
+def resume_mixture(spec: Spec, dataset: Dataset, values: Array) -> Solution:
+    solution = _finish_in_order(_climber(spec, dataset), values)
+    return with_notes(solution, *_small_findings(spec, _small(solution)))
+
+
+def _best(climber: Any, seed: int) -> Solution:
+    spec, dataset = climber.spec, climber.dataset
+    found = search(climber, dataset.sample, np.random.default_rng(seed), dataset.is_sampled)
+    if not len(found.peaks.height):
+        if cause := climber.why_collapsed():
+            return Solution(spec, dataset, NO_MAXIMUM, (cause,))
+        return _no_maximum(spec, dataset, "collapsed", found.starts)
+    behind = score(climber, found.peaks)[0] - score(climber, found.peaks)
+    solutions: list[Solution] = []
+    for values, gap in zip(found.peaks.values[:3], behind):
+        undecided = all(solution.status in (NOT_CONVERGED, NO_MAXIMUM) for solution in solutions)
+        if undecided or (dataset.is_sampled and gap < _FINALIST):
+            solutions.append(_finish_in_order(climber, values))
+    heights = np.array([solution.log_likelihood or -np.inf for solution in solutions])
+    winner = max(range(len(heights)), key=lambda i: (solutions[i].status in USABLE, heights[i]))
+    best = with_notes(solutions[winner], starts=found.starts, starts_reaching_best=found.reached)
+    behind = heights[winner] - heights if dataset.is_sampled else behind - behind[winner]
+    rivals = behind[(behind > 0.01) & (behind < _CLOSE_RIVAL)]
+    if best.status not in USABLE or not len(rivals):
+        return best
+    message = (
+        f"Another maximum lies only {rivals.min():.2f} lower in log-likelihood. Intervals and "
+        "posterior describe the best one alone, so treat the split into components with care."
+    )
+    return with_notes(best, Finding("rival_maximum", message))
+
+
+def _finish_in_order(climber: Any, values: Array) -> Solution:
+    """Finishes with the components in their reported order, which the finish itself can change."""
+    dataset, solution = climber.dataset, None
+    if dataset.is_sampled:
+        likelihood = climber.likelihood(values)
+        values = likelihood.values(
+            towards_all_rows(likelihood, likelihood.theta_of(values), dataset)
+        )
+    for _ in range(2):
+        spec, keys = climber.spec, climber.sort_keys(values)
+        order = list(range(spec.count))
+        for group in spec.sorting_groups:
+            for place, k in zip(group, sorted(group, key=lambda k: tuple(keys[k]))):
+                order[place] = k
+        if order != sorted(order):
+            components = np.array([entry.component for entry in spec.entries])
+            values = np.concatenate([values[components == k] for k in order])
+            climber = _climber(spec.reordered(order), dataset)
+        elif solution:
+            break
+        likelihood = climber.likelihood(values)
+        solution = finish(likelihood, likelihood.theta_of(values), dataset)
+        if solution.status not in USABLE:
+            break
+        values = solution.estimate.values
+    assert solution
+    return solution
+
+
+def _small(solution: Solution) -> dict[int, float]:
+    """The components that rest on a handful of observations, with their effective sizes."""
+    if solution.status not in USABLE:
+        return {}
+    spec, point, rows = solution.spec, solution.estimate, solution.dataset.sample
+    sizes = np.exp(point.likelihood.weights.log(point.theta)) * solution.dataset.total
+    if not np.all(point.likelihood.weights.free):  # a held weight says nothing of the rows
+        shares = log_sum(distribution(spec, point.values[None], rows).log_joint(rows))[1]
+        sizes = (
+            np.concatenate(shares) @ rows.weights[0] * solution.dataset.total / rows.weights.sum()
+        )
+    return {int(k): float(sizes[k]) for k in np.flatnonzero(sizes < spec.handful)}
+
+
+def _small_findings(spec: Spec, small: dict[int, float]) -> list[Finding]:
+    return [
+        Finding(
+            "small_component",
+            f"Component {k} is small: it rests on about {size:.1f} observations. It is kept "
+            f"because it gains over {margin(spec):g} in log-likelihood. Look at those rows, and "
+            "treat its standard errors as rough.",
+        )
+        for k, size in small.items()
+    ]
+
+
+def _no_maximum(spec: Spec, dataset: Dataset, code: str, starts: int) -> Solution:
+    how = "collapses (sigma runs to 0)" if code == "collapsed" else "rests on a handful of rows"
+    message = (
+        f"From each of {starts} starts, a component {how}. The data have an outlier, or too few "
+        f"distinct values for {spec.count} component(s) of this kind. Use fewer components, tie "
+        "their spreads, or give sigma a lower bound."
+    )
+    return Solution(spec, dataset, NO_MAXIMUM, (Finding(code, message),), {"starts": starts})
