@@ -8,6 +8,7 @@ from scipy import stats
 
 import pmle
 from pmle.posterior import analysis, sampler
+from pmle.spec.gaussian import read_gaussian
 from pmle.uncertainty.align import align
 
 SHORT = {"draws": 200, "tune": 150, "chains": 2}
@@ -122,6 +123,13 @@ def test_an_interruption_leaves_the_estimate(monkeypatch):
     result = fit("poisson", [2, 3, 4], posterior={})
     assert result.estimates == approx({"mu": 3})
     assert "posterior_interrupted" in codes(result)
+    grouped = fit("poisson", {"y": [2, 3], "g": [1, 2]}, data={"group_by": "g"}, posterior={})
+    assert ["posterior_interrupted" in codes(own) for own in grouped.groups.values()] == [
+        True,
+        False,
+    ]
+    with pytest.raises(KeyboardInterrupt):
+        pmle.experiment({"model": {"family": "poisson"}, "posterior": {}}, [2, 3])
 
 
 def test_a_failing_sampler_leaves_the_estimate(monkeypatch):
@@ -153,7 +161,7 @@ def test_sampling_is_seeded():
 
 @pytest.mark.parametrize("count", [2, 5])
 def test_alignment_undoes_any_switch(count, rng):
-    spec = pmle.spec.gaussian.read_gaussian({}, count, "full", ("y",), ())
+    spec = read_gaussian({}, count, "full", ("y",), ())
     estimate = np.c_[np.full(count, 1 / count), np.zeros(count), 1 + np.arange(count)]
     draws = estimate + rng.normal(0, 0.05, (50, count, 3))
     switched = np.array([rng.permutation(draw) for draw in draws]).reshape(50, -1)

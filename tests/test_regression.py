@@ -6,6 +6,7 @@ from pytest import approx
 from scipy import optimize, sparse, stats
 
 import pmle
+from pmle.config import load_config
 
 
 @pytest.mark.parametrize(("size", "kappa"), [(150, 1), (3000, 1), (30_000, 1), (3000, 2)])
@@ -122,7 +123,7 @@ def test_lines_that_cross(rng):
 )
 def test_a_formula_is_not_code(formula):
     with pytest.raises(pmle.PmleError, match="formula"):
-        pmle.config.load_config({"model": family("normal", mu={"formula": formula})})
+        load_config({"model": family("normal", mu={"formula": formula})})
 
 
 @pytest.mark.parametrize(

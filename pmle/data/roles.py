@@ -53,6 +53,8 @@ class Roles:
         spare = [name for name in table.frame.columns if folded(name) not in used]
         if len(spare) > 1:
             spare = [name for name in spare if table.frame[name].notna().any(axis=None)]
+        if len(spare) == 2 and spare[0] == "column_1" and spare[1] != "column_2":
+            spare = spare[1:]  # the index that pandas and R write without a name
         if len(spare) != 1 and not (spare and table.unnamed):
             raise ConfigError(
                 ("data", "observed"),

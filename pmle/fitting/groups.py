@@ -18,6 +18,7 @@ from pmle.fitting.record import criteria, record, table
 from pmle.fitting.single import Outcome, fit_one
 from pmle.model.check import check_against_pymc
 from pmle.model.general import GeneralLikelihood
+from pmle.posterior.analysis import was_interrupted
 from pmle.result.record import Json, plain
 from pmle.seeds import derived_seed
 from pmle.solve.general import automatic_start
@@ -57,12 +58,7 @@ def fit_groups(
     spec = next(candidate.spec for candidate in candidates if not candidate.unsuitable)
     results = dict(_in_batches(config, observations, spec)) if len(candidates) == 1 else {}
     rest = [(name, observations.of_group(name)) for name in members if name not in results]
-    outcomes = dict(
-        zip(
-            (name for name, _ in rest),
-            workers.map(partial(_fit_group, config, spec), rest, "Groups"),
-        )
-    )
+    outcomes = _one_by_one(config, spec, rest, workers)
     groups = {name: results.get(name) or outcomes[name].result for name in members}
     status = max((group["status"] for group in groups.values()), key=list(WORDS).index)
     failed = [name for name, group in groups.items() if group["status"] not in USABLE]
@@ -94,6 +90,19 @@ def fit_groups(
         evidence={},
     )
     return plain(result) | {"groups": groups}, outcomes
+
+
+def _one_by_one(
+    config: Config, spec: Spec, groups: list[tuple[str, Observations]], workers: Workers
+) -> dict[str, Outcome]:
+    outcomes: dict[str, Outcome] = {}
+    fitted = workers.map(partial(_fit_group, config, spec), groups, "Groups")
+    for (name, _), outcome in zip(groups, fitted):
+        outcomes[name] = outcome
+        if was_interrupted(outcome.result):  # the other groups still get their estimates
+            unsampled = config.model_copy(update={"posterior": None})
+            return outcomes | _one_by_one(unsampled, spec, groups[len(outcomes) :], workers)
+    return outcomes
 
 
 def _fit_group(config: Config, spec: Spec, group: tuple[str, Observations]) -> Outcome:

@@ -71,7 +71,11 @@ def candidates(config: Config, observations: Observations) -> list[Candidate]:
         except PmleError as error:
             if len(specs) == 1:
                 raise
-            found.append(Candidate(spec, str(error).replace(f"{observations.table.source}, ", "")))
+            reason = str(error)  # it goes into the result, which should not hold a local path
+            for table in (*observations.pieces, observations.table):
+                name = f"{Path(table.source).name}, " if observations.pieces else ""
+                reason = reason.replace(f"{table.source}, ", name)
+            found.append(Candidate(spec, reason))
     suited = [candidate.spec for candidate in found if not candidate.unsuitable]
     if not suited:
         reasons = " ".join(dict.fromkeys(str(candidate.unsuitable) for candidate in found))

@@ -72,15 +72,12 @@ def starter_config(path: str, written_as: str, options: DataConfig) -> str:
     events = [
         n for n, x in numeric.items() if folded(n) in _EVENT_NAMES and np.isin(x, (0, 1)).all()
     ]
+    is_tallied = folded(list(numeric)[-1]) in _WEIGHT_NAMES  # its values may well count up
     counters = [
-        n
-        for n, x in numeric.items()
-        if folded(n) in _LABEL_NAMES
-        or (
-            len(x) > 12
-            and (np.diff(x) == 1).all()
-            and folded(list(numeric)[-1]) not in _WEIGHT_NAMES
-        )
+        name
+        for name, x in numeric.items()
+        if folded(name) in _LABEL_NAMES
+        or ((len(x) > 12 or name == "column_1") and (np.diff(x) == 1).all() and not is_tallied)
     ]
     observed = (
         str(options.observed)

@@ -17,6 +17,8 @@ from pmle.solve.solver import sufficient
 from pmle.status import USABLE
 from pmle.uncertainty.align import align
 
+_INTERRUPTED = "posterior_interrupted"
+
 
 class Sampled(NamedTuple):
     summary: dict[str, Any] | None
@@ -26,6 +28,11 @@ class Sampled(NamedTuple):
 
 def _not_sampled(code: str, message: str) -> Sampled:
     return Sampled(None, None, [Finding(code, message)])
+
+
+def was_interrupted(result: Mapping[str, Any]) -> bool:
+    fits = result["groups"].values() if "groups" in result else [result]
+    return any(finding["code"] == _INTERRUPTED for fit in fits for finding in fit["findings"])
 
 
 def analyse(
@@ -51,7 +58,7 @@ def analyse(
         message = (
             "Sampling was interrupted, so there is only the MLE. Run it again for the posterior."
         )
-        return _not_sampled("posterior_interrupted", message)
+        return _not_sampled(_INTERRUPTED, message)
     except Exception as error:  # nutpie wraps whatever happened in its own errors
         message = (
             f"The sampler failed ({(str(error) or repr(error)).splitlines()[0][:150]}), so there "

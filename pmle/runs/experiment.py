@@ -20,6 +20,7 @@ from pmle.data.workers import Workers
 from pmle.errors import ConfigError, PmleError
 from pmle.fitting import pipeline, prepare
 from pmle.fitting.simulated import truth_of
+from pmle.posterior.analysis import was_interrupted
 from pmle.result.document import Block, Table, Text, as_html, as_text
 from pmle.result.numbers import brief, to_precision
 from pmle.result.record import Json, parameter_rows, plain
@@ -170,6 +171,8 @@ def _task(data: Any, task: tuple[Cell, int]) -> list[Json]:
             | dict.fromkeys(("parameter", "estimate", "se", "bic"))
             | {"status": REFUSED, "reason": str(error)}
         ]
+    if was_interrupted(result):  # it must not be written down as done
+        raise KeyboardInterrupt
     truth = truth_for(cell.truth, result) if cell.truth and data is None else None
     rows = []
     for row in parameter_rows(result):
