@@ -124,10 +124,8 @@ def test_an_interruption_leaves_the_estimate(monkeypatch):
     assert result.estimates == approx({"mu": 3})
     assert "posterior_interrupted" in codes(result)
     grouped = fit("poisson", {"y": [2, 3], "g": [1, 2]}, data={"group_by": "g"}, posterior={})
-    assert ["posterior_interrupted" in codes(own) for own in grouped.groups.values()] == [
-        True,
-        False,
-    ]
+    first, second = map(codes, grouped.groups.values())
+    assert "posterior_interrupted" in set(first) - set(second)
     with pytest.raises(KeyboardInterrupt):
         pmle.experiment({"model": {"family": "poisson"}, "posterior": {}}, [2, 3])
 

@@ -39,7 +39,7 @@ else:
         nutpie.compile_pymc_model(by_hand),
         chains=4,
         draws=1000,
-        tune=1000,
+        tune=400,
         seed=0,
         progress_bar=False,
     )

@@ -204,7 +204,7 @@ class Prior(Section):
 
 class Posterior(Section):
     draws: Whole = key(1000, "Draws kept from each chain.", ge=10, le=MAX_REPEATS)
-    tune: Whole = key(1000, "Warm-up draws of each chain.", ge=10, le=MAX_REPEATS)
+    tune: Whole = key(400, "Warm-up draws of each chain.", ge=10, le=MAX_REPEATS)
     chains: Whole = key(4, "The number of chains.", ge=2, le=64)
     target_accept: Share = key(0.8, "Higher takes smaller steps.")
     priors: dict[str, Prior] = key({}, "By parameter name or label. They never touch the MLE.")

@@ -29,7 +29,7 @@ class Chart:
         moves_freely = np.isnan(spec.held.mu).all(1) & (spec.mean_bounds == UNBOUNDED)
         axes = self.widths[..., None] * np.eye(columns)
         self.stretch = np.where(moves_freely[:, None, None], self.factor, axes)
-        # Cells (row, column) of [a | T]. Cells that are held read the zero appended to theta.
+        # Cells (row, column) of [a | T]. Cells that are held have the place `size`, and are 0.
         row, column = np.tril_indices(columns) if spec.is_correlated else np.diag_indices(columns)
         self.cell_row = np.r_[np.arange(columns), row]
         self.cell_column = np.r_[np.zeros(columns, int), column + 1]
@@ -43,8 +43,11 @@ class Chart:
         self.size = self.weights.size + len(owners)
         self.places = np.full(free.shape, self.size)
         self.places[free] = self.weights.size + numbers
-        self._grid = np.full((count, columns, columns + 1), self.size)
-        self._grid[:, self.cell_row, self.cell_column] = self.places
+        grid = np.full((count, columns, columns + 1), self.size)
+        grid[:, self.cell_row, self.cell_column] = self.places
+        self._reads, self._is_free = np.minimum(grid, self.size - 1), (grid < self.size) * 1.0
+        self.eye = np.eye(columns)
+        self._off_diagonal = 1 - self.eye
         self.on_diagonal = self.cell_column == self.cell_row + 1
         self.centre = np.zeros(self.size)
         self.centre[: self.weights.size] = self.weights.theta_of(anchor.w)
@@ -66,10 +69,12 @@ class Chart:
 
     def unpack(self, theta: Any, xp: Any = np) -> tuple[Gaussians, Any]:
         """The mixture and T."""
-        padded = xp.concatenate([theta, 0 * theta.sum(axis=-1, keepdims=True)], axis=-1)
-        grid = padded[..., self._grid]
-        eye = np.eye(self.widths.shape[1])
-        triangle = grid[..., 1:] * (1 - eye) + eye * xp.exp(grid[..., 1:] * eye)
+        grid = (
+            theta[..., self._reads] * self._is_free
+            if self.size
+            else theta.sum(axis=-1)[..., None, None, None] + self._is_free
+        )
+        triangle = grid[..., 1:] * self._off_diagonal + self.eye * xp.exp(grid[..., 1:] * self.eye)
         factor = self.factor @ triangle
         mean = self.anchor.mu + (self.stretch @ grid[..., :1])[..., 0]
         return Gaussians(xp.exp(self.weights.log(theta, xp)), mean, factor @ factor.mT), triangle

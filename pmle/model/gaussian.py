@@ -37,23 +37,29 @@ class GaussianLikelihood(Chart):
         self.frame = frame
         self._unfactor = np.linalg.inv(self.factor)
 
-    def _sweep(self, theta: Array) -> tuple[Sweep, Array, Array]:
+    def _sweep(self, theta: Array, direct: bool | None = None) -> tuple[Sweep, Array, Array]:
         """The sweep at theta, with T and its inverse."""
         mixture, triangle = self.unpack(theta)
-        diagonal = np.einsum("...ii->...i", triangle)
-        eye = np.eye(diagonal.shape[-1])
+        diagonal, eye = triangle.diagonal(0, -2, -1), self.eye
         if self.spec.is_correlated:  # inverting with a unit diagonal cannot fail
-            inverse = np.linalg.inv(np.nan_to_num(triangle / diagonal[..., None]) * (1 - eye) + eye)
+            scaled = triangle / diagonal[..., None]
+            inverse = np.linalg.inv(np.where(np.isfinite(scaled), scaled, 0) * (1 - eye) + eye)
             inverse = inverse / diagonal[..., None, :]
         else:
             inverse = eye / diagonal[..., None]
-        return Sweep(self.frame, mixture, inverse @ self._unfactor), triangle, inverse
+        return (
+            Sweep(self.frame, mixture, inverse @ self._unfactor, direct=direct),
+            triangle,
+            inverse,
+        )
 
     def pointwise(self, theta: Array, rows: Rows) -> Array:
         return softmax(self._sweep(theta)[0].log_joint(rows.y))[2]
 
     def evaluate(self, theta: Array, blocks: Blocks, order: int) -> Sums:
-        sweep, triangle, inverse = self._sweep(theta)
+        # On few rows, preparing the features would cost more than they save.
+        is_tiny = isinstance(blocks, Rows) and blocks.y.size * len(theta) * self.spec.count < 3000
+        sweep, triangle, inverse = self._sweep(theta, is_tiny or None)
         if order < 2:
             moments, missing = sweep.over(blocks), _ByPair()
         else:
@@ -92,7 +98,7 @@ class GaussianLikelihood(Chart):
         self, theta: Array, scatter: Array, pulls: tuple[Array, Array], slopes: Array
     ) -> Array:
         size = scatter[..., 0, 0]
-        spread = scatter[..., 1:, 1:] - size[..., None, None] * np.eye(scatter.shape[-1] - 1)
+        spread = scatter[..., 1:, 1:] - size[..., None, None] * self.eye
         grid = np.concatenate([pulls[0].mT @ scatter[..., 1:, :1], pulls[1].mT @ spread], -1)
         gradient = np.zeros((len(theta), self.size + 1))
         cells = grid[..., self.cell_row, self.cell_column] * slopes

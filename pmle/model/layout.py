@@ -200,5 +200,7 @@ class Layout:
 
     def log_volume(self, theta: Any, xp: Any = np) -> Any:
         is_log, is_logit = self._links
-        volume = theta @ (is_log + is_logit) - 2 * xp.log1p(xp.exp(theta * is_logit)) @ is_logit
+        volume = theta @ (is_log + is_logit)
+        if is_logit.any():
+            volume = volume - 2 * xp.log1p(xp.exp(theta * is_logit)) @ is_logit
         return volume + self.weights.log_volume(theta, xp)

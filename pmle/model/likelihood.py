@@ -80,13 +80,13 @@ class Weights:
         self.free = np.isnan(held)
         self.size = max(int(self.free.sum()) - 1, 0)
         self._spread = np.eye(len(held))[self.free][1:]  # (size, components)
+        self._totals = np.ones((self.size, 1)) * self.free  # sums the odds, for each free weight
         self._base = np.log(np.where(self.free, 1 - np.nansum(held), held))
 
     def log(self, theta: Any, xp: Any = np) -> Any:
         """(..., components)"""
         logits = theta[..., : self.size]
-        normaliser = xp.log(1 + xp.exp(logits).sum(axis=-1, keepdims=True))
-        return self._base + logits @ self._spread - self.free * normaliser
+        return self._base + logits @ self._spread - xp.log1p(xp.exp(logits) @ self._totals)
 
     def shares(self, theta: Array) -> Array:
         odds = np.exp(theta[..., : self.size])
@@ -107,7 +107,7 @@ class Weights:
         return by_log_weight[..., self.free].sum(-1)[..., None, None] * bend
 
     def log_volume(self, theta: Any, xp: Any = np) -> Any:
-        return (self.log(theta, xp) * self.free).sum(axis=-1) if self.size else 0.0
+        return self.log(theta, xp) @ self._totals[0] if self.size else 0.0
 
 
 class Unbounded:

@@ -114,11 +114,14 @@ class Sweep:
         direct: bool | None = None,
     ) -> None:
         self.frame, self.mean, self.whitener, self.dtype = frame, mixture.mu, whitener, dtype
-        log_det = np.log(np.einsum("...ii->...i", whitener)).sum(-1)
+        log_det = np.log(whitener.diagonal(0, -2, -1)).sum(-1)
         self.log_height = np.log(mixture.w) + log_det - len(frame.centre) * _LOG_2PI / 2
         self.weights = mixture.w
-        self.offset = (mixture.mu - frame.centre) / frame.scale
         self.direct = bool(self.sharp.any()) if direct is None else direct
+
+    @cached_property
+    def offset(self) -> Array:
+        return (self.mean - self.frame.centre) / self.frame.scale
 
     @cached_property
     def precision(self) -> Array:
@@ -147,7 +150,7 @@ class Sweep:
         whitener = self.whitener[:, which]
         if self.frame.correlated:
             return whitener @ centred
-        return np.einsum("...ii->...i", whitener)[..., None] * centred
+        return whitener.diagonal(0, -2, -1)[..., None] * centred
 
     def log_joint(self, y: Array) -> Array:
         """(batch, components, rows), by the direct route."""

@@ -59,6 +59,7 @@ class JointPrior:
                 self.texts[entry.label] = self._settle(position, solution)
         self.precision = self.counted / self.spread**2
         self.power *= self.counted
+        self.is_flat = set(self.texts.values()) == {FLAT}
         self.bounds = self._bounds(solution)
 
     def _make_weak(self, solution: Solution) -> None:

@@ -50,8 +50,9 @@ class Target:
         with np.errstate(all="ignore"):
             theta, into_bounds = self._unbounded.theta(self._probes + self.axes @ z)
             value, gradient, _ = self.likelihood.evaluate(theta[:1], self.blocks, 1)
-            rest = self.prior.log_density(self.likelihood.values(theta))
-            rest += self.likelihood.log_volume(theta) + into_bounds
+            rest = self.likelihood.log_volume(theta) + into_bounds
+            if not self.prior.is_flat:
+                rest += self.prior.log_density(self.likelihood.values(theta))
             slopes = ((theta[1:] - theta[0]) @ gradient[0] + rest[1:] - rest[0]) / _STEP
             return value[0] + rest[0], slopes
 

@@ -58,7 +58,7 @@ def _refit_gaussian(
 ) -> tuple[Array, Array]:
     spec, em = likelihood.spec, EM(likelihood.spec, likelihood.frame)
     start = spec.from_values(np.tile(likelihood.values(theta[0]), (len(theta), 1)))
-    mixture, height, _, settled = em.run(start, rows, 10 * _TOLERANCE, 6)
+    mixture, height, _, settled = em.run(start, rows, 100 * _TOLERANCE, 6)
     values = spec.to_values(mixture)
     slow = np.flatnonzero(~settled & np.isfinite(height) & em.is_sound(mixture))
     if len(slow):

@@ -120,7 +120,8 @@ def _improve(
     swap = len(climber.spec.exchangeable) > 1
     for _ in range(_ROUNDS):
         top = score(climber, peaks).max(initial=-np.inf)
-        leaders = _distinct(climber, peaks, max(tries // (4 * climber.spec.count**2), 1)).values
+        most = max(tries // (4 * climber.spec.count**2), 1)
+        leaders = _distinct(climber, peaks, most, margin(climber.spec)).values
         if not len(leaders):
             break
         labels = np.concatenate(

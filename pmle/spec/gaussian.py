@@ -40,7 +40,7 @@ class Gaussians(NamedTuple):
 
     @property
     def variances(self) -> Array:
-        return np.einsum("...ii->...i", self.cov)
+        return self.cov.diagonal(0, -2, -1)
 
 
 @dataclass(frozen=True, eq=False)
