@@ -22,7 +22,7 @@ def _caches(folder):
 
 def whole_command():
     def ours(repeats, **environment):
-        fit = lambda: command(PMLE, "fit", CONFIGS / "old_faithful.yaml", "--json", **environment)  # noqa: E731
+        fit = partial(command, PMLE, "fit", CONFIGS / "old_faithful.yaml", "--json", **environment)
         return timed(fit, lambda text: json.loads(text)["log_likelihood"], repeats)
 
     def script(name, repeats, **environment):

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -100,7 +101,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run() -> NoReturn:
     # The objects that importing PyMC makes all live to the end, so collecting early is wasted.
     gc.set_threshold(200_000, 50, 50)
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a config or CSV in a pipe must keep its names
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     code = main()
     gc.freeze()
     sys.exit(code)

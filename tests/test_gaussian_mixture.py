@@ -157,3 +157,7 @@ def test_a_small_component_must_beat_doing_without():
 def test_bounded_widths_always_reach_a_verdict(seed):
     speeds = np.loadtxt(ROOT / "tests/cases/core/gmm_1d_galaxies_tied/data.csv", skiprows=1)
     assert fit(gaussians(6, sigma={"bounds": [500, 1e5]}), speeds, seed=seed).status == "boundary"
+
+
+def test_a_crowd_of_small_components_is_spurious(rng):
+    assert fit(gaussians(15), rng.normal(size=(60, 2))).status == "no_maximum"

@@ -118,6 +118,7 @@ def test_lines_that_cross(rng):
         "y ~ x",
         "I((x > 0) + (z > 0))",
         "I(x^2)",
+        "x + x^2",
         "x +",
     ],
 )

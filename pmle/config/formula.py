@@ -59,10 +59,8 @@ def _alias(formula: str) -> tuple[str, list[str]]:
     columns: dict[str, str] = {}
 
     def swap(match: re.Match[str]) -> str:
-        is_setting = match[3] in (*_CONTRASTS, "True", "False") and formula[
-            : match.start()
-        ].rstrip()[-1:] in (",", "=")
-        if match[1] or is_setting:
+        is_argument = formula[: match.start()].rstrip().endswith((",", "="))
+        if match[1] or (is_argument and match[3] in (*_CONTRASTS, "True", "False")):
             return match[0]
         return columns.setdefault(match[2] or match[3], f"_column{len(columns)}_")
 
@@ -97,7 +95,8 @@ def _read(formula: str) -> "_Reader":
         parsed = Formula(formula)
     except Exception as error:  # formulaic lets Python's own parser errors through
         problem = str(error).splitlines()[0] if str(error) else "it cannot be parsed"
-        hint = "" if "terms" in problem else " Put a name with spaces or symbols in `backticks`."
+        ours = type(error) is ValueError
+        hint = "" if ours else " Put a name with spaces or symbols in `backticks`."
         raise ValueError(f"the formula is not valid: {problem}{hint}") from None
     if not isinstance(parsed, SimpleFormula):
         raise ValueError("a formula gives the right-hand side only, without ~ or |.")
@@ -105,7 +104,7 @@ def _read(formula: str) -> "_Reader":
         raise ValueError("the formula has no terms. Write 1 for an intercept alone.")
     reader = _Reader()
     for factor in dict.fromkeys(factor for term in parsed for factor in term.factors):
-        if factor.eval_method.value == "lookup" or factor.eval_method.value == "python":
+        if factor.eval_method.value != "literal":
             reader.read(factor.expr)
     if both := reader.factors & set(reader.columns):
         raise ValueError(f"the formula has {listed(both)} both inside C() and outside. Keep one.")
@@ -122,8 +121,10 @@ def _check_size(formula: str) -> None:
             return sum(counts) or 1.0
         (left, right), symbol = counts, node.operator.symbol
         if symbol in ("**", "^"):  # formulaic forms every ordered choice before it merges them
+            if left == 1:
+                raise ValueError(f"here {symbol} crosses terms. For a power, write I(x**2).")
             power = str(getattr(node.args[1], "token", ""))
-            count = max(left, 2) ** min(int(power) if power.isdigit() else 99, 20)
+            count = left ** min(int(power) if power.isdigit() else 99, 20)
         else:
             count = {":": left * right, "*": left * right + left + right}.get(symbol, left + right)
         if count > MAX_TERMS:

@@ -69,11 +69,9 @@ class Chart:
 
     def unpack(self, theta: Any, xp: Any = np) -> tuple[Gaussians, Any]:
         """The mixture and T."""
-        grid = (
-            theta[..., self._reads] * self._is_free
-            if self.size
-            else theta.sum(axis=-1)[..., None, None, None] + self._is_free
-        )
+        if not self.size:  # all is held, yet the cells need something to read
+            theta = theta.sum(axis=-1, keepdims=True)
+        grid = theta[..., self._reads] * self._is_free
         triangle = grid[..., 1:] * self._off_diagonal + self.eye * xp.exp(grid[..., 1:] * self.eye)
         factor = self.factor @ triangle
         mean = self.anchor.mu + (self.stretch @ grid[..., :1])[..., 0]

@@ -57,7 +57,7 @@ def _pymc_pointwise(fitted: Univariate | Multivariate, rows: Rows, shape: tuple[
         return np.broadcast_to(values, shape).ravel()
 
     parts, y = fitted.parts, rows.y[:, 0]
-    weights = [flat(np.exp(0.0 if p.log_weight is None else p.log_weight)) for p in parts]
+    weights = [flat(p.weight) for p in parts]
     data = [y, y if rows.upper is None else rows.upper, *(fitted.limits or (y, y))]
     parameters = [values for part in parts for values in part.values().values()]
     structure = tuple(part.family for part in parts), rows.upper is not None, bool(fitted.limits)

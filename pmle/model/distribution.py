@@ -71,9 +71,7 @@ class Univariate:
     def moments(self) -> tuple[Any, Any]:
         """The mean and variance without truncation; NaN where they do not exist."""
         each = [part.family.moments(**part.values()) for part in self.parts]
-        weights = [
-            1.0 if part.log_weight is None else np.exp(part.log_weight) for part in self.parts
-        ]
+        weights = [part.weight for part in self.parts]
         mean = sum(w * own for w, (own, _) in zip(weights, each))
         return mean, sum(
             w * (spread + (own - mean) ** 2) for w, (own, spread) in zip(weights, each)
@@ -134,7 +132,7 @@ class Univariate:
         if len(self.parts) == 1:
             y[:] = self.parts[0].family.draw(rng, shape, **self.parts[0].values())
         else:
-            chosen = _choose(rng, [np.exp(part.log_weight) for part in self.parts], shape)  # type: ignore[arg-type]
+            chosen = _choose(rng, [part.weight for part in self.parts], shape)
             for k, part in enumerate(self.parts):
                 own = Univariate([part])._pick(chosen == k)
                 y[chosen == k] = own.draw(rng, (1, int((chosen == k).sum()))).ravel()

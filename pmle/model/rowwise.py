@@ -34,6 +34,10 @@ class Part:
     log_weight: Array | None = None
     weight_key: int | None = None  # set if the log-weight is to be differentiated by
 
+    @property
+    def weight(self) -> Array:
+        return np.ones((1, 1)) if self.log_weight is None else np.exp(self.log_weight)
+
     def values(self, shifts: Mapping[int, Array] | None = None) -> dict[str, Array]:
         values = {name: self.inputs[name] for name in self.family.parameters}
         for name, (key, link, _) in self.free.items():

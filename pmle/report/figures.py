@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from matplotlib.figure import Figure, FigureBase
+from matplotlib.figure import Figure
 
 from pmle.errors import PmleError, suggest
 from pmle.fitting.workings import Workings
@@ -16,11 +16,28 @@ from pmle.status import USABLE
 _HALF, _FULL, _HEIGHT = 4.4, 8.8, 3.2  # inches
 
 
+_CAPTIONS = {
+    "pairs": "The data, coloured by component",
+    "density": "The fitted density",
+    "regression": "The fit along its covariate",
+    "mass": "The fitted probabilities",
+    "rootogram": "Counts hanging from their expected values",
+    "survival": "The fitted survival and Kaplan-Meier",
+    "residuals": "Quantile residuals",
+    "qq": "Quantiles of the data against the fit",
+    "cdf": "The distribution function",
+    "likelihood": "The log-likelihood around the estimate",
+    "comparison": "MLE against posterior",
+    "criteria": "The candidates",
+    "groups": "Estimates by group",
+    "trace": "Trace of the chains",
+    "predictive": "Predictive check: the data (dark) among data sets drawn from the posterior",
+}
+
+
 class Panel(NamedTuple):
-    caption: str
-    draw: Callable[[FigureBase], None] | None
-    size: tuple[float, float] = (_HALF, _HEIGHT)
-    own_figure: Callable[[], Figure] | None = None  # ArviZ makes its own
+    draw: Callable[..., Any]  # on a given figure or, with no size, on one that ArviZ makes
+    size: tuple[float, float] | None
 
 
 class Picture(NamedTuple):
@@ -35,113 +52,39 @@ def _of_panels(count: int) -> tuple[float, float]:
 
 
 def _panels(workings: Workings) -> dict[str, Panel]:
-    result, panels = workings.result, {}
+    """Each kind is named after the function that draws it."""
+    result = workings.result
     if "groups" in result:
         count = len(inference_plots.by_parameter(result))
         size = (_FULL, 1.6 * _of_panels(count)[1])
         return (
-            {
-                "groups": Panel(
-                    "Estimates by group", partial(inference_plots.groups, result=result), size
-                )
-            }
-            if count
-            else {}
+            {"groups": Panel(partial(inference_plots.groups, result=result), size)} if count else {}
         )
     if result["status"] not in USABLE:
         return {}
     view = View(workings)
-    spec, roles, columns = view.spec, workings.encoder.roles, len(view.names)
-    plain = columns == 1 and not view.is_censored
-    small = len(inference_plots.shown_entries(view))
-    square = min(_FULL, 3.2 + 1.4 * columns)
-    one = (_HALF, _HEIGHT)
-    offered: list[tuple[str, str, Any, tuple[float, float], object]] = [
-        (
-            "pairs",
-            "The data, coloured by component",
-            data_plots.pairs,
-            (_FULL, square),
-            columns > 1,
-        ),
-        (
-            "density",
-            "The fitted density",
-            data_plots.density,
-            one,
-            plain and not spec.is_discrete and not spec.has_covariates,
-        ),
-        (
-            "regression",
-            "The fit along its covariate",
-            data_plots.regression,
-            one,
-            spec.has_covariates and data_plots.lone_covariate(view),
-        ),
-        ("mass", "The fitted probabilities", data_plots.mass, one, plain and spec.is_discrete),
-        (
-            "rootogram",
-            "Counts hanging from their expected values",
-            data_plots.rootogram,
-            one,
-            plain and spec.is_discrete,
-        ),
-        (
-            "survival",
-            "The fitted survival and Kaplan-Meier",
-            check_plots.survival,
-            one,
-            roles.event,
-        ),
-        ("residuals", "Quantile residuals", check_plots.residuals, one, spec.has_covariates),
-        (
-            "qq",
-            "Quantiles of the data against the fit",
-            check_plots.qq,
-            one if columns == 1 else _of_panels(columns),
-            True,
-        ),
-        (
-            "cdf",
-            "The distribution function",
-            check_plots.cdf,
-            one,
-            columns == 1 and not roles.event,
-        ),
-        (
-            "likelihood",
-            "The log-likelihood around the estimate",
-            inference_plots.likelihood,
-            _of_panels(small),
-            small,
-        ),
-        (
-            "comparison",
-            "MLE against posterior",
-            inference_plots.comparison,
-            _of_panels(small),
-            "posterior" in result,
-        ),
+    spec, event, columns = view.spec, workings.encoder.roles.event, len(view.names)
+    seen, sampled = columns == 1 and not view.is_censored, "posterior" in result
+    shown, half = len(inference_plots.shown_entries(view)), (_HALF, _HEIGHT)
+    offered: list[tuple[Callable[..., Any], tuple[float, float] | None, object]] = [
+        (data_plots.pairs, (_FULL, min(_FULL, 3.2 + 1.4 * columns)), columns > 1),
+        (data_plots.density, half, seen and not spec.is_discrete and not spec.has_covariates),
+        (data_plots.regression, half, spec.has_covariates and data_plots.lone_covariate(view)),
+        (data_plots.mass, half, seen and spec.is_discrete),
+        (data_plots.rootogram, half, seen and spec.is_discrete),
+        (check_plots.survival, half, event),
+        (check_plots.residuals, half, spec.has_covariates),
+        (check_plots.qq, half if columns == 1 else _of_panels(columns), True),
+        (check_plots.cdf, half, columns == 1 and not event),
+        (inference_plots.criteria, half, "candidates" in result),
+        (inference_plots.likelihood, _of_panels(shown), shown),
+        (inference_plots.comparison, _of_panels(shown), sampled),
+        (arviz_plots.trace, None, sampled),
+        (arviz_plots.predictive, None, sampled and not view.is_censored),
     ]
-    panels = {
-        kind: Panel(caption, partial(draw, view=view), size)
-        for kind, caption, draw, size, applies in offered
-        if applies
+    return {
+        draw.__name__: Panel(partial(draw, view=view), size) for draw, size, ok in offered if ok
     }
-    if "candidates" in result:
-        panels["criteria"] = Panel(
-            "The candidates", partial(inference_plots.criteria, result=result)
-        )
-    if "posterior" in result:
-        panels["trace"] = Panel(
-            "Trace of the chains", None, (_FULL, 0), partial(arviz_plots.trace, view)
-        )
-    if "posterior" in result and not view.is_censored:
-        caption = "Predictive check: the data (dark) among data sets drawn from the posterior"
-        panels["predictive"] = Panel(
-            caption, None, (_FULL, 0), partial(arviz_plots.predictive, view)
-        )
-    return panels
 
 
 def kinds(workings: Workings) -> list[str]:
@@ -149,9 +92,8 @@ def kinds(workings: Workings) -> list[str]:
 
 
 def _alone(panel: Panel, new_figure: Callable[..., Figure]) -> Figure:
-    if panel.own_figure:
-        return panel.own_figure()
-    assert panel.draw
+    if panel.size is None:
+        return panel.draw()
     figure = new_figure(figsize=panel.size, layout="constrained")
     panel.draw(figure)
     return figure
@@ -170,16 +112,16 @@ def for_screen(workings: Workings, kind: str | None) -> Figure:
     with styled():
         if kind is not None:
             return _alone(panels[kind], pyplot.figure)
-        halves = [panel for panel in panels.values() if panel.size[0] == _HALF]
-        rows = [halves[i : i + 2] for i in range(0, len(halves), 2)]
-        rows += [[panel] for panel in panels.values() if panel.size[0] == _FULL and panel.draw]
-        heights = [row[0].size[1] for row in rows]
+        sized = [(draw, size) for draw, size in panels.values() if size]
+        halves = [draw for draw, size in sized if size[0] == _HALF]
+        rows = [(halves[i : i + 2], _HEIGHT) for i in range(0, len(halves), 2)]
+        rows += [([draw], size[1]) for draw, size in sized if size[0] == _FULL]
+        heights = [height for _, height in rows]
         figure = pyplot.figure(figsize=(_FULL, sum(heights)), layout="constrained")
         cells = figure.add_gridspec(len(rows), 2, height_ratios=heights)
-        for i, row in enumerate(rows):
-            for j, panel in enumerate(row):
-                assert panel.draw
-                panel.draw(figure.add_subfigure(cells[i, j] if len(row) > 1 else cells[i, :]))
+        for i, (row, _) in enumerate(rows):
+            for j, draw in enumerate(row):
+                draw(figure.add_subfigure(cells[i, j] if len(row) > 1 else cells[i, :]))
         return figure
 
 
@@ -188,8 +130,10 @@ def pictures(workings: Workings) -> list[Picture]:
     with styled():
         for kind, panel in _panels(workings).items():
             figure = _alone(panel, Figure)
-            found.append(Picture(kind, panel.caption, png(figure), panel.size[0] == _FULL))
-            if panel.own_figure:
+            found.append(
+                Picture(kind, _CAPTIONS[kind], png(figure), panel.size != (_HALF, _HEIGHT))
+            )
+            if panel.size is None:
                 from matplotlib import pyplot
 
                 pyplot.close(figure)

@@ -72,9 +72,9 @@ def likelihood(figure: FigureBase, view: View) -> None:
     )
 
 
-def criteria(figure: FigureBase, result: Json) -> None:
+def criteria(figure: FigureBase, view: View) -> None:
     axes = figure.subplots()
-    ranked = [c for c in result["candidates"] if c["bic"] is not None]
+    ranked = [c for c in view.result["candidates"] if c["bic"] is not None]
     if all(c["covariance"] for c in ranked):
         for number, kind in enumerate(dict.fromkeys(c["covariance"] for c in ranked)):
             own = sorted(

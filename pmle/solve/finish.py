@@ -18,6 +18,7 @@ from pmle.solve.em import EM
 from pmle.solve.newton import TOLERANCE, Summit, approach, climb
 from pmle.solve.solution import Point, Solution
 from pmle.solve.verdict import judge
+from pmle.spec import Spec
 from pmle.status import BOUNDARY, NOT_IDENTIFIED, USABLE
 
 _BFGS_UP_TO = 1000  # parameters; beyond that even a sample's Hessian costs more than it saves
@@ -41,15 +42,7 @@ def finish(likelihood: Likelihood, theta: Array, dataset: Dataset) -> Solution:
     spec = likelihood.spec
     look = partial(judged.evaluate, blocks=dataset.blocks, order=1)
     verdict = judge(judged, summit, None if kinks.has_kink(spec) else look)
-    values = likelihood.values(summit.theta)
-    for position, entry in enumerate(spec.entries):  # undo the rounding of a trip through a link
-        if entry.fixed is not None:
-            values[position] = entry.fixed
-        for bound in filter(math.isfinite, entry.bounds):
-            values[position] = (
-                bound if math.isclose(values[position], bound, rel_tol=1e-13) else values[position]
-            )
-    status = verdict.status
+    values, status = _exact(spec, likelihood.values(summit.theta)), verdict.status
     if edges and status in USABLE:
         assert isinstance(likelihood, GeneralLikelihood)
         status, findings = BOUNDARY, (*findings, *place_edges(likelihood, edges, values))
@@ -62,6 +55,15 @@ def finish(likelihood: Likelihood, theta: Array, dataset: Dataset) -> Solution:
         float(summit.value) if status in (*USABLE, NOT_IDENTIFIED) else None,
         Point(likelihood, summit.theta, values, verdict.pinned, verdict.covariance),
     )
+
+
+def _exact(spec: Spec, values: Array) -> Array:
+    """Undoes the rounding that a trip through a link gives to held values and bounds."""
+    for position, entry in enumerate(spec.entries):
+        for exact in entry.bounds if entry.fixed is None else (entry.fixed,):
+            if entry.fixed is not None or math.isclose(values[position], exact, rel_tol=1e-13):
+                values[position] = exact
+    return values
 
 
 def _summit(

@@ -15,7 +15,8 @@ from pmle.solve.newton import blocked, climb
 from pmle.solve.search import Peaks, margin
 from pmle.spec.gaussian import Gaussians, GaussianSpec
 
-_NEWTON_UP_TO = 250  # entries; beyond that a Hessian costs more than the EM steps it saves
+# Entries and components; beyond either, a Hessian costs more than the EM steps that it saves.
+_NEWTON_UP_TO = (250, 12)
 
 
 class GaussianClimber:
@@ -80,7 +81,8 @@ class GaussianClimber:
         return Moments(moments.value, *(array[each, order] for array in moments[1:]))
 
     def onward(self, values: Array, rows: Rows) -> Peaks:
-        spec, many = self.spec, len(self.spec.entries) > _NEWTON_UP_TO
+        spec = self.spec
+        many = len(spec.entries) > _NEWTON_UP_TO[0] or spec.count > _NEWTON_UP_TO[1]
         tolerance = 0.05 if self.dataset.is_sampled else 1e-4
         mixture, height, sizes, settled = self.em.run(
             spec.from_values(values), rows, tolerance, 30 if many else 1

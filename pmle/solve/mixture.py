@@ -32,16 +32,18 @@ def solve_mixture(spec: Spec, dataset: Dataset, seed: int) -> Solution:
     best = _best(_climber(spec, dataset), seed)
     if not (small := _small(best)):
         return best
-    # The search weighed it against other maxima. It must also beat doing without.
-    rest = [k for k in range(spec.count) if k != min(small, key=small.__getitem__)]
+    # The search weighed them against other maxima. They must also beat doing without.
+    rest = [k for k in range(spec.count) if k not in small] or [max(small, key=small.__getitem__)]
     fewer = _best(_climber(best.spec.reordered(rest), dataset), seed).log_likelihood
-    if fewer is None or (best.log_likelihood or 0.0) - fewer >= margin(spec):
+    needed = margin(spec) * (spec.count - len(rest))
+    if fewer is None or (best.log_likelihood or 0.0) - fewer >= needed:
         return with_notes(best, *_small_findings(spec, small))
-    strict = _climber(spec, dataset)
-    strict.margin = _NEVER
-    other = _best(strict, seed)
-    if other.status in USABLE and not _small(other):
-        return other
+    if dataset.total >= spec.handful.sum():
+        strict = _climber(spec, dataset)
+        strict.margin = _NEVER
+        other = _best(strict, seed)
+        if other.status in USABLE and not _small(other):
+            return other
     return _no_maximum(spec, dataset, "spurious_maxima", best.evidence["starts"])
 
 

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.data.dataset import SAMPLE_ROWS
 from pmle.data.rows import Rows
 from pmle.errors import Finding
 from pmle.families.links import TRIALS
@@ -38,31 +39,32 @@ def dispersion(fitted: Univariate, rows: Rows) -> Array:
 
 def misfit(spec: Spec, values: Array, rows: Rows) -> list[Finding | None]:
     """One answer for each fit of a batch."""
-    if not spec.is_discrete or spec.has_covariates:
-        rows = rows.take(slice(None, None, math.ceil(len(rows) / _COUNTED)))
     count = np.minimum(rows.weights.sum(-1), _COUNTED)
+    if len(rows) > _COUNTED and (
+        spec.has_covariates or not spec.is_discrete or len(rows) >= SAMPLE_ROWS
+    ):
+        rows = rows.take(slice(None, None, math.ceil(len(rows) / _COUNTED)))
+        count = np.minimum(count, rows.weights.sum(-1) ** 2 / (rows.weights**2).sum(-1))
     fitted = distribution(spec, values, rows)
-    problems: list[str | None] = [None] * len(values)
+    findings: list[Finding | None] = [None] * len(values)
     for column, name in enumerate(spec.columns):
         for member in np.flatnonzero(_departs(spec, fitted.marginal(column), rows, column, count)):
-            problems[member] = f"The fitted distribution clearly departs from column '{name}'."
+            message = f"The fitted distribution clearly departs from column '{name}'."
+            findings[member] = Finding("misfit", f"{message} {what_to_try(spec)}")
     if _has_no_spread_parameter(spec) and rows.upper is None:
         counts = fitted.marginal(0)
         ratio, variance = dispersion(counts, rows), counts.moments()[1]
         noise = np.sqrt(((2 + 1 / variance) * rows.weights).sum(-1) / rows.weights.sum(-1) / count)
         for member in np.flatnonzero(np.abs(ratio - 1) > np.maximum(4 * noise, 0.25)):
-            kind = "overdispersed" if ratio[member] > 1 else "underdispersed"
-            problems[member] = (
+            kind, advice = "overdispersed", what_to_try(spec)
+            if ratio[member] < 1:
+                kind, advice = "underdispersed", "Use uncertainty.intervals: sandwich."
+            message = (
                 f"The counts are {kind}: their variance is {ratio[member]:.3g} times the model's, "
-                "so its standard errors are wrong."
+                f"so its standard errors are wrong. {advice}"
             )
-    advice = {
-        True: "Use uncertainty.intervals: sandwich, or the family binomial.",
-        False: what_to_try(spec),
-    }
-    return [
-        (p and Finding("misfit", f"{p} {advice['underdispersed' in p]}")) or None for p in problems
-    ]
+            findings[member] = Finding("misfit", message)
+    return findings
 
 
 def _has_no_spread_parameter(spec: Spec) -> bool:
