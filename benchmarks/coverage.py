@@ -69,6 +69,14 @@ def coverage():
             )
 
 
+def closer_look():
+    """The mixture's largest size again, with enough replicates to tell a shortfall from chance."""
+    model, truth, _ = MODELS["Mixture"]
+    table = study(model, truth, 3000, {"data.simulate.n": SIZES[-1:]}).summary()
+    low, high = 100 * table["coverage"].min(), 100 * table["coverage"].max()
+    print(f"\nMixture, n = {SIZES[-1]:,}, Wald, 3,000 replicates: {low:.1f} to {high:.1f}")
+
+
 def likelihood_ratio_p_value(null, truth, alternative, n, seed):
     data = {"simulate": {"n": n, "parameters": truth, "model": null}}
     fits = {
@@ -108,4 +116,5 @@ def sizes():
 
 if __name__ == "__main__":
     coverage()
+    closer_look()
     sizes()

@@ -113,7 +113,7 @@ def test_lines_that_cross(rng):
         "I('a' * 999999999999)",
         "bs(x, df=100000000)",
         "Q('x')",
-        "I(x == '`' + dir() + '`')",
+        "I(x == dir())",
         "(a + b + c + d + e + f + g + h)**12",
         "y ~ x",
         "I((x > 0) + (z > 0))",

@@ -55,7 +55,7 @@ SPREADS = [n for n, f in FAMILIES.items() if not f.support.whole and len(f.param
         (family("poisson", mu={"fixed": 0}), [0, 1], {}, "not_converged", "fixed"),
         (mixture("bernoulli", "bernoulli"), Z > 0, {}, "not_identified", "fewer"),
         (mixture("poisson", "poisson"), RNG.binomial(10, 0.5, 300), {}, "not_identified", "fewer"),
-        (mixture("normal", "normal", "normal"), [1, 2, 3] * 20, {}, "not_identified", "fewer"),
+        (mixture("normal", "normal", "normal"), [1, 2, 3] * 20, {}, "no_maximum", "fewer"),
         (gaussians(2, mu={"fixed": 0}, sigma={"fixed": 1}), Z, {}, "not_identified", "w[0]"),
         (gaussians(2), [1, 1, 2, 2], {}, "no_maximum", "fewer"),
     ],

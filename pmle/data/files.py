@@ -96,9 +96,10 @@ def _read_workbook(path: Path, request: Request) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
+        book = CalamineWorkbook.from_path(path)
+        # It warns of a coming change to merged cells, which are not used here.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            book = CalamineWorkbook.from_path(path)
-        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
     except CalamineError as error:
         raise ValueError(error) from None
     choice, names = request.options.sheet, list(sheets)

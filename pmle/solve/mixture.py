@@ -15,7 +15,7 @@ from pmle.solve.general import GeneralClimber
 from pmle.solve.search import margin, score, search
 from pmle.solve.solution import Solution
 from pmle.spec import GaussianSpec, Spec
-from pmle.status import NO_MAXIMUM, NOT_CONVERGED, USABLE
+from pmle.status import NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED, USABLE
 
 _CLOSE_RIVAL = 2.0  # in log-likelihood
 _FINALIST = 3.0  # a sample's runner-up this close may still win on all the rows
@@ -67,6 +67,9 @@ def _best(climber: Any, seed: int) -> Solution:
             solutions.append(_finish_in_order(climber, values))
     heights = np.array([solution.log_likelihood or -np.inf for solution in solutions])
     winner = max(range(len(heights)), key=lambda i: (solutions[i].status in USABLE, heights[i]))
+    if found.mostly_collapsed and solutions[winner].status == NOT_IDENTIFIED:
+        # The few other runs only stalled where components coincide.
+        return _no_maximum(spec, dataset, "collapsed", found.starts)
     best = with_notes(solutions[winner], starts=found.starts, starts_reaching_best=found.reached)
     behind = heights[winner] - heights if dataset.is_sampled else behind - behind[winner]
     rivals = behind[(behind > 0.01) & (behind < _CLOSE_RIVAL)]
@@ -137,8 +140,8 @@ def _small_findings(spec: Spec, small: dict[int, float]) -> list[Finding]:
 def _no_maximum(spec: Spec, dataset: Dataset, code: str, starts: int) -> Solution:
     how = "collapses (sigma runs to 0)" if code == "collapsed" else "rests on a handful of rows"
     message = (
-        f"From each of {starts} starts, a component {how}. The data have an outlier, or too few "
-        f"distinct values for {spec.count} component(s) of this kind. Use fewer components, tie "
-        "their spreads, or give sigma a lower bound."
+        f"In {starts} starts, every maximum has a component that {how}. The data have an outlier, "
+        f"or too few distinct values for {spec.count} component(s) of this kind. Use fewer "
+        "components, tie their spreads, or give sigma a lower bound."
     )
     return Solution(spec, dataset, NO_MAXIMUM, (Finding(code, message),), {"starts": starts})

@@ -61,6 +61,7 @@ class Found(NamedTuple):
     peaks: Peaks  # distinct, the best first; none if every run collapsed
     starts: int
     reached: int
+    mostly_collapsed: bool = False
 
 
 def margin(spec: Spec) -> float:
@@ -151,7 +152,7 @@ def search(climber: Climber, sample: Rows, rng: np.random.Generator, is_sampled:
         labels = partitions.initial(rng, climber.points(few), few.weights[0], count, starts)
         first = climber.from_partitions(labels, few, with_start=True)
         advance(len(labels))
-        if np.isinf(first.height).mean() > 0.5:
+        if mostly_collapsed := bool(np.isinf(first.height).mean() > 0.5):
             # An outlier captures a component from most starts, so try harder to keep it in a crowd.
             x = partitions.standardised(climber.points(few), few.weights[0], whiten=True)
             crowds = [
@@ -172,4 +173,4 @@ def search(climber: Climber, sample: Rows, rng: np.random.Generator, is_sampled:
             )
             if not np.isin(peaks.height, polished.height).all():
                 peaks = _polished(climber, peaks, sample, 6, 4.0)
-    return Found(peaks, starts, reached)
+    return Found(peaks, starts, reached, mostly_collapsed)
