@@ -42,7 +42,16 @@ class Row(NamedTuple):
             for t in (self.ours, self.theirs)
         ]
         times = [f"{timed.seconds:.3g}" for timed in (self.ours, self.theirs)]
-        cells = [self.work, self.peer, *times, f"{float(f'{ratio:.2g}'):g}×", target, *heights]
+        is_near_miss = self.target and ratio < self.target <= float(f"{ratio:.2g}")
+        digits = 3 if is_near_miss else 2
+        cells = [
+            self.work,
+            self.peer,
+            *times,
+            f"{float(f'{ratio:.{digits}g}'):g}×",
+            target,
+            *heights,
+        ]
         return f"| {' | '.join(cells)} |"
 
 

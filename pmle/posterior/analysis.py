@@ -48,7 +48,7 @@ def analyse(
         finding.code == "separation" for finding in solution.findings
     )
     if not (solution.status in USABLE or separated) or not len(solution.estimate.theta):
-        message = "The posterior was not sampled, since there is no estimate to start from."
+        message = "The posterior was not sampled, since no free parameter has an estimate."
         return _not_sampled("posterior_skipped", message)
     point, prior = solution.estimate, JointPrior(solution, requests)
     try:
