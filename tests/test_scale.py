@@ -201,7 +201,7 @@ def workloads(large, rng):
     return [
         partial(pmle.fit, by_site | bootstrap, grouped(rng)),
         partial(pmle.fit, {"model": family("weibull")} | bootstrap, rng.weibull(2, 20_000)),
-        partial(pmle.experiment, STUDY),
+        partial(pmle.experiment, STUDY, overrides={"experiment.replicates": 80}),
         *(partial(pmle.fit, config, large / "t.parquet") for config in streamed),
     ]
 
