@@ -71,6 +71,10 @@ def offset_formula(expression: str) -> str:
     return f"0 + I({expression})"
 
 
+def offset_expression(formula: str) -> str:
+    return formula.removeprefix("0 + I(").removesuffix(")")
+
+
 @lru_cache(maxsize=256)
 def inspect(formula: str) -> Uses:
     """The columns that a formula uses. Raises ValueError for anything not on the list."""

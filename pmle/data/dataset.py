@@ -65,10 +65,13 @@ def _outside(low: Array, high: Array, rows: Rows) -> Totals:
 
 
 def merge_repeats(rows: Rows) -> Rows:
+    """Rows with covariates rarely repeat, so they are not worth sorting."""
+    return rows if rows.designs or not len(rows) else distinct(rows)
+
+
+def distinct(rows: Rows) -> Rows:
     """Distinct rows in ascending order, with their weights added up."""
     arrays = rows.arrays()
-    if rows.designs or not len(rows):
-        return rows
     keys = (
         np.concatenate([array.reshape(-1, len(rows)) for array in arrays])
         if len(arrays) > 1

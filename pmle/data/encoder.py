@@ -64,7 +64,8 @@ def learn(
         if text in roles.formulas:
             encoded = design.whiten(encoded, few, lambda d: over_all(partial(design.triangle, d)))
         elif len(encoded.terms) != 1 or encoded.levels:
-            raise PmleError(f"The offset {text[6:-1]} must give one number for each row.")
+            offset = formula.offset_expression(text)
+            raise PmleError(f"The offset {offset} must give one number for each row.")
         designs[text] = encoded
     return Encoder(roles, designs)
 

@@ -1,5 +1,6 @@
 """Observations as arrays, and sums over blocks of them."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
@@ -62,6 +63,10 @@ class Rows:
             return self._each(lambda array: array[..., which])
         positions = np.flatnonzero(which) if which.dtype == bool else which
         return self._each(lambda array: array[..., positions].copy())
+
+    def thinned(self, most: int) -> "Rows":
+        """Evenly spaced rows, no more than `most`."""
+        return self.take(slice(None, None, math.ceil(len(self) / most)))
 
     def members(self, which: Array | slice) -> "Rows":
         if len(self.y) == len(self.weights) == 1:

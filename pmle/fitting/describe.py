@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from pmle.config.formula import offset_expression
 from pmle.data.roles import Roles
 from pmle.result.record import Json
 from pmle.spec import GaussianSpec, GeneralSpec, Spec
@@ -47,7 +48,7 @@ def _sentences(spec: Spec, roles: Roles) -> Iterator[str]:
                 if p.formula:
                     left = name if p.link.name == "identity" else f"{p.link.name}({name})"
                     yield f"{left} ~ {p.formula}" + (
-                        f", with the offset {p.offset[6:-1]}" if p.offset else ""
+                        f", with the offset {offset_expression(p.offset)}" if p.offset else ""
                     )
                 elif p.column:
                     yield f"{name} is the column {p.column}."

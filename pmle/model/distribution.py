@@ -190,8 +190,7 @@ class Multivariate:
         mu = self.mixture.mu
         frame = Frame(mu[0, 0], np.ones(mu.shape[-1]), correlated=True, tied=False)
         sweep = Sweep(frame, self.mixture, whitener(self.mixture.cov, True), direct=True)
-        blocks = rows.sum(lambda block: ([sweep.log_joint(block.y)],), sweep.width)[0]
-        return list(np.concatenate(blocks, -1).swapaxes(0, 1))
+        return list(sweep.log_joint_by_block(rows).swapaxes(0, 1))
 
     def log_density(self, rows: Rows) -> Array:
         return log_sum(self.log_joint(rows))[0]

@@ -157,6 +157,11 @@ class Sweep:
         z = self.whiten(self.centred(y))
         return self.log_height[..., None] - np.einsum("bkin,bkin->bkn", z, z) / 2
 
+    def log_joint_by_block(self, rows: Rows) -> Array:
+        """The same, in bounded memory."""
+        (blocks,) = rows.sum(lambda block: ([self.log_joint(block.y)],), self.width)
+        return np.concatenate(blocks, -1)
+
     def block(self, rows: Rows) -> tuple[Totals, Array, Array]:
         """The block's sums, and its unnormalised responsibilities with their total."""
         weights = rows.weights

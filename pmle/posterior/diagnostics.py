@@ -53,8 +53,7 @@ def loo(
     """
     from arviz_stats.base import array_stats as stats
 
-    rows = dataset.sample
-    rows = rows.take(slice(None, None, -(-len(rows) // LOO_ROWS)))
+    rows = dataset.sample.thinned(LOO_ROWS)
     values = values[:, :: -(-values[..., 0].size // _LOO_DRAWS)]
     pointwise = pointwise_log_likelihood(spec, values, rows)
     constant = np.ptp(pointwise, axis=(0, 1)) < 1e-12

@@ -1,6 +1,5 @@
 """A fitted model beside its data, in the terms that plots need."""
 
-import math
 from functools import cached_property
 
 import numpy as np
@@ -43,7 +42,7 @@ class View:
 
     def below(self, y: Array) -> Array:
         """The fitted P(Y <= y), averaged over the rows' covariates."""
-        rows = self.typical.take(slice(None, None, math.ceil(len(self.typical) / _AVERAGED_ROWS)))
+        rows = self.typical.thinned(_AVERAGED_ROWS)
         return self.fitted(rows).marginal(0).below(y[:, None]).mean(1)
 
     def residuals(self, column: int = 0) -> Array:

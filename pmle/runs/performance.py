@@ -10,6 +10,7 @@ from pmle.data.rows import unweighted
 from pmle.fitting.simulated import truth_of
 from pmle.model.distribution import distribution
 from pmle.result.record import Json
+from pmle.spec.entry import in_component_order
 from pmle.status import USABLE
 from pmle.uncertainty.quantities import Quantities
 
@@ -31,8 +32,7 @@ def true_values(config: Config) -> Json:
         for family in {part.family for part in parts}:
             alike = [k for k, part in enumerate(parts) if part.family is family]
             order[alike] = sorted(alike, key=lambda k: keys[k])
-        components = np.array([entry.component for entry in spec.entries])
-        values = np.concatenate([values[components == k] for k in order])
+        values = in_component_order(spec.entries, values, order)
     quantities = Quantities(spec, config.uncertainty.derived, unweighted(np.zeros((1, 1, 1))))
     table = dict(zip((entry.label for entry in quantities.entries), quantities.of(values[None])[0]))
     labels = [entry.label for entry in spec.entries]

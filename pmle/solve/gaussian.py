@@ -114,9 +114,7 @@ class GaussianClimber:
         sweep = Sweep(
             self.frame, mixture, whitener(mixture.cov, self.spec.is_correlated), direct=True
         )
-        return np.concatenate(
-            rows.sum(lambda part: ([sweep.log_joint(part.y)[0]],), sweep.width)[0], 1
-        )
+        return sweep.log_joint_by_block(rows)[0]
 
     def likelihood(self, values: Array) -> GaussianLikelihood:
         return GaussianLikelihood(self.spec, self.spec.from_values(values), self.frame)

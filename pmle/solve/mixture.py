@@ -15,6 +15,7 @@ from pmle.solve.general import GeneralClimber
 from pmle.solve.search import margin, score, search
 from pmle.solve.solution import Solution
 from pmle.spec import GaussianSpec, Spec
+from pmle.spec.entry import in_component_order
 from pmle.status import NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED, USABLE
 
 _CLOSE_RIVAL = 2.0  # in log-likelihood
@@ -97,8 +98,7 @@ def _finish_in_order(climber: Any, values: Array) -> Solution:
             for place, k in zip(group, sorted(group, key=lambda k: tuple(keys[k]))):
                 order[place] = k
         if order != sorted(order):
-            components = np.array([entry.component for entry in spec.entries])
-            values = np.concatenate([values[components == k] for k in order])
+            values = in_component_order(spec.entries, values, order)
             climber = _climber(spec.reordered(order), dataset)
         elif solution:
             break

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.data.dataset import Dataset
+from pmle.data.dataset import Dataset, distinct
 from pmle.data.rows import Rows, Totals, concatenate
 from pmle.errors import Finding
 from pmle.families.links import IDENTITY
@@ -79,7 +79,7 @@ def inspect(
     on, shares = concatenate(found), np.empty(0)
     metric = np.diag(1 / np.sqrt(np.diag(information) + 1e-300))
     if len(on) and np.isfinite(gradient).all() and np.isfinite(metric).all():
-        merged = _merge_parallel(on)
+        merged = distinct(on)  # tied rows share one slope
         gradient, shares = _smallest_subgradient(likelihood, theta, gradient, merged, near, metric)
     free = ~blocked(theta, gradient, likelihood.box)
     step = np.zeros_like(theta)
@@ -100,10 +100,3 @@ def inspect(
         findings.append(Finding("flat_top", message))
     summit = Summit(theta, value, gradient, -information, step, gain, np.asarray(gain < 1e-6))
     return summit, tuple(findings)
-
-
-def _merge_parallel(rows: Rows) -> Rows:
-    """Tied rows share one slope."""
-    keys = np.concatenate([array.reshape(-1, len(rows)) for array in rows.arrays()])
-    _, firsts, groups = np.unique(keys, axis=1, return_index=True, return_inverse=True)
-    return rows.take(firsts).reweighted(np.bincount(groups.ravel(), rows.weights[0])[None])

@@ -1,7 +1,7 @@
 """One line of a parameter table, and the checks that all kinds of model share."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +37,17 @@ def weight_entry(component: int, held: Array) -> Entry:
     if free[component] and free.sum() == 1:
         weight = 1 - np.nansum(held)
     return Entry("w", PROBABILITY, component, fixed=None if weight is None else float(weight))
+
+
+def alike(items: Sequence[object]) -> list[list[int]]:
+    """The positions of equal items, in groups."""
+    firsts = [items.index(item) for item in items]
+    return [[k for k, first in enumerate(firsts) if first == f] for f in dict.fromkeys(firsts)]
+
+
+def in_component_order(entries: Sequence[Entry], values: Array, order: Iterable[int]) -> Array:
+    components = np.array([entry.component for entry in entries])
+    return np.concatenate([values[components == k] for k in order])
 
 
 def kept_weights(held: Array, order: Sequence[int]) -> Array:

@@ -16,6 +16,7 @@ from pmle.families.links import POSITIVE, REAL, Range
 from pmle.spec.entry import (
     UNBOUNDED,
     Entry,
+    alike,
     check_names,
     check_range,
     count_free,
@@ -144,7 +145,7 @@ class GaussianSpec:
     @property
     def exchangeable(self) -> list[list[int]]:
         held = [row.tobytes() for row in self.to_values(self.held).reshape(self.count, -1)]
-        return [[k for k, own in enumerate(held) if own == kind] for kind in dict.fromkeys(held)]
+        return alike(held)
 
     def reordered(self, order: Sequence[int]) -> Self:
         which = np.array(order)

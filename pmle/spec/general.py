@@ -19,6 +19,7 @@ from pmle.families.record import Family
 from pmle.spec.entry import (
     UNBOUNDED,
     Entry,
+    alike,
     check_names,
     check_range,
     count_free,
@@ -159,12 +160,12 @@ class GeneralSpec:
     @property
     def sorting_groups(self) -> list[list[int]]:
         """Components that are reported in the order of their means."""
-        return [list(range(self.count))] if self.covariance else _alike(self.components)
+        return [list(range(self.count))] if self.covariance else alike(self.components)
 
     @property
     def exchangeable(self) -> list[list[int]]:
         """Components that can trade places without changing the likelihood."""
-        return _alike(list(zip(self.components, map(str, self.weights))))
+        return alike(list(zip(self.components, map(str, self.weights))))
 
     def reordered(self, order: Sequence[int]) -> Self:
         return replace(
@@ -173,11 +174,6 @@ class GeneralSpec:
             weights=kept_weights(self.weights, order),
             order=tuple(self.order[k] for k in order),
         )
-
-
-def _alike(items: Sequence[object]) -> list[list[int]]:
-    firsts = [items.index(item) for item in items]
-    return [[k for k, first in enumerate(firsts) if first == f] for f in dict.fromkeys(firsts)]
 
 
 def read_component(family: Family, given: Mapping[str, ParameterConfig], at: Key) -> Component:

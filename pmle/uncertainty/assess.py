@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.config.schema import Config
+from pmle.config.schema import Config, Interval
 from pmle.data.rows import Rows
 from pmle.data.workers import Workers
 from pmle.errors import Finding, listed
@@ -34,7 +34,7 @@ class Assessment:
 
 def resampling_source(config: Config) -> str:
     """Interval censoring cannot be simulated, since the inspection times are unknown."""
-    is_interval = not isinstance(config.data.observed, str | list | None)
+    is_interval = isinstance(config.data.observed, Interval)
     return config.uncertainty.resample or ("rows" if is_interval else "model")
 
 

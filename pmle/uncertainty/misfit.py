@@ -4,8 +4,6 @@ Its thresholds are those for known parameters, which is conservative, and it cou
 observations, so that it reports departures that matter rather than any that a large sample shows.
 """
 
-import math
-
 import numpy as np
 
 from pmle.arrays import Array
@@ -43,7 +41,7 @@ def misfit(spec: Spec, values: Array, rows: Rows) -> list[Finding | None]:
     if len(rows) > _COUNTED and (
         spec.has_covariates or not spec.is_discrete or len(rows) >= SAMPLE_ROWS
     ):
-        rows = rows.take(slice(None, None, math.ceil(len(rows) / _COUNTED)))
+        rows = rows.thinned(_COUNTED)
         count = np.minimum(count, rows.weights.sum(-1) ** 2 / (rows.weights**2).sum(-1))
     fitted = distribution(spec, values, rows)
     findings: list[Finding | None] = [None] * len(values)

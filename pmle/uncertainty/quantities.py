@@ -1,6 +1,5 @@
 """Everything that gets an interval: the model's parameters, then the derived quantities."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -68,7 +67,7 @@ class Quantities:
 
     @cached_property
     def _rows(self) -> Rows:
-        return self.sample.take(slice(None, None, math.ceil(len(self.sample) / _AVERAGED_ROWS)))
+        return self.sample.thinned(_AVERAGED_ROWS)
 
     def _average(self, by_row: Array) -> Array:
         if by_row.shape[-1] == 1:
