@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
     from pmle.config.load import ConfigLike
-    from pmle.data.workers import Workers
+    from pmle.parallel.workers import Workers
     from pmle.runs.experiment import Experiment
 
 _SOURCES = ("data.path", "data.values", "data.simulate")
@@ -26,14 +26,14 @@ Folder = str | os.PathLike[str]
 
 @contextmanager
 def workers_for(jobs: int, scheduler: str | None) -> Iterator[Workers]:
-    from pmle.data.workers import Workers
+    from pmle.parallel.workers import Workers
 
     if not isinstance(jobs, int) or jobs < 1:
         raise PmleError(f"{jobs!r} is not a number of jobs. Give a whole number from 1 up.")
     if scheduler is None:
         yield Workers(jobs)
         return
-    from pmle.data.cluster import connect
+    from pmle.parallel.cluster import connect
 
     with connect(scheduler) as cluster:
         yield cluster
@@ -96,7 +96,7 @@ def compare(
     `simulations` is the size of the bootstrap where a chi-square test would not hold.
     """
     from pmle.fitting.compare import compare as compare_workings
-    from pmle.threads import numerics
+    from pmle.parallel.threads import numerics
 
     named: dict[str, Fit] = {}
     for given in fits[0] if len(fits) == 1 and isinstance(fits[0], list | tuple) else fits:

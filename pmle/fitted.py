@@ -88,7 +88,7 @@ class Fit:
 
     @contextmanager
     def _working(self) -> Iterator[Workings]:
-        from pmle.threads import numerics
+        from pmle.parallel.threads import numerics
 
         with numerics():
             yield self.workings()
@@ -98,7 +98,7 @@ class Fit:
         from pmle.posterior.tree import to_datatree
 
         with self._working() as w:
-            return to_datatree(w.spec, w.draws, w.rows_if_kept(), w.config.seed)
+            return to_datatree(w.model, w.draws, w.rows_if_kept(), w.config.seed)
 
     def plot(self, kind: str | None = None) -> Figure:
         """An overview, or one of the figures that `plot_kinds` lists."""

@@ -127,7 +127,7 @@ def test_no_compiler_is_needed_or_mentioned():
 
 
 def test_a_terminal_shows_progress():
-    script = "from pmle.progress import progress\nimport time\n"
+    script = "from pmle.parallel.progress import progress\nimport time\n"
     script += "with progress('Sampling', 2) as go: time.sleep(1.7), go(1)"
     ours, theirs = pty.openpty()
     subprocess.run(

@@ -12,8 +12,8 @@ from pytest import approx
 from test_families import declared, drawn
 
 import pmle
+from pmle.backend import check, kernels
 from pmle.families import FAMILIES
-from pmle.model import check, kernels
 
 RNG = np.random.default_rng(7)
 X, Z = RNG.normal(size=(2, 120))

@@ -6,8 +6,8 @@ from models import ROOT, column, family, fit, numeric_hessian
 from pytest import approx
 from scipy import integrate, stats
 
+from pmle.backend import kernels
 from pmle.families import FAMILIES, listing
-from pmle.model import kernels
 
 
 class Inflated:

@@ -7,8 +7,8 @@ from pytest import approx
 from scipy import stats
 
 import pmle
+from pmle.model.gaussian import read_gaussian
 from pmle.posterior import analysis, sampler
-from pmle.spec.gaussian import read_gaussian
 from pmle.uncertainty.align import align
 
 SHORT = {"draws": 200, "tune": 150, "chains": 2}

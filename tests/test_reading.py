@@ -12,8 +12,8 @@ from pytest import approx
 
 import pmle
 from pmle.config import load_config
-from pmle.data.workers import Workers
 from pmle.fitting.prepare import read
+from pmle.parallel.workers import Workers
 
 SIZE, TIMES = [1.5, -2.25, 1234.5, 40.0], [2, 1, 3, 1]
 CLEAN = "site,größe,times\nZürich,1.5,2\nBern,-2.25,1\nZürich,1234.5,3\nBern,40,1\n"

@@ -15,7 +15,7 @@ from models import column, family, fit, gaussians
 from pytest import approx
 
 import pmle
-from pmle.data import files
+from pmle.io import files
 from pmle.runs import experiment
 
 STUDY = {

@@ -57,7 +57,7 @@ def test_profiling_takes_a_better_maximum(rng):
     best = fit(family("cauchy", beta={"fixed": 1.2}), y := y * 1.3, **by("profile"))
     workings = best.workings()
     with np.errstate(all="ignore"):
-        lesser = resume(workings.spec, workings.observations.dataset, np.array([0.2, 1.2]))
+        lesser = resume(workings.model, workings.observations.dataset, np.array([0.2, 1.2]))
         taken = assess(lesser, best.config, None).solution
     assert lesser.log_likelihood < best.log_likelihood - 0.1
     assert taken.log_likelihood == approx(best.log_likelihood)

@@ -121,7 +121,7 @@ def test_misfit_names_a_family(rng):
 
 
 def test_a_solver_that_disagrees_with_pymc_is_an_error(monkeypatch):
-    from pmle.model.general import GeneralLikelihood
+    from pmle.backend.general import GeneralLikelihood
 
     honest = GeneralLikelihood.pointwise
     monkeypatch.setattr(GeneralLikelihood, "pointwise", lambda *given: honest(*given) + 1e-3)

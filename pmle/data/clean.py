@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from pmle.arrays import Array
-from pmle.data import cells
 from pmle.data.roles import Roles
-from pmle.data.strays import refuse_summary_row
-from pmle.data.table import Table, cell_text, find_column
 from pmle.errors import Finding, listed
+from pmle.io import cells
+from pmle.io.strays import refuse_summary_row
+from pmle.io.table import Table, cell_text, find_column
 
 ANY_COLUMN = ""  # the key under which `clean` counts all the rows that it left out
 

@@ -10,11 +10,11 @@ import pandas as pd
 
 from pmle.arrays import Array
 from pmle.config import formula
-from pmle.data import cells
 from pmle.data.clean import refuse
-from pmle.data.table import Table
 from pmle.errors import PmleError, listed
-from pmle.threads import in_threads
+from pmle.io import cells
+from pmle.io.table import Table
+from pmle.parallel.threads import in_threads
 
 MAX_COLUMNS = 2_000
 _DEPENDENT = 1e-11  # of a term's own size, the part that earlier terms must leave unexplained

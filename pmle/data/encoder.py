@@ -12,8 +12,8 @@ from pmle.data import design
 from pmle.data.design import Design
 from pmle.data.roles import Roles
 from pmle.data.rows import Rows, Totals
-from pmle.data.table import Table
 from pmle.errors import PmleError
+from pmle.io.table import Table
 
 _LEARNING_ROWS = 5_000
 _MAX_REPEATED = 2_000_000

@@ -13,15 +13,16 @@ import pandas as pd
 
 from pmle.arrays import Array
 from pmle.config.schema import Config
-from pmle.data import dataset, files
-from pmle.data.cells import in_order, labels
+from pmle.data import dataset
 from pmle.data.clean import clean, left_out_finding, lookalike_findings
 from pmle.data.dataset import Dataset
 from pmle.data.encoder import Encoder, learn
 from pmle.data.roles import Roles, roles_of
 from pmle.data.rows import Rows
-from pmle.data.table import Table, cell_text, from_python
 from pmle.errors import ConfigError, Finding, PmleError
+from pmle.io import files
+from pmle.io.cells import in_order, labels
+from pmle.io.table import Table, cell_text, from_python
 from pmle.seeds import derived_seed
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from pmle.config import formula
 from pmle.config.schema import Config, Interval
-from pmle.data.table import Table, folded
 from pmle.errors import ConfigError, listed
+from pmle.io.table import Table, folded
 
 
 @dataclass(frozen=True)

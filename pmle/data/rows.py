@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.threads import in_threads
+from pmle.parallel.threads import in_threads
 
 # Floats that one block's work may touch: enough to hide Python's overhead, few enough for a cache.
 BLOCK_FLOATS = 1 << 19

@@ -11,7 +11,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.config.schema import Config
-from pmle.data import dataset, files
+from pmle.data import dataset
 from pmle.data.clean import clean, left_out_finding, lookalike_findings
 from pmle.data.dataset import SAMPLE_ROWS, Dataset
 from pmle.data.encoder import Encoder, learn
@@ -25,8 +25,9 @@ from pmle.data.observations import (
 )
 from pmle.data.roles import Roles, roles_of
 from pmle.data.rows import Rows, Totals, add_up
-from pmle.data.table import Table
-from pmle.data.workers import Workers
+from pmle.io import files
+from pmle.io.table import Table
+from pmle.parallel.workers import Workers
 
 
 @dataclass(frozen=True)

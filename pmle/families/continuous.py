@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pmle.families import tails
+from pmle.families.family import ABOVE_ZERO, ANY_NUMBER, FROM_ZERO, SHARES, Family, Kink
 from pmle.families.links import LOG, POSITIVE, REAL
-from pmle.families.record import ABOVE_ZERO, ANY_NUMBER, FROM_ZERO, SHARES, Family, Kink
 from pmle.families.sample import Sample
 
 _GUMBEL_SD = math.pi / math.sqrt(6)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pmle.families import tails
+from pmle.families.family import BINARY, COUNTS, Family
 from pmle.families.links import POSITIVE, PROBABILITY, TRIALS
-from pmle.families.record import BINARY, COUNTS, Family
 from pmle.families.sample import Sample
 
 

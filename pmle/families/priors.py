@@ -1,8 +1,8 @@
 """The distributions that a user can give a parameter as its prior."""
 
 from pmle.families import continuous
+from pmle.families.family import ABOVE_ZERO, ANY_NUMBER, Support
 from pmle.families.links import POSITIVE, REAL, Range
-from pmle.families.record import ABOVE_ZERO, ANY_NUMBER, Support
 
 DIRICHLET = "dirichlet"  # for all the weights of a mixture at once, with the parameter `a`
 UNIFORM = "uniform"  # its parameters are its support

@@ -8,18 +8,18 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from pmle.backend.distribution import distribution
+from pmle.backend.jets import log_sum
 from pmle.data import dataset
 from pmle.data.rows import Rows, Totals
-from pmle.data.workers import Workers
 from pmle.errors import PmleError
-from pmle.fitting.nesting import CHI_SQUARE, nesting
 from pmle.fitting.prepare import cannot_draw
 from pmle.fitting.workings import Workings
-from pmle.model.distribution import distribution
-from pmle.model.jets import log_sum
+from pmle.model import Model
+from pmle.model.nesting import CHI_SQUARE, nesting
+from pmle.parallel.workers import Workers
 from pmle.result.record import Json
 from pmle.solve.solver import solve
-from pmle.spec import Spec
 from pmle.status import USABLE
 from pmle.uncertainty.bootstrap import MOST_FAILED
 from pmle.uncertainty.resample import Plan, from_model
@@ -59,7 +59,7 @@ def compare(fits: Mapping[str, Workings], simulations: int, workers: Workers) ->
 def _is_discrete(fit: Workings) -> bool:
     return (
         fit.group(next(iter(fit.result["groups"]))) if "groups" in fit.result else fit
-    ).spec.is_discrete
+    ).model.is_discrete
 
 
 def _row(fit: Workings) -> Json:
@@ -79,17 +79,17 @@ def _entropy(fit: Workings) -> float:
     """How unsure the split into components is."""
     if "groups" in fit.result:
         return sum(_entropy(fit.group(name)) for name in fit.result["groups"])
-    if fit.spec.count == 1:
+    if fit.model.count == 1:
         return 0.0
     try:
         blocks = fit.observations.dataset.blocks
     except PmleError:  # a run saved without its data
         return math.nan
-    return float(blocks.sum(partial(_block_entropy, fit.spec, fit.values), 4 * fit.spec.count)[0])
+    return float(blocks.sum(partial(_block_entropy, fit.model, fit.values), 4 * fit.model.count)[0])
 
 
-def _block_entropy(spec: Spec, values: np.ndarray, rows: Rows) -> Totals:
-    shares = log_sum(distribution(spec, values[None], rows).log_joint(rows))[1]
+def _block_entropy(model: Model, values: np.ndarray, rows: Rows) -> Totals:
+    shares = log_sum(distribution(model, values[None], rows).log_joint(rows))[1]
     return (-np.nansum(shares * np.log(shares), 0)[0] @ rows.weights[0],)
 
 
@@ -99,8 +99,8 @@ def _both_rows(small: Workings, large: Workings) -> Rows | None:
         ours, theirs = small.observations.rows, large.observations.rows
     except PmleError:
         return None
-    if not (small.spec.has_covariates and large.spec.has_covariates):
-        return ours if small.spec.has_covariates else theirs
+    if not (small.model.has_covariates and large.model.has_covariates):
+        return ours if small.model.has_covariates else theirs
     if not np.array_equal(ours.y, theirs.y):
         return None
     shared = [
@@ -120,10 +120,10 @@ def _test(
     large: Workings, fits: Mapping[str, Workings], simulations: int, workers: Workers
 ) -> Json:
     """The likelihood-ratio test against the largest other fit that is nested in this one."""
-    for name, small in sorted(fits.items(), key=lambda item: -item[1].spec.free_count):
+    for name, small in sorted(fits.items(), key=lambda item: -item[1].model.free_count):
         rows = _both_rows(small, large)
         method = rows and nesting(
-            small.spec, large.spec, rows.take(slice(None, None, len(rows) // 5000 + 1))
+            small.model, large.model, rows.take(slice(None, None, len(rows) // 5000 + 1))
         )
         if not rows or not method:
             continue
@@ -133,12 +133,12 @@ def _test(
             from scipy.special import chdtrc
 
             return test | {
-                "lr_p_value": chdtrc(large.spec.free_count - small.spec.free_count, statistic)
+                "lr_p_value": chdtrc(large.model.free_count - small.model.free_count, statistic)
             }
         if not simulations or cannot_draw(small.observations) or small.encoder.roles.interval:
             return test | {"lr_method": "none: it needs a bootstrap", "lr_p_value": math.nan}
         plan, seed = from_model(small.solution.estimate, rows), small.config.seed
-        task = partial(_null_statistic, small.spec, large.spec, plan, seed)
+        task = partial(_null_statistic, small.model, large.model, plan, seed)
         null = np.array(list(workers.map(task, range(simulations), "Likelihood-ratio test")))
         failed = int(np.isnan(null).sum())
         p_value = (1 + int((null >= statistic - 1e-6).sum())) / (1 + simulations - failed)
@@ -147,10 +147,10 @@ def _test(
     return {}
 
 
-def _null_statistic(small: Spec, large: Spec, plan: Plan, seed: int, number: int) -> float:
+def _null_statistic(small: Model, large: Model, plan: Plan, seed: int, number: int) -> float:
     """Both models get the full search, as they did on the real data."""
     drawn = dataset.from_rows(plan.draw(np.random.default_rng([seed, 7, number]), 1), seed)
-    low, high = (solve(spec, drawn, seed).log_likelihood for spec in (small, large))
+    low, high = (solve(model, drawn, seed).log_likelihood for model in (small, large))
     if low is None:
         return math.nan
     # Extra components that only collapse gain nothing that the search would have reported.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from pmle.config.formula import offset_expression
 from pmle.data.roles import Roles
+from pmle.model import GaussianSpec, GeneralSpec, Model
 from pmle.result.record import Json
-from pmle.spec import GaussianSpec, GeneralSpec, Spec
 
 _COVARIANCES = {
     "full": "each with its own covariance",
@@ -16,35 +16,35 @@ _COVARIANCES = {
 }
 
 
-def describe(spec: Spec, roles: Roles, candidate: int = 0) -> Json:
+def describe(model: Model, roles: Roles, candidate: int = 0) -> Json:
     return {
-        "family": spec.family_name,
-        "title": spec.title,
+        "family": model.family_name,
+        "title": model.title,
         "observed": list(roles.observed),
-        "covariance": spec.covariance,
+        "covariance": model.covariance,
         "candidate": candidate,
-        "order": list(spec.order),
-        "description": list(_sentences(spec, roles)),
-        "density": list(_density(spec)),
+        "order": list(model.order),
+        "description": list(_sentences(model, roles)),
+        "density": list(_density(model)),
     }
 
 
-def _sentences(spec: Spec, roles: Roles) -> Iterator[str]:
-    if spec.covariance:
-        spread = _COVARIANCES[spec.covariance]
-        if len(spec.columns) == 1:
+def _sentences(model: Model, roles: Roles) -> Iterator[str]:
+    if model.covariance:
+        spread = _COVARIANCES[model.covariance]
+        if len(model.columns) == 1:
             spread = (
                 "sharing one variance"
-                if spec.covariance == "tied"
+                if model.covariance == "tied"
                 else "each with its own variance"
             )
-        yield f"{spec.count} component{'s' * (spec.count > 1)}, {spread}."
-    if isinstance(spec, GeneralSpec):
-        if spec.is_mixture and not spec.covariance:
-            yield f"Components: {', '.join(c.family.name for c in spec.components)}."
-        for k, component in enumerate(spec.components):
+        yield f"{model.count} component{'s' * (model.count > 1)}, {spread}."
+    if isinstance(model, GeneralSpec):
+        if model.is_mixture and not model.covariance:
+            yield f"Components: {', '.join(c.family.name for c in model.components)}."
+        for k, component in enumerate(model.components):
             for p in component.parameters:
-                name = f"{p.name}[{k}]" if spec.is_mixture else p.name
+                name = f"{p.name}[{k}]" if model.is_mixture else p.name
                 if p.formula:
                     left = name if p.link.name == "identity" else f"{p.link.name}({name})"
                     yield f"{left} ~ {p.formula}" + (
@@ -52,10 +52,10 @@ def _sentences(spec: Spec, roles: Roles) -> Iterator[str]:
                     )
                 elif p.column:
                     yield f"{name} is the column {p.column}."
-        if spec.is_truncated:
+        if model.is_truncated:
             lower, upper = (
                 x if isinstance(x, str) else f"{x:g}" if math.isfinite(x) else ""
-                for x in spec.truncated
+                for x in model.truncated
             )
             yield f"Truncated to {' ≤ '.join(filter(None, (lower, 'y', upper)))}."
     if roles.event:
@@ -64,11 +64,11 @@ def _sentences(spec: Spec, roles: Roles) -> Iterator[str]:
         yield f"Censored to {roles.observed[0]} < y ≤ {roles.observed[1]}."
 
 
-def _density(spec: Spec) -> Iterator[str]:
-    if isinstance(spec, GaussianSpec):
-        yield f"p(y) = Σₖ w[k] Normal(y | mu[k], {'cov' if spec.is_correlated else 'sigma'}[k])"
-    elif spec.is_mixture:
+def _density(model: Model) -> Iterator[str]:
+    if isinstance(model, GaussianSpec):
+        yield f"p(y) = Σₖ w[k] Normal(y | mu[k], {'cov' if model.is_correlated else 'sigma'}[k])"
+    elif model.is_mixture:
         yield "p(y) = Σₖ w[k] p[k](y)"
-        yield from (f"p[{k}](y) = {c.family.formula}" for k, c in enumerate(spec.components))
+        yield from (f"p[{k}](y) = {c.family.formula}" for k, c in enumerate(model.components))
     else:
-        yield f"p(y) = {spec.components[0].family.formula}"
+        yield f"p(y) = {model.components[0].family.formula}"

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from pmle.config.schema import Config
-from pmle.data.workers import Workers
 from pmle.errors import listed
 from pmle.fitting import prepare
 from pmle.fitting.describe import describe
+from pmle.parallel.threads import numerics
+from pmle.parallel.workers import Workers
 from pmle.result.document import Block, Table, Text
 from pmle.result.numbers import brief
 from pmle.result.summary import count
-from pmle.threads import numerics
 
 
 def explain(config: Config, data: Any) -> list[Block]:
@@ -47,13 +47,13 @@ def explain(config: Config, data: Any) -> list[Block]:
     if findings := observations.findings:
         blocks.append(Text([finding.message for finding in findings], "findings"))
     for candidate in candidates:
-        spec = candidate.spec
-        free = [entry.label for entry in spec.entries if entry.fixed is None]
+        model = candidate.model
+        free = [entry.label for entry in model.entries if entry.fixed is None]
         held = [
-            f"{entry.label} = {entry.fixed:g}" for entry in spec.entries if entry.fixed is not None
+            f"{entry.label} = {entry.fixed:g}" for entry in model.entries if entry.fixed is not None
         ]
-        lines = [f"Model: {spec.title}", *describe(spec, roles)["description"]]
-        lines += [f"{count(spec.free_count, 'free parameter')}: {listed(free)}"]
+        lines = [f"Model: {model.title}", *describe(model, roles)["description"]]
+        lines += [f"{count(model.free_count, 'free parameter')}: {listed(free)}"]
         lines += [f"Fixed: {listed(held)}"] if held else []
         lines += [f"Left out: {candidate.unsuitable}"] if candidate.unsuitable else []
         blocks.append(Text(lines))

@@ -7,28 +7,28 @@ from functools import partial
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.check import check_against_pymc
+from pmle.backend.general import GeneralLikelihood
 from pmle.config.schema import Config, Uncertainty
 from pmle.data.observations import Observations
 from pmle.data.rows import BLOCK_FLOATS, Rows
-from pmle.data.workers import Workers
 from pmle.errors import ConfigError, Finding, PmleError, listed
 from pmle.fitting import prepare
 from pmle.fitting.describe import describe
 from pmle.fitting.record import criteria, record, table
 from pmle.fitting.single import Outcome, fit_one
-from pmle.model.check import check_against_pymc
-from pmle.model.general import GeneralLikelihood
+from pmle.model import GeneralSpec, Model
+from pmle.parallel.threads import in_threads
+from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import was_interrupted
 from pmle.result.record import Json, plain
 from pmle.seeds import derived_seed
 from pmle.solve.general import automatic_start
 from pmle.solve.kinks import has_kink
 from pmle.solve.matrices import invert
-from pmle.solve.newton import climb
+from pmle.solve.newton import maximise_newton
 from pmle.solve.verdict import interior_evidence, is_interior
-from pmle.spec import GeneralSpec, Spec
 from pmle.status import CONVERGED, NOT_IDENTIFIED, USABLE, WORDS
-from pmle.threads import in_threads
 from pmle.uncertainty import wald
 from pmle.uncertainty.assess import method_of
 from pmle.uncertainty.misfit import misfit
@@ -55,10 +55,10 @@ def fit_groups(
             f"there are {len(members):,} groups, and the limit is {MAX_GROUPS:,}. Merge some.",
         )
     candidates = prepare.candidates(config, observations)
-    spec = next(candidate.spec for candidate in candidates if not candidate.unsuitable)
-    results = dict(_in_batches(config, observations, spec)) if len(candidates) == 1 else {}
+    model = next(candidate.model for candidate in candidates if not candidate.unsuitable)
+    results = dict(_in_batches(config, observations, model)) if len(candidates) == 1 else {}
     rest = [(name, observations.of_group(name)) for name in members if name not in results]
-    outcomes = _one_by_one(config, spec, rest, workers)
+    outcomes = _one_by_one(config, model, rest, workers)
     groups = {name: results.get(name) or outcomes[name].result for name in members}
     status = max((group["status"] for group in groups.values()), key=list(WORDS).index)
     failed = [name for name, group in groups.items() if group["status"] not in USABLE]
@@ -76,36 +76,36 @@ def fit_groups(
             findings.append(Finding(code, message))
     height = None if failed else sum(group["log_likelihood"] for group in groups.values())
     free = sum(group["n_parameters"] for group in groups.values())
-    model = describe(spec, observations.roles) | {"group_by": list(observations.roles.groups)}
-    if len({candidate.spec.family_name for candidate in candidates}) > 1:
-        model["family"] = "best-candidate"
+    described = describe(model, observations.roles) | {"group_by": list(observations.roles.groups)}
+    if len({candidate.model.family_name for candidate in candidates}) > 1:
+        described["family"] = "best-candidate"
     result = record(
         config.name,
         status,
         findings,
-        model,
+        described,
         **criteria(status, height, observations.dataset.total, free),
         parameters={},
-        intervals=method_of(config, has_kink(spec)),
+        intervals=method_of(config, has_kink(model)),
         evidence={},
     )
     return plain(result) | {"groups": groups}, outcomes
 
 
 def _one_by_one(
-    config: Config, spec: Spec, groups: list[tuple[str, Observations]], workers: Workers
+    config: Config, model: Model, groups: list[tuple[str, Observations]], workers: Workers
 ) -> dict[str, Outcome]:
     outcomes: dict[str, Outcome] = {}
-    fitted = workers.map(partial(_fit_group, config, spec), groups, "Groups")
+    fitted = workers.map(partial(_fit_group, config, model), groups, "Groups")
     for (name, _), outcome in zip(groups, fitted):
         outcomes[name] = outcome
         if was_interrupted(outcome.result):  # the other groups still get their estimates
             unsampled = config.model_copy(update={"posterior": None})
-            return outcomes | _one_by_one(unsampled, spec, groups[len(outcomes) :], workers)
+            return outcomes | _one_by_one(unsampled, model, groups[len(outcomes) :], workers)
     return outcomes
 
 
-def _fit_group(config: Config, spec: Spec, group: tuple[str, Observations]) -> Outcome:
+def _fit_group(config: Config, model: Model, group: tuple[str, Observations]) -> Outcome:
     name, observations = group
     try:
         return replace(fit_one(group_config(config, name), observations, Workers()), solution=None)
@@ -114,32 +114,32 @@ def _fit_group(config: Config, spec: Spec, group: tuple[str, Observations]) -> O
             None,
             NOT_IDENTIFIED,
             [Finding("group_refused", str(error))],
-            describe(spec, observations.roles),
-            **criteria(NOT_IDENTIFIED, None, len(observations.table.frame), spec.free_count),
-            parameters=table(spec.entries, None),
-            intervals=method_of(config, has_kink(spec)),
+            describe(model, observations.roles),
+            **criteria(NOT_IDENTIFIED, None, len(observations.table.frame), model.free_count),
+            parameters=table(model.entries, None),
+            intervals=method_of(config, has_kink(model)),
             evidence={},
         )
         return Outcome(plain(result))
 
 
 def _in_batches(
-    config: Config, observations: Observations, spec: Spec
+    config: Config, observations: Observations, model: Model
 ) -> Iterator[tuple[str, Json]]:
     """Only groups with a clean interior maximum; the others get a fit of their own."""
     wald_only = config.uncertainty == Uncertainty(level=config.uncertainty.level)
-    if not isinstance(spec, GeneralSpec) or not wald_only or config.goodness or config.posterior:
+    if not isinstance(model, GeneralSpec) or not wald_only or config.goodness or config.posterior:
         return
-    by_formula = any(p.formula for p in spec.parameters)
+    by_formula = any(p.formula for p in model.parameters)
     if (
-        spec.is_mixture
+        model.is_mixture
         or by_formula
-        or has_kink(spec)
-        or spec.components[0].family.multimodal
-        or not spec.free_count
+        or has_kink(model)
+        or model.components[0].family.multimodal
+        or not model.free_count
     ):
         return
-    likelihood = GeneralLikelihood(spec, observations.dataset.sample)
+    objective = GeneralLikelihood(model, observations.dataset.sample)
     small = sorted(
         (item for item in observations.members.items() if len(item[1]) <= _BATCHED_ROWS),
         key=lambda item: -len(item[1]),
@@ -149,7 +149,7 @@ def _in_batches(
         size = BLOCK_FLOATS // (16 * len(small[0][1])) + 1
         batches.append(dict(small[:size]))
         small = small[size:]
-    for results in in_threads(partial(_fit_batch, config, observations, likelihood), batches):
+    for results in in_threads(partial(_fit_batch, config, observations, objective), batches):
         yield from results
 
 
@@ -170,40 +170,42 @@ def _padded(rows: Rows, members: list[Array]) -> Rows:
 def _fit_batch(
     config: Config,
     observations: Observations,
-    likelihood: GeneralLikelihood,
+    objective: GeneralLikelihood,
     members: dict[str, Array],
 ) -> list[tuple[str, Json]]:
-    spec, level = likelihood.spec, config.uncertainty.level
+    model, level = objective.model, config.uncertainty.level
     rows = _padded(observations.rows, list(members.values()))
-    summit = climb(likelihood, automatic_start(likelihood, rows), rows, most_steps=30)
-    covariance = invert(-summit.hessian)
+    optimum = maximise_newton(objective, automatic_start(objective, rows), rows, most_steps=30)
+    covariance = invert(-optimum.hessian)
     clean = np.flatnonzero(
-        is_interior(likelihood, summit, covariance, np.ones(likelihood.size, bool))
+        is_interior(objective, optimum, covariance, np.ones(objective.size, bool))
     )
     if not len(clean):
         return []
-    rows, summit, covariance = rows.members(clean), summit.one(clean), covariance[clean]
-    values, jacobian = likelihood.values(summit.theta), likelihood.jacobian(summit.theta)
+    rows, optimum, covariance = rows.members(clean), optimum.one(clean), covariance[clean]
+    values, jacobian = objective.values(optimum.theta), objective.jacobian(optimum.theta)
     se = np.sqrt(((jacobian @ covariance) * jacobian).sum(-1))
-    columns = np.stack([values, *wald.limits(Scales(spec.entries), values, se, level)], 1)
+    columns = np.stack([values, *wald.limits(Scales(model.entries), values, se, level)], 1)
     few = rows.take(slice(_CHECKED_ROWS))
-    gaps = check_against_pymc(spec, values, few, likelihood.pointwise(summit.theta, few))
-    poor = wald.poor_intervals(likelihood, summit.theta, covariance, summit.value, rows, level)
+    gaps = check_against_pymc(model, values, few, objective.pointwise(optimum.theta, few))
+    poor = wald.poor_intervals(objective, optimum.theta, covariance, optimum.value, rows, level)
     names, totals = list(members), rows.weights.sum(1)
-    model, method = describe(spec, observations.roles), method_of(config, False)
+    described, method = describe(model, observations.roles), method_of(config, False)
     results = []
-    for i, findings in enumerate(zip(poor, misfit(spec, values, rows))):
-        evidence = interior_evidence(summit.gain[i], covariance[i], -summit.hessian[i])
+    for i, findings in enumerate(zip(poor, misfit(model, values, rows))):
+        evidence = interior_evidence(optimum.gain[i], covariance[i], -optimum.hessian[i])
         numbers = {
-            **criteria(CONVERGED, summit.value[i], totals[i], likelihood.size),
-            "parameters": table(spec.entries, columns[i]),
+            **criteria(CONVERGED, optimum.value[i], totals[i], objective.size),
+            "parameters": table(model.entries, columns[i]),
             "intervals": method,
             "evidence": evidence | {"score": "gradient", "pymc_gap": gaps[i]},
         }
         results.append(
             (
                 names[clean[i]],
-                record(None, CONVERGED, plain([*filter(None, findings)]), model, **plain(numbers)),
+                record(
+                    None, CONVERGED, plain([*filter(None, findings)]), described, **plain(numbers)
+                ),
             )
         )
     return results

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pmle.backend.compiler import compile_model
 from pmle.config.schema import Config
-from pmle.data.workers import Workers
 from pmle.errors import ConfigError, PmleError
 from pmle.fitting import prepare
 from pmle.fitting.groups import fit_groups
 from pmle.fitting.single import choose, fit_one
 from pmle.fitting.workings import Origin, Workings
-from pmle.model.compiler import compile_model
-from pmle.threads import numerics
+from pmle.parallel.threads import numerics
+from pmle.parallel.workers import Workers
 from pmle.uncertainty.wald import square_root
 
 
@@ -51,7 +51,7 @@ def build(config: Config, data: Any) -> pm.Model:
             )
         point, theta = solution.point, solution.point.theta
         if point.covariance is None:
-            theta, axes = point.likelihood.centre, np.eye(len(theta))
+            theta, axes = point.objective.centre, np.eye(len(theta))
         else:
             axes = square_root(point.covariance + np.diag(point.pinned))
-        return compile_model(point.likelihood, theta, axes, observations.rows)
+        return compile_model(point.objective, theta, axes, observations.rows)

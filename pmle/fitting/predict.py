@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from pmle.arrays import Array
+from pmle.backend.distribution import distribution
+from pmle.backend.jets import log_sum
 from pmle.config.schema import Config, DataConfig
-from pmle.data import files
 from pmle.data.clean import check_cells, typed
 from pmle.data.observations import group_members, join, read_tables
 from pmle.data.roles import Roles
-from pmle.data.table import Table, folded
 from pmle.errors import PmleError, listed
 from pmle.fitting.workings import Workings
-from pmle.model.distribution import distribution
-from pmle.model.jets import log_sum
+from pmle.io import files
+from pmle.io.table import Table, folded
 from pmle.status import USABLE
 
 MAX_SIMULATED = 100_000_000
@@ -84,10 +84,10 @@ def predict(workings: Workings, data: Any) -> pd.DataFrame:
 def _score(workings: Workings, table: Table) -> pd.DataFrame:
     if not len(table.frame):
         return pd.DataFrame({"log_density": []})
-    spec, values, encoder = workings.spec, workings.values[None], workings.encoder
+    model, values, encoder = workings.model, workings.values[None], workings.encoder
     columns: dict[str, Any] = {}
     rows = encoder.rows(table)
-    fitted = distribution(spec, values, rows)
+    fitted = distribution(model, values, rows)
     if encoder.roles.observed[0] in table.frame:
         gaps = table.frame[list(encoder.roles.observed)].isna().to_numpy()
         absent = gaps.all(1) if encoder.roles.interval else gaps.any(1)
@@ -95,12 +95,12 @@ def _score(workings: Workings, table: Table) -> pd.DataFrame:
             [np.where(absent, np.nan, log) for log in fitted.log_joint(rows)]
         )
         columns["log_density"] = log_density[0]
-        if spec.is_mixture:
+        if model.is_mixture:
             columns |= {f"probability[{k}]": share[0] for k, share in enumerate(shares)}
             columns["class"] = pd.arrays.IntegerArray(
                 np.argmax(shares, 0)[0], ~np.isfinite(log_density[0])
             )
-    if spec.has_covariates:
+    if model.has_covariates:
         columns["mean"] = np.broadcast_to(fitted.marginal(0).mean()[0], len(rows))
     return pd.DataFrame(columns, table.frame.index)
 
@@ -127,8 +127,8 @@ def simulate(workings: Workings, n: int | None, seed: int | None, data: Any) -> 
 
 
 def _draw(workings: Workings, n: int | None, rng: np.random.Generator, data: Any) -> pd.DataFrame:
-    spec, values, encoder = workings.spec, workings.values[None], workings.encoder
-    if not spec.has_covariates:
+    model, values, encoder = workings.model, workings.values[None], workings.encoder
+    if not model.has_covariates:
         count = n or min(max(round(workings.result["n_observations"]), 1), MAX_SIMULATED)
         inputs, rows = pd.DataFrame(index=range(count)), None
     else:
@@ -146,5 +146,5 @@ def _draw(workings: Workings, n: int | None, rng: np.random.Generator, data: Any
             )
             frame = frame.iloc[rng.choice(len(frame), n, p=weights / weights.sum())]
         inputs, rows = frame[names].reset_index(drop=True), encoder.rows(table.with_frame(frame))
-    y: Array = distribution(spec, values, rows).draw(rng, (1, len(inputs)))[0]
-    return inputs.assign(**dict(zip(spec.columns, y.astype(int) if spec.is_discrete else y)))
+    y: Array = distribution(model, values, rows).draw(rng, (1, len(inputs)))[0]
+    return inputs.assign(**dict(zip(model.columns, y.astype(int) if model.is_discrete else y)))

@@ -6,24 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from pmle.config.schema import Config, Interval
-from pmle.data import files
 from pmle.data.observations import Observations, observe
 from pmle.data.rows import Rows
 from pmle.data.stream import stream
-from pmle.data.workers import Workers
 from pmle.errors import ConfigError, Key, PmleError
 from pmle.fitting.simulated import simulated_table
+from pmle.io import files
+from pmle.model import Model
+from pmle.model.declare import declare
+from pmle.model.suitability import check_suits
+from pmle.parallel.workers import Workers
 from pmle.posterior.requests import requested_priors
-from pmle.spec import Spec
-from pmle.spec.declare import declare
-from pmle.spec.suitability import check_suits
 
 MAX_DRAWN_ROWS = 20_000_000
 
 
 @dataclass(frozen=True)
 class Candidate:
-    spec: Spec
+    model: Model
     unsuitable: str | None = None  # why it cannot be fitted to these data
 
 
@@ -60,34 +60,34 @@ def data_files(config: Config, data: Any) -> list[Path]:
 
 
 def candidates(config: Config, observations: Observations) -> list[Candidate]:
-    specs = declare(config, observations.roles, observations.encoder.designs)
+    models = declare(config, observations.roles, observations.encoder.designs)
     found = []
-    for spec in specs:
+    for model in models:
         if config.posterior:
-            requested_priors(config.posterior, spec, specs)
+            requested_priors(config.posterior, model, models)
         try:
-            check_suits(spec, observations)
-            found.append(Candidate(spec))
+            check_suits(model, observations)
+            found.append(Candidate(model))
         except PmleError as error:
-            if len(specs) == 1:
+            if len(models) == 1:
                 raise
             reason = str(error)  # it goes into the result, which should not hold a local path
             for table in (*observations.pieces, observations.table):
                 name = f"{Path(table.source).name}, " if observations.pieces else ""
                 reason = reason.replace(f"{table.source}, ", name)
-            found.append(Candidate(spec, reason))
-    suited = [candidate.spec for candidate in found if not candidate.unsuitable]
+            found.append(Candidate(model, reason))
+    suited = [candidate.model for candidate in found if not candidate.unsuitable]
     if not suited:
         reasons = " ".join(dict.fromkeys(str(candidate.unsuitable) for candidate in found))
         raise PmleError(f"{observations.table.source}: no candidate suits the data. {reasons}")
     _check_methods(config, observations)
-    if len({spec.is_discrete for spec in suited}) == 1:
+    if len({model.is_discrete for model in suited}) == 1:
         return found
     reason = (
         "it gives a density, which cannot be ranked against the probabilities of a family for "
         "counts. Fit it on its own."
     )
-    return [c if c.unsuitable or c.spec.is_discrete else Candidate(c.spec, reason) for c in found]
+    return [c if c.unsuitable or c.model.is_discrete else Candidate(c.model, reason) for c in found]
 
 
 def _check_methods(config: Config, observations: Observations) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 from pmle.arrays import Array
 from pmle.errors import Finding
+from pmle.model.entry import Entry
 from pmle.result.record import FORMAT, Json
-from pmle.spec.entry import Entry
 from pmle.status import USABLE
 
 
@@ -39,13 +39,13 @@ def criteria(status: str, log_likelihood: float | None, total: float, free: int)
 
 
 def record(
-    name: str | None, status: str, findings: Iterable[Finding], model: Json, **rest: Any
+    name: str | None, status: str, findings: Iterable[Finding], described: Json, **rest: Any
 ) -> Json:
     first = {
         "format": FORMAT,
         "name": name,
         "status": status,
         "findings": list(findings),
-        "model": model,
+        "model": described,
     }
     return first | rest

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pmle.config.schema import Config
 from pmle.data.observations import Observations
 from pmle.data.rows import Rows
-from pmle.data.workers import Workers
 from pmle.errors import Finding
 from pmle.fitting import prepare
 from pmle.fitting.describe import describe
 from pmle.fitting.record import criteria, record, table
+from pmle.parallel.progress import progress
+from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import analyse
 from pmle.posterior.requests import requested_priors
 from pmle.posterior.sampler import Draws
-from pmle.progress import progress
 from pmle.result.record import Json, plain
 from pmle.solve.kinks import has_kink
 from pmle.solve.solution import Solution
@@ -35,7 +35,7 @@ class Outcome:
 
 def _criteria(solution: Solution) -> Json:
     total = solution.dataset.total
-    return criteria(solution.status, solution.log_likelihood, total, solution.spec.free_count)
+    return criteria(solution.status, solution.log_likelihood, total, solution.model.free_count)
 
 
 def choose(
@@ -46,7 +46,7 @@ def choose(
     with progress("Candidates", len(candidates)) as advance:
         for number, candidate in enumerate(candidates):
             if not candidate.unsuitable:
-                solutions[number] = solve(candidate.spec, observations.dataset, config.seed)
+                solutions[number] = solve(candidate.model, observations.dataset, config.seed)
             advance(1)
     return (
         candidates,
@@ -62,18 +62,18 @@ def _rank(row: Json) -> tuple[bool, float]:
 def fit_one(config: Config, observations: Observations, workers: Workers) -> Outcome:
     candidates, solutions, best = choose(config, observations)
     solution, findings, extras = solutions[best], list[Finding](), Json()
-    spec, dataset = solution.spec, observations.dataset
-    method, parameters = method_of(config, has_kink(spec)), table(spec.entries, None)
+    model, dataset = solution.model, observations.dataset
+    method, parameters = method_of(config, has_kink(model)), table(model.entries, None)
     if solution.status in USABLE:
         assessed = assess(solution, config, workers)
         solution = solutions[best] = assessed.solution
-        spec, method, findings = solution.spec, assessed.method, list(assessed.findings)
+        model, method, findings = solution.model, assessed.method, list(assessed.findings)
         rows = list(
             table(assessed.quantities.entries, (assessed.estimates, *assessed.intervals)).items()
         )
-        parameters, derived = dict(rows[: len(spec.entries)]), dict(rows[len(spec.entries) :])
+        parameters, derived = dict(rows[: len(model.entries)]), dict(rows[len(model.entries) :])
         extras |= {"derived": derived} if derived else {}
-        findings += filter(None, misfit(spec, solution.estimate.values[None], dataset.sample))
+        findings += filter(None, misfit(model, solution.estimate.values[None], dataset.sample))
         if config.goodness:
             assert isinstance(dataset.blocks, Rows)
             simulations = config.goodness.simulations
@@ -81,13 +81,15 @@ def fit_one(config: Config, observations: Observations, workers: Workers) -> Out
                 solution.estimate, dataset.blocks, simulations, config.seed, workers
             )
             findings += notes
-    if spec.is_mixture:
-        extras["components"] = spec.count
+    if model.is_mixture:
+        extras["components"] = model.count
     if len(candidates) > 1:
         extras["candidates"] = _ranking(candidates, solutions, best, dataset.total)
     draws = None
     if config.posterior:
-        requests = requested_priors(config.posterior, spec, [spec, *(c.spec for c in candidates)])
+        requests = requested_priors(
+            config.posterior, model, [model, *(c.model for c in candidates)]
+        )
         summary, draws, notes = analyse(solution, config, requests, parameters)
         extras |= {"posterior": summary} if summary else {}
         findings += notes
@@ -95,7 +97,7 @@ def fit_one(config: Config, observations: Observations, workers: Workers) -> Out
         config.name,
         solution.status,
         (*solution.findings, *observations.findings, *findings),
-        describe(spec, observations.roles, best),
+        describe(model, observations.roles, best),
         **_criteria(solution),
         parameters=parameters,
         intervals=method,
@@ -110,21 +112,21 @@ def _ranking(
 ) -> list[Json]:
     rows = []
     for number, candidate in enumerate(candidates):
-        spec, solution = candidate.spec, solutions.get(number)
+        model, solution = candidate.model, solutions.get(number)
         status, reason = solution.status if solution else UNSUITABLE, candidate.unsuitable
         if solution and status not in USABLE:
             reason = solution.findings[0].message
         rows.append(
             {
-                "model": spec.title,
-                "family": spec.family_name,
-                "components": spec.count if spec.is_mixture else None,
-                "covariance": spec.covariance,
+                "model": model.title,
+                "family": model.family_name,
+                "components": model.count if model.is_mixture else None,
+                "covariance": model.covariance,
                 "status": status,
                 "reason": reason,
                 "chosen": number == best,
                 **criteria(
-                    status, solution.log_likelihood if solution else None, total, spec.free_count
+                    status, solution.log_likelihood if solution else None, total, model.free_count
                 ),
             }
         )

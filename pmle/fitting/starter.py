@@ -8,9 +8,9 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.config.schema import DataConfig
-from pmle.data import cells, files
-from pmle.data.table import Table, folded
 from pmle.errors import PmleError, listed
+from pmle.io import cells, files
+from pmle.io.table import Table, folded
 from pmle.result.document import printable
 
 _WEIGHT_NAMES = ("count", "counts", "freq", "frequency", "n", "times", "weights")

@@ -13,19 +13,19 @@ from pmle.arrays import Array
 from pmle.config.schema import Config
 from pmle.data.design import Design
 from pmle.data.encoder import Encoder
-from pmle.data.files import find_files
 from pmle.data.observations import Observations
 from pmle.data.roles import roles_of
 from pmle.data.rows import Rows, Totals
 from pmle.errors import PmleError
 from pmle.fitting.groups import group_config
 from pmle.fitting.single import Outcome
+from pmle.io.files import find_files
+from pmle.model import Model
+from pmle.model.declare import declare
 from pmle.posterior.sampler import Draws
 from pmle.result.record import Json
 from pmle.solve.solution import Solution
 from pmle.solve.solver import resume
-from pmle.spec import Spec
-from pmle.spec.declare import declare
 from pmle.status import USABLE
 from pmle.uncertainty.wald import normal_draws
 
@@ -57,7 +57,7 @@ class Workings:
     origin: Origin | None = None
     solved: Solution | None = None
     # The rest is by group, under "" for a fit without groups.
-    draws_of: Callable[[str, Spec], Draws | None] = lambda group, spec: None
+    draws_of: Callable[[str, Model], Draws | None] = lambda group, model: None
     saved_designs: Mapping[str, Mapping[str, Any]] | None = None
     saved_fingerprint: list[float] | None = None
     name: str = ""
@@ -79,7 +79,7 @@ class Workings:
             lambda: observations,
             origin,
             solved,
-            lambda group, spec: draws.get(group),
+            lambda group, model: draws.get(group),
         )
 
     def group(self, name: str) -> "Workings":
@@ -111,35 +111,35 @@ class Workings:
         return Encoder(roles, {text: Design.from_json(design) for text, design in saved.items()})
 
     @cached_property
-    def spec(self) -> Spec:
+    def model(self) -> Model:
         if "groups" in self.result:
             raise PmleError("This fit has groups. Take one first, as in fit.groups['name'].")
         if self.solved:
-            return self.solved.spec
-        model = self.result["model"]
-        specs = declare(self.config, self.encoder.roles, self.encoder.designs)
-        return specs[model["candidate"]].reordered(model["order"])
+            return self.solved.model
+        described = self.result["model"]
+        models = declare(self.config, self.encoder.roles, self.encoder.designs)
+        return models[described["candidate"]].reordered(described["order"])
 
     @cached_property
     def values(self) -> Array:
-        spec = self.spec
+        model = self.model
         if self.result["status"] not in USABLE:
             raise PmleError(
                 f"There is no estimate to use: the fit's status is {self.result['status']}. "
                 f"{self.result['findings'][0]['message']}"
             )
-        estimates = (self.result["parameters"][entry.label]["estimate"] for entry in spec.entries)
+        estimates = (self.result["parameters"][entry.label]["estimate"] for entry in model.entries)
         return np.array([math.inf if estimate is None else estimate for estimate in estimates])
 
     @cached_property
     def solution(self) -> Solution:
         values = self.values
-        return self.solved or resume(self.spec, self.observations.dataset, values)
+        return self.solved or resume(self.model, self.observations.dataset, values)
 
     @cached_property
     def draws(self) -> Draws:
         """The posterior's if it was sampled, and otherwise the normal approximation's."""
-        if "posterior" in self.result and (sampled := self.draws_of(self.name, self.spec)):
+        if "posterior" in self.result and (sampled := self.draws_of(self.name, self.model)):
             return sampled
         rng = np.random.default_rng([self.config.seed, 5])
         values = normal_draws(self.solution.estimate, rng, math.prod(_APPROXIMATE_SHAPE))

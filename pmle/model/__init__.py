@@ -1,1 +1,6 @@
-"""Specs -> PyMC graphs -> likelihoods. The only package that builds PyMC graphs."""
+"""The model that a config declares, with every default and label settled. No data, no PyMC."""
+
+from pmle.model.gaussian import GaussianSpec
+from pmle.model.general import GeneralSpec
+
+Model = GeneralSpec | GaussianSpec

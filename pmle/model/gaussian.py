@@ -1,202 +1,222 @@
-"""A Gaussian mixture's log-likelihood, score and Hessian, from the sweep.
+"""A Gaussian mixture in one or many columns."""
 
-Derivatives are first taken in each component's local coordinates: its log-weight, and a matrix E
-that moves its standardised rows z to (I + E)⁻¹(z - e). With z̃ = (1, z), the score of cell (a, b) of
-[e | E] is z[a] z̃[b], less 1 on the diagonal. The chain rule then leads to theta.
-"""
-
-from functools import cache, cached_property, partial
-from itertools import combinations_with_replacement
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.data.rows import BLOCK_FLOATS, Blocks, Rows, Totals, add_up
-from pmle.model.chart import Chart
-from pmle.model.likelihood import Sums
-from pmle.model.sweep import Frame, Moments, Sweep, softmax
-from pmle.spec.gaussian import Gaussians, GaussianSpec
-from pmle.threads import in_threads
+from pmle.config.schema import ParameterConfig
+from pmle.errors import ConfigError, Key
+from pmle.families import GAUSSIAN_MIXTURE
+from pmle.families.links import POSITIVE, REAL, Range
+from pmle.model.entry import (
+    UNBOUNDED,
+    Entry,
+    alike,
+    check_names,
+    check_range,
+    count_free,
+    kept_weights,
+    only,
+    per_component,
+    read_bounds,
+    read_weights,
+    weight_entry,
+)
 
-_NEGLIGIBLE = 1e-4  # a product of responsibilities, relative to the smaller weight
-_FEW_CELLS = 20  # up to here, picking out the rows that matter saves little
+
+class Gaussians(NamedTuple):
+    """A mixture's parameters, after any batch axes."""
+
+    w: Array  # (components,)
+    mu: Array  # (components, columns)
+    cov: Array  # (components, columns, columns)
+
+    def take(self, which: Array | slice | int) -> "Gaussians":
+        return Gaussians(self.w[which], self.mu[which], self.cov[which])
+
+    @property
+    def variances(self) -> Array:
+        return self.cov.diagonal(0, -2, -1)
 
 
-class _ByPair(dict[tuple[int, int], Array]):
-    """A block of the Hessian for each pair of components that share rows."""
+@dataclass(frozen=True, eq=False)
+class GaussianSpec:
+    columns: tuple[str, ...]
+    covariance: str
+    held: Gaussians  # NaN where free
+    start: Gaussians  # NaN where not given
+    mean_bounds: tuple[float, float] = UNBOUNDED
+    sigma_bounds: tuple[float, float] = UNBOUNDED
+    order: tuple[int, ...] = ()  # the declared position of each component
 
-    def __add__(self, other: "_ByPair") -> "_ByPair":
-        return _ByPair(
-            self | other | {pair: self[pair] + other[pair] for pair in self if pair in other}
-        )
+    family_name = GAUSSIAN_MIXTURE
+    is_mixture = True
+    is_discrete = False
+    is_truncated = False
+    has_covariates = False
 
+    @property
+    def count(self) -> int:
+        return len(self.held.w)
 
-class GaussianLikelihood(Chart):
-    def __init__(self, spec: GaussianSpec, anchor: Gaussians, frame: Frame) -> None:
-        super().__init__(spec, anchor)
-        self.frame = frame
-        self._unfactor = np.linalg.inv(self.factor)
+    @property
+    def title(self) -> str:
+        return f"{GAUSSIAN_MIXTURE}, {self.count} {self.covariance}"
 
-    def _sweep(self, theta: Array, direct: bool | None = None) -> tuple[Sweep, Array, Array]:
-        """The sweep at theta, with T and its inverse."""
-        mixture, triangle = self.unpack(theta)
-        diagonal, eye = triangle.diagonal(0, -2, -1), self.eye
-        if self.spec.is_correlated:  # inverting with a unit diagonal cannot fail
-            scaled = triangle / diagonal[..., None]
-            inverse = np.linalg.inv(np.where(np.isfinite(scaled), scaled, 0) * (1 - eye) + eye)
-            inverse = inverse / diagonal[..., None, :]
-        else:
-            inverse = eye / diagonal[..., None]
-        return (
-            Sweep(self.frame, mixture, inverse @ self._unfactor, direct=direct),
-            triangle,
-            inverse,
-        )
+    @property
+    def is_tied(self) -> bool:
+        return self.covariance == "tied"
 
-    def pointwise(self, theta: Array, rows: Rows) -> Array:
-        return softmax(self._sweep(theta)[0].log_joint(rows.y))[2]
+    @property
+    def is_spherical(self) -> bool:
+        return self.covariance == "spherical"
 
-    def evaluate(self, theta: Array, blocks: Blocks, order: int) -> Sums:
-        # On few rows, preparing the features would cost more than they save.
-        is_tiny = isinstance(blocks, Rows) and blocks.y.size * len(theta) * self.spec.count < 3000
-        sweep, triangle, inverse = self._sweep(theta, is_tiny or None)
-        if order < 2:
-            moments, missing = sweep.over(blocks), _ByPair()
-        else:
-            width = len(theta) * 4 * self.spec.count
-            missing, *totals = blocks.sum(partial(self._block, sweep), width)
-            moments = sweep.moments(tuple(totals))
-        if not order:
-            return Sums(moments.value, np.empty(0), np.empty(0))
-        scatter = _whitened_scatter(sweep, moments)
-        pulls = self._pulls(sweep, inverse)
-        gradient = self._gradient(theta, scatter, pulls, self.cell_slopes(triangle))
-        if order < 2:
-            return Sums(moments.value, gradient, np.empty(0))
-        hessian = np.zeros((len(theta), self.size, self.size))
-        chains = self._chains(theta, pulls, self.cell_slopes(triangle))
-        complete = _ByPair({(k, k): self._complete(scatter[:, k]) for k in range(self.spec.count)})
-        local = complete + missing
-        chained = (map if self.size < 1000 else in_threads)(
-            lambda pair: chains[pair[0]].mT @ local[pair] @ chains[pair[1]], list(local)
-        )
-        for (j, k), block in zip(local, chained):
-            hessian[:, self._owned[j][0][:, None], self._owned[k][0]] += block
-            if j != k:
-                hessian[:, self._owned[k][0][:, None], self._owned[j][0]] += block.mT
-        logits = slice(self.weights.size)
-        hessian[:, logits, logits] += self.weights.curvature(theta, moments.size)
-        logs = np.setdiff1d(self.places[:, self.on_diagonal], self.size)
-        hessian[:, logs, logs] += gradient[:, logs]  # the bend of T's diagonal in its logarithm
-        return Sums(moments.value, gradient, hessian)
-
-    def _pulls(self, sweep: Sweep, inverse: Array) -> tuple[Array, Array]:
-        """d e / d a, and d E / d T for each column of T."""
-        return sweep.whitener @ self.stretch, inverse
-
-    def _gradient(
-        self, theta: Array, scatter: Array, pulls: tuple[Array, Array], slopes: Array
-    ) -> Array:
-        size = scatter[..., 0, 0]
-        spread = scatter[..., 1:, 1:] - size[..., None, None] * self.eye
-        grid = np.concatenate([pulls[0].mT @ scatter[..., 1:, :1], pulls[1].mT @ spread], -1)
-        gradient = np.zeros((len(theta), self.size + 1))
-        cells = grid[..., self.cell_row, self.cell_column] * slopes
-        np.add.at(gradient.T, self.places, cells.transpose(1, 2, 0))
-        gradient[:, : self.weights.size] = (size[:, None] @ self.weights.log_jacobian(theta))[:, 0]
-        return gradient[:, :-1]
+    @property
+    def is_correlated(self) -> bool:
+        return _is_correlated(self.covariance, len(self.columns))
 
     @cached_property
-    def _owned(self) -> list[tuple[Array, Array]]:
-        """For each component: the coordinates that move it, and which of them each cell reads."""
-        owned = []
-        for places in self.places:
-            own = np.array(list(dict.fromkeys(places[places < self.size])), int)
-            owned.append((np.r_[np.arange(self.weights.size), own], places[:, None] == own))
-        return owned
+    def spread_cells(self) -> tuple[Array, Array]:
+        """The cells of a covariance matrix that are reported."""
+        size = len(self.columns)
+        if self.is_correlated:
+            return np.triu_indices(size)
+        return np.diag_indices(1 if self.is_spherical else size)
 
-    def _chains(self, theta: Array, pulls: tuple[Array, Array], slopes: Array) -> list[Array]:
-        """d local / d theta for each component: (batch, 1 + cells, its coordinates)"""
-        row, column = self.cell_row, self.cell_column
-        by_logits = self.weights.log_jacobian(theta)
-        chains = []
-        for k, (coordinates, reads) in enumerate(self._owned):
-            of_mean, of_spread = (pull[:, k][:, row[:, None], row] for pull in pulls)
-            cells = np.where(column == 0, of_mean, of_spread) * (column[:, None] == column)
-            chain = np.zeros((len(theta), 1 + len(row), len(coordinates)))
-            chain[:, 0, : self.weights.size] = by_logits[:, k]
-            cells *= slopes[:, k, None]
-            whole = reads.shape[0] == reads.shape[1]
-            chain[:, 1:, self.weights.size :] = cells if whole else cells @ reads
-            chains.append(chain)
-        return chains
+    @cached_property
+    def entries(self) -> tuple[Entry, ...]:
+        names = [(name,) if len(self.columns) > 1 else () for name in self.columns]
+        kinds: list[tuple[str, Range, tuple[str, ...], tuple[float, float]]] = [
+            ("mu", REAL, name, self.mean_bounds) for name in names
+        ]
+        for a, b in zip(*self.spread_cells):
+            if self.is_correlated:
+                kinds.append(("cov", POSITIVE if a == b else REAL, names[a] + names[b], UNBOUNDED))
+            else:
+                kinds.append(
+                    ("sigma", POSITIVE, () if self.is_spherical else names[a], self.sigma_bounds)
+                )
+        entries = []
+        for k, held in enumerate(self.to_values(self.held).reshape(self.count, -1)[:, 1:].tolist()):
+            entries.append(weight_entry(k, self.held.w))
+            for (name, allowed, index, bounds), value in zip(kinds, held):
+                shared = k > 0 and self.is_tied and name != "mu"
+                fixed = None if math.isnan(value) else value
+                entries.append(Entry(name, allowed, k, index, fixed, bounds, shared))
+        return tuple(entries)
 
-    def _complete(self, scatter: Array) -> Array:
-        """A component's Hessian if its rows were known, in local coordinates."""
-        row, column = self.cell_row + 1, self.cell_column
-        twice = (column[:, None] == row) * scatter[:, row[:, None], column]
-        cells = -(row[:, None] == row).astype(float) * scatter[:, column[:, None], column]
-        cells += np.diag(self.on_diagonal) * scatter[:, :1, :1] - twice - twice.mT
-        return np.pad(cells, ((0, 0), (1, 0), (1, 0)))
+    def to_values(self, mixture: Gaussians, xp: Any = np) -> Any:
+        """(..., entries). `xp` is NumPy or pytensor.tensor."""
+        spread = mixture.cov[(..., *self.spread_cells)]
+        spread = spread if self.is_correlated else xp.sqrt(spread)
+        values = xp.concatenate([mixture.w[..., None], mixture.mu, spread], axis=-1)
+        return values.reshape((*(values.shape[i] for i in range(values.ndim - 2)), -1))
 
-    def _local_scores(self, sweep: Sweep, k: int, y: Array) -> Array:
-        """(batch, 1 + cells, rows)"""
-        z = sweep.whiten(y - sweep.mean[:, k, :, None], k)
-        columns = z.shape[1]
-        scores = np.empty((len(z), 1 + len(self.cell_row), z.shape[2]))
-        scores[:, 0] = 1
-        scores[:, 1 : 1 + columns] = z
-        start = 1 + columns
-        if not self.spec.is_correlated:
-            np.subtract(z * z, 1, out=scores[:, start:])
-        for a in range(columns) if self.spec.is_correlated else ():
-            np.multiply(z[:, a : a + 1], z[:, : a + 1], out=scores[:, start : start + a + 1])
-            start += a + 1
-            scores[:, start - 1] -= 1
-        return scores
+    def from_values(self, values: Array) -> Gaussians:
+        size = len(self.columns)
+        table = values.reshape(*values.shape[:-1], self.count, -1)
+        spread = table[..., 1 + size :]
+        if self.is_correlated:
+            cov = np.empty((*table.shape[:-1], size, size))
+            cov[(..., *self.spread_cells)] = cov[(..., *self.spread_cells[::-1])] = spread
+        else:
+            cov = spread[..., None] ** 2 * np.eye(size)
+        return Gaussians(table[..., 0], table[..., 1 : 1 + size], cov)
 
-    def _block(self, sweep: Sweep, rows: Rows) -> Totals:
-        """The information lost by not knowing each row's component, and then the sweep's sums."""
-        parts = [sweep.block(rows.take(which)) for which in rows.slices(sweep.width)]
-        shares = np.concatenate([odds / total[:, None] for _, odds, total in parts], -1)
-        y, weights, least = rows.y, rows.weights, _NEGLIGIBLE * sweep.weights
-        doubtful = np.flatnonzero((shares.max(1) < 1 - least.min()).any(0))
-        if len(doubtful) < len(rows) / 2:
-            y, weights, shares = (array.take(doubtful, -1) for array in (y, weights, shares))
-        on_all_rows = cache(lambda k: self._local_scores(sweep, k, y))
-        cells, missing = 1 + len(self.cell_row), _ByPair()
-        for j, k in combinations_with_replacement(range(self.spec.count), 2):
-            covariance = shares[:, j] * ((j == k) - shares[:, k])
-            matter = np.flatnonzero((np.abs(covariance) > least[:, [j, k]].min()).any(0))
-            covariance *= weights
-            if cells < _FEW_CELLS and 3 * len(matter) > y.shape[-1]:
-                missing[j, k] = (on_all_rows(j) * covariance[:, None]) @ on_all_rows(k).mT
-                continue
-            size = max(BLOCK_FLOATS // (len(shares) * cells), 16)
-            for start in range(0, len(matter), size):
-                which = matter[start : start + size]
-                own, root = y.take(which, -1), np.sqrt(np.abs(covariance.take(which, -1)))[:, None]
-                left = self._local_scores(sweep, j, own) * root
-                right = left if j == k else self._local_scores(sweep, k, own) * -root
-                missing[j, k] = missing.get((j, k), 0) + left @ right.mT
-        return missing, *add_up(totals for totals, _, _ in parts)
+    @property
+    def handful(self) -> Array:
+        """For each component, the effective size below which it may be spurious."""
+        own_spread = np.isnan(self.held.cov).any((1, 2)) & (not self.is_tied and self.count > 1)
+        return 3.0 * (len(self.columns) + 1) * own_spread
 
-    def scores(self, theta: Array, rows: Rows) -> Array:
-        sweep, triangle, inverse = self._sweep(theta[None])
-        odds, total, _ = softmax(sweep.log_joint(rows.y))
-        chains = self._chains(theta[None], self._pulls(sweep, inverse), self.cell_slopes(triangle))
-        scores = np.zeros((self.size, len(rows)))
-        for k, (coordinates, _) in enumerate(self._owned):
-            local = self._local_scores(sweep, k, rows.y)[0] * (odds[0, k] / total[0])
-            scores[coordinates] += chains[k][0].T @ local
-        return scores
+    @property
+    def free_count(self) -> int:
+        return count_free(self.entries)
+
+    @property
+    def sorting_groups(self) -> list[list[int]]:
+        return [list(range(self.count))]
+
+    @property
+    def exchangeable(self) -> list[list[int]]:
+        held = [row.tobytes() for row in self.to_values(self.held).reshape(self.count, -1)]
+        return alike(held)
+
+    def reordered(self, order: Sequence[int]) -> Self:
+        which = np.array(order)
+        return replace(
+            self,
+            held=self.held.take(which)._replace(w=kept_weights(self.held.w, order)),
+            start=self.start.take(which),
+            order=tuple(self.order[k] for k in order),
+        )
 
 
-def _whitened_scatter(sweep: Sweep, moments: Moments) -> Array:
-    """Σ r z̃ z̃ᵀ: (batch, components, 1 + columns, 1 + columns)"""
-    columns = moments.first.shape[-1]
-    scatter = np.empty((*moments.size.shape, columns + 1, columns + 1))
-    scatter[..., 0, 0] = moments.size
-    scatter[..., 0, 1:] = scatter[..., 1:, 0] = (sweep.whitener @ moments.first[..., None])[..., 0]
-    scatter[..., 1:, 1:] = sweep.whitener @ moments.second @ sweep.whitener.mT
-    return scatter
+def _is_correlated(covariance: str, size: int) -> bool:
+    return size > 1 and covariance in ("full", "tied")
+
+
+def read_gaussian(
+    given: Mapping[str, ParameterConfig],
+    count: int,
+    covariance: str,
+    columns: tuple[str, ...],
+    at: Key,
+) -> GaussianSpec:
+    size = len(columns)
+    spread = "cov" if _is_correlated(covariance, size) else "sigma"
+    check_names(given, ("w", "mu", spread), at)
+    at = (*at, "parameters")
+    w, mu, scale = (given.get(name) or ParameterConfig() for name in ("w", "mu", spread))
+    why = "in a Gaussian mixture of several columns"
+    only(mu, ("fixed", "start", "bounds"), (*at, "mu"), why)
+    only(scale, ("fixed", "start", *(["bounds"] if spread == "sigma" else [])), (*at, spread), why)
+    both = []
+    for setting, weights in zip(("fixed", "start"), read_weights(w, count, (*at, "w"))):
+        means = per_component(getattr(mu, setting), count, size, (*at, "mu", setting))
+        key = (*at, spread, setting)
+        if spread == "cov":
+            cov = _read_covariances(getattr(scale, setting), count, size, key)
+        else:
+            width = 1 if covariance == "spherical" else size
+            sigma = per_component(getattr(scale, setting), count, width, key)
+            check_range(sigma, POSITIVE, key)
+            cov = np.where(np.eye(size, dtype=bool), sigma[..., None] ** 2, 0.0)
+        both.append(Gaussians(weights, means, _tie(cov, key) if covariance == "tied" else cov))
+    bounds = read_bounds(mu, REAL, (*at, "mu")), read_bounds(scale, POSITIVE, (*at, spread))
+    return GaussianSpec(columns, covariance, both[0], both[1], *bounds, tuple(range(count)))
+
+
+def _tie(cov: Array, at: Key) -> Array:
+    given = cov[~np.isnan(cov).any((1, 2))]
+    if (given != given[:1]).any():
+        raise ConfigError(at, "tied components share one value, but these differ. Give just one.")
+    return np.broadcast_to(given[0], cov.shape) if len(given) else cov
+
+
+def _read_covariances(value: object, count: int, size: int, at: Key) -> Array:
+    """One whole matrix for all components, or a whole matrix or null for each."""
+    problem = (
+        f"give a symmetric, positive definite {size} by {size} matrix, or a list of {count} in "
+        "which null leaves one free."
+    )
+    is_matrix = isinstance(value, list) and any(
+        isinstance(row, list) and row and not isinstance(row[0], list) for row in value
+    )
+    items = value if isinstance(value, list) and not is_matrix else [value] * count
+    try:
+        cov = np.array([np.full((size, size), np.nan) if m is None else m for m in items], float)
+        given = cov.reshape(count, size, size)[[matrix is not None for matrix in items]]
+        valid = np.isfinite(np.linalg.cholesky(given)).all() and np.allclose(
+            given, given.mT, atol=0
+        )
+    except (ValueError, IndexError):
+        valid = False
+    if not valid:
+        raise ConfigError(at, problem)
+    return cov

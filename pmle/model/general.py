@@ -1,152 +1,236 @@
-"""The objective for every family: pointwise derivatives, contracted with weights and designs."""
+"""One family or any mixture of them, with formulas and truncation."""
 
-from collections.abc import Mapping
-from copy import copy
-from functools import partial
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.data.rows import Blocks, Rows, Totals
-from pmle.model import rowwise
-from pmle.model.jets import Jet
-from pmle.model.layout import Layout
-from pmle.model.likelihood import Box, Sums
-from pmle.model.rowwise import Free, Limits, Part
-from pmle.spec.suitability import truncation_limits
+from pmle.config.formula import offset_formula
+from pmle.config.schema import ParameterConfig, Truncation
+from pmle.data.design import Design
+from pmle.errors import ConfigError, Key, listed
+from pmle.families import GAUSSIAN_MIXTURE, MIXTURE
+from pmle.families.family import Family
+from pmle.families.links import LINKS, REAL, TRIALS, Link, Range
+from pmle.model.entry import (
+    UNBOUNDED,
+    Entry,
+    alike,
+    check_names,
+    check_range,
+    count_free,
+    kept_weights,
+    only,
+    read_bounds,
+    weight_entry,
+)
 
 
-class GeneralLikelihood(Layout):
-    """Derivatives are keyed by predictor, and after those by each component's log-weight."""
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    range: Range
+    link: Link
+    fixed: float | None = None
+    column: str | None = None
+    formula: str | None = None
+    offset: str | None = None  # its key in `Rows.known`
+    bounds: tuple[float, float] = UNBOUNDED
+    start: float | None = field(default=None, compare=False)
 
-    edges: Mapping[int, float] = {}  # predictor -> the edge of its range where it is held
-    smoothing: Array | None = None  # the width over which kinks are rounded, in the data's units
+    @property
+    def is_free(self) -> bool:
+        return self.fixed is None and self.column is None
 
-    def smoothed(self, width: float) -> Self:
-        other = copy(self)
-        other.smoothing = np.array(width)
-        return other
 
-    def at_edges(self, edges: Mapping[int, float], theta: Array) -> Self:
-        other = copy(self)
-        other.edges = edges
-        pinned = np.isin(np.arange(self.size), [self.predictors[key].place.start for key in edges])
-        other.box = Box(*(np.where(pinned, theta, limit) for limit in self.box))
-        return other
+@dataclass(frozen=True)
+class Component:
+    family: Family
+    parameters: tuple[Parameter, ...]
 
-    def at_values(self, values: Array, theta: Array) -> Self:
-        """Held at each edge that the values lie on."""
-        edges = {}
-        for (k, name), key in self.keys.items():
-            value = values[self.spec.places[k, name].start]
-            on_edge = (name, value) in self.spec.components[k].family.limits
-            if on_edge and not self.predictors[key].parameter.formula:
-                edges[key] = value
-        return self.at_edges(edges, theta)
+    def __getitem__(self, name: str) -> Parameter:
+        return next(parameter for parameter in self.parameters if parameter.name == name)
 
-    def parts(self, theta: Array, rows: Rows) -> list[Part]:
-        predictors = [self.predict(predictor, theta, rows) for predictor in self.predictors]
-        log_weights = self.weights.log(theta) if self.spec.count > 1 else None
-        parts = []
-        for k, component in enumerate(self.spec.components):
-            inputs, free, held = {}, {}, {}
+    @property
+    def has_kink(self) -> bool:
+        """Whether the likelihood has a kink in a free parameter."""
+        return bool(
+            self.family.kink and self.family.location and self[self.family.location].is_free
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class GeneralSpec:
+    components: tuple[Component, ...]
+    weights: Array  # NaN where free
+    columns: tuple[str, ...]
+    designs: Mapping[str, Design]
+    truncated: tuple[float | str, float | str] = UNBOUNDED  # a name is a column
+    is_mixture: bool = False
+    covariance: str | None = None  # set if declared as a Gaussian mixture
+    order: tuple[int, ...] = ()  # the declared position of each component
+
+    @property
+    def count(self) -> int:
+        return len(self.components)
+
+    @property
+    def family_name(self) -> str:
+        if self.is_mixture:
+            return GAUSSIAN_MIXTURE if self.covariance else MIXTURE
+        return self.components[0].family.name
+
+    @property
+    def title(self) -> str:
+        if self.covariance:
+            return f"{GAUSSIAN_MIXTURE}, {self.count} {self.covariance}"
+        names = " + ".join(component.family.name for component in self.components)
+        formulas = [f"{p.name} ~ {p.formula}" for p in self.parameters if p.formula]
+        return "; ".join([names, *dict.fromkeys(formulas)])
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [parameter for component in self.components for parameter in component.parameters]
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.components[0].family.support.whole
+
+    @property
+    def is_truncated(self) -> bool:
+        return self.truncated != UNBOUNDED
+
+    @property
+    def has_covariates(self) -> bool:
+        """Whether the distribution differs from row to row."""
+        by_column = any(isinstance(limit, str) for limit in self.truncated)
+        return by_column or any(p.formula or p.column for p in self.parameters)
+
+    def is_tied(self, parameter: Parameter) -> bool:
+        return self.covariance == "tied" and parameter.name == self.components[0].family.scale
+
+    @cached_property
+    def entries(self) -> tuple[Entry, ...]:
+        entries: list[Entry] = []
+        for k, component in enumerate(self.components):
+            number = k if self.is_mixture else None
+            entries += [weight_entry(k, self.weights)] if self.is_mixture else []
             for p in component.parameters:
-                key = self.keys.get((k, p.name), -1)
-                if key >= 0 and key not in self.edges:
-                    inputs[p.name] = predictors[key]
-                    free[p.name] = Free(key, p.link, self.predictors[key].unit)
-                elif p.column:
-                    inputs[p.name] = rows.known[p.column]
-                else:
-                    inputs[p.name] = held[p.name] = np.full((1, 1), self.edges.get(key, p.fixed))
-            family = component.family.at(held) if held else component.family
-            free = {name: slot for name, slot in free.items() if name in family.parameters}
-            log_weight = None if log_weights is None else log_weights[:, k, None]
-            weight_key = len(predictors) + k if self.weights.size else None
-            parts.append(Part(family, inputs, free, log_weight, weight_key))
-        return parts
+                shared = k > 0 and self.is_tied(p)
+                if p.formula:
+                    terms = self.designs[p.formula].terms
+                    entries += [
+                        Entry(p.name, REAL, number, (term,), shared=shared) for term in terms
+                    ]
+                elif p.column is None:
+                    entries.append(Entry(p.name, p.range, number, (), p.fixed, p.bounds, shared))
+        return tuple(entries)
 
-    def limits(self, rows: Rows) -> Limits | None:
-        return truncation_limits(self.spec, rows) if self.spec.is_truncated else None
+    @cached_property
+    def places(self) -> dict[tuple[int, str], slice]:
+        """Where each component's parameter stands among the entries."""
+        places: dict[tuple[int, str], slice] = {}
+        for position, entry in enumerate(self.entries):
+            key = (entry.component or 0, entry.name)
+            places[key] = slice(places[key].start if key in places else position, position + 1)
+        return places
 
-    def jet(self, theta: Array, rows: Rows, order: int) -> Jet:
-        parts = self.parts(theta, rows)
-        return rowwise.log_likelihood(parts, rows, self.limits(rows), order, self.smoothing)
+    @cached_property
+    def handful(self) -> Array:
+        """For each component, the effective size below which it may be spurious."""
+        handful = np.zeros(self.count)
+        for k, component in enumerate(self.components if self.count > 1 else ()):
+            own = [
+                e for e in self.entries if e.component == k and e.name != "w" and e.fixed is None
+            ]
+            spreads = [p for p in component.parameters if p.is_free and not self.is_tied(p)]
+            can_narrow = len(component.parameters) > 1 and not self.is_discrete
+            if can_narrow and any(p.name != component.family.location for p in spreads):
+                handful[k] = 3 * max(len(own), 2)
+        return handful
 
-    def pointwise(self, theta: Array, rows: Rows) -> Array:
-        return self.jet(theta, rows, 0).value
+    @property
+    def free_count(self) -> int:
+        return count_free(self.entries)
 
-    def _term(self, key: int, rows: Rows) -> tuple[slice, float, Array | None]:
-        """A key's coordinates in theta-with-log-weights, its unit and its design."""
-        if key >= len(self.predictors):
-            start = self.size + key - len(self.predictors)
-            return slice(start, start + 1), 1.0, None
-        predictor = self.predictors[key]
-        formula = predictor.parameter.formula
-        return predictor.place, predictor.unit, rows.designs[formula] if formula else None
+    @property
+    def sorting_groups(self) -> list[list[int]]:
+        """Components that are reported in the order of their means."""
+        return [list(range(self.count))] if self.covariance else alike(self.components)
 
-    def contract(self, jet: Jet, rows: Rows, batch: int, order: int) -> Totals:
-        weights = rows.weights
-        size = self.size + (self.spec.count if self.weights.size else 0)
-        gradient = np.zeros((batch, size if order else 0))
-        hessian = np.zeros((batch, *[size if order == 2 else 0] * 2))
+    @property
+    def exchangeable(self) -> list[list[int]]:
+        """Components that can trade places without changing the likelihood."""
+        return alike(list(zip(self.components, map(str, self.weights))))
 
-        def total(pointwise: Array) -> Array:
-            if pointwise.shape[-1:] == weights.shape[-1:]:
-                return np.vecdot(pointwise, weights)[..., None]
-            return pointwise * weights.sum(-1, keepdims=True)
+    def reordered(self, order: Sequence[int]) -> Self:
+        return replace(
+            self,
+            components=tuple(self.components[k] for k in order),
+            weights=kept_weights(self.weights, order),
+            order=tuple(self.order[k] for k in order),
+        )
 
-        for key, score in jet.first.items():
-            place, unit, design = self._term(key, rows)
-            gradient[:, place] = unit * (
-                total(score) if design is None else score * weights @ design.T
+
+def read_component(family: Family, given: Mapping[str, ParameterConfig], at: Key) -> Component:
+    check_names(given, list(family.parameters), at)
+    return Component(
+        family,
+        tuple(
+            _read_parameter(family, name, given.get(name) or _FREE, (*at, "parameters", name))
+            for name in family.parameters
+        ),
+    )
+
+
+_FREE = ParameterConfig()
+
+
+def _read_parameter(family: Family, name: str, config: ParameterConfig, at: Key) -> Parameter:
+    allowed = family.parameters[name]
+    plain = Parameter(name, allowed, allowed.link)
+    for setting in ("fixed", "start"):
+        if isinstance(getattr(config, setting), list):
+            raise ConfigError(
+                (*at, setting), f"{getattr(config, setting)} is a list. Give a number."
             )
-        for (i, j), bend in jet.second.items():
-            (row, unit, left), (column, other, right) = self._term(i, rows), self._term(j, rows)
-            if left is not None and right is not None:
-                block = _gram(left, bend * weights, right)
-            elif left is not None:
-                block = (bend * weights @ left.T)[:, :, None]
-            elif right is not None:
-                block = (bend * weights @ right.T)[:, None, :]
-            else:
-                block = total(bend)[..., None]
-            hessian[:, row, column] = unit * other * block
-            hessian[:, column, row] = unit * other * block.mT
-        return total(jet.value)[..., 0] + np.zeros(batch), gradient, hessian
-
-    def _block(self, theta: Array, order: int, rows: Rows) -> Totals:
-        return self.contract(self.jet(theta, rows, order), rows, len(theta), order)
-
-    def evaluate(self, theta: Array, blocks: Blocks, order: int) -> Sums:
-        width = len(theta) * (6 * self.spec.count + self.size // 2)
-        value, gradient, hessian = blocks.sum(partial(self._block, theta, order), width)
-        if not (self.weights.size and order):
-            return Sums(value, gradient, hessian)
-        chain = self._chain(theta)
-        if order == 2:
-            hessian = chain.mT @ hessian @ chain
-            logits = slice(self.weights.size)
-            hessian[:, logits, logits] += self.weights.curvature(theta, gradient[:, self.size :])
-        return Sums(value, (gradient[:, None] @ chain)[:, 0], hessian)
-
-    def _chain(self, theta: Array) -> Array:
-        """d (theta, log w) / d theta"""
-        chain = np.tile(np.eye(self.size + self.spec.count, self.size), (len(theta), 1, 1))
-        chain[:, self.size :, : self.weights.size] = self.weights.log_jacobian(theta)
-        return chain
-
-    def scores(self, theta: Array, rows: Rows) -> Array:
-        scores = np.zeros((self.size + self.spec.count, len(rows)))
-        for key, score in self.jet(theta[None], rows, 1).first.items():
-            place, unit, design = self._term(key, rows)
-            scores[place] = unit * score * (1.0 if design is None else design)
-        return self._chain(theta[None])[0].T @ scores if self.weights.size else scores[: self.size]
+    if config.column is not None:
+        only(config, ("column",), at, "together with column")
+        return replace(plain, column=config.column)
+    if config.fixed is not None:
+        only(config, ("fixed", "bounds"), at, "together with fixed")
+        edges = [edge for parameter, edge in family.limits if parameter == name]
+        check_range(np.array(config.fixed, float), allowed, (*at, "fixed"), edges)
+        read_bounds(config, allowed, at)
+        if allowed is TRIALS and config.fixed % 1:
+            raise ConfigError((*at, "fixed"), f"{config.fixed} is not whole. Give {allowed.words}.")
+        return replace(plain, fixed=float(config.fixed))
+    if allowed is TRIALS:
+        raise ConfigError(
+            at, f"{family.name} needs {name}. Give it as {{fixed: 10}} or {{column: trials}}."
+        )
+    link = LINKS[config.link] if config.link else allowed.link
+    if link.upper == 1 and allowed.upper > 1:
+        valid = listed(name for name, other in LINKS.items() if other.upper > 1)
+        raise ConfigError((*at, "link"), f"{link.name} is for probabilities. Use one of {valid}.")
+    if config.formula or config.offset:
+        only(config, ("formula", "offset", "link"), at, "together with a formula or offset")
+        offset = offset_formula(config.offset) if config.offset else None
+        return replace(plain, link=link, formula=config.formula or "1", offset=offset)
+    if config.start is not None:
+        check_range(np.array(config.start, float), allowed, (*at, "start"))
+    return replace(plain, bounds=read_bounds(config, allowed, at), start=config.start)
 
 
-def _gram(left: Array, weights: Array, right: Array) -> Array:
-    if left is right and len(weights) == 1 and (weights <= 0).all():  # BLAS halves a symmetric job
-        scaled = left * np.sqrt(-weights)
-        return -(scaled @ scaled.T)[None]
-    return (left * weights[:, None]) @ right.T
+def read_truncation(config: Truncation | None, at: Key) -> tuple[float | str, float | str]:
+    if config is None:
+        return UNBOUNDED
+    lower = -math.inf if config.lower is None else config.lower
+    upper = math.inf if config.upper is None else config.upper
+    if isinstance(lower, float) and isinstance(upper, float) and lower >= upper:
+        raise ConfigError((*at, "truncated"), f"{lower:g} is not below {upper:g}. Swap the limits.")
+    return lower, upper

@@ -42,9 +42,9 @@ def analyse(
     estimates: Mapping[str, Any],
 ) -> Sampled:
     """Whatever goes wrong in the sampler, the caller still has the estimate."""
-    options, spec, dataset = config.posterior, solution.spec, solution.dataset
+    options, model, dataset = config.posterior, solution.model, solution.dataset
     assert options
-    separated = spec.count == 1 and any(
+    separated = model.count == 1 and any(
         finding.code == "separation" for finding in solution.findings
     )
     if not (solution.status in USABLE or separated) or not len(solution.estimate.theta):
@@ -52,7 +52,7 @@ def analyse(
         return _not_sampled("posterior_skipped", message)
     point, prior = solution.estimate, JointPrior(solution, requests)
     try:
-        target = whitened(point, sufficient(spec, dataset).blocks, prior)
+        target = whitened(point, sufficient(model, dataset).blocks, prior)
         draws = sample(target, options, config.seed)
     except KeyboardInterrupt:
         message = (
@@ -65,10 +65,10 @@ def analyse(
             "is only the MLE. Give tighter priors, or simplify the model."
         )
         return _not_sampled("posterior_failed", message)
-    if spec.count > 1:
+    if model.count > 1:
         flat = draws.values.reshape(-1, len(point.values))
         aligned = align(
-            spec, flat, point.values, point.standard_errors, prior.exchangeable(solution)
+            model, flat, point.values, point.standard_errors, prior.exchangeable(solution)
         )
         draws = draws._replace(values=aligned.reshape(draws.values.shape))
     summary: dict[str, Any] = {
@@ -76,12 +76,12 @@ def analyse(
         "chains": options.chains,
         "draws": options.draws,
         **diagnostics.sampler_health(draws),
-        "parameters": diagnostics.summarise(spec, draws.values, config.uncertainty.level),
+        "parameters": diagnostics.summarise(model, draws.values, config.uncertainty.level),
     }
     failures = diagnostics.failures(summary)
     summary["trusted"] = not failures
     height = np.nan if solution.log_likelihood is None else solution.log_likelihood
-    summary["loo"] = diagnostics.loo(spec, draws.values, dataset, point.values, height)
-    asked = {spec.entries[position].label for position in requests}
+    summary["loo"] = diagnostics.loo(model, draws.values, dataset, point.values, height)
+    asked = {model.entries[position].label for position in requests}
     summary["comparison"] = compare(estimates, summary, asked, dataset.total / len(point.theta))
     return Sampled(summary, draws, failures + diagnostics.loo_findings(summary["loo"]))

@@ -5,23 +5,23 @@ from typing import Any
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.distribution import distribution
 from pmle.data.dataset import Dataset
 from pmle.data.rows import BLOCK_FLOATS, Rows
 from pmle.errors import Finding, listed
-from pmle.model.distribution import distribution
+from pmle.model import Model
+from pmle.parallel.threads import in_threads
 from pmle.posterior.sampler import Draws
-from pmle.spec import Spec
-from pmle.threads import in_threads
 
 LOO_ROWS = 2000
 _LOO_DRAWS = 4000
 _R_HAT, _ESS_PER_CHAIN, _BFMI = 1.01, 100, 0.3  # Vehtari and others (2021); Betancourt (2016)
 
 
-def summarise(spec: Spec, values: Array, level: float) -> dict[str, dict[str, float]]:
+def summarise(model: Model, values: Array, level: float) -> dict[str, dict[str, float]]:
     from arviz_stats.base import array_stats as stats
 
-    free = [i for i, entry in enumerate(spec.entries) if entry.fixed is None]
+    free = [i for i, entry in enumerate(model.entries) if entry.fixed is None]
     draws = np.moveaxis(values[..., free], -1, 0)
     pooled = draws.reshape(len(free), -1)
     mean, sd = pooled.mean(1), pooled.std(1, ddof=1)
@@ -39,13 +39,13 @@ def summarise(spec: Spec, values: Array, level: float) -> dict[str, dict[str, fl
         "ess_tail": stats.ess(standard, method="tail", prob=(0.05, 0.95)),
     }
     return {
-        spec.entries[i].label: {name: float(column[row]) for name, column in columns.items()}
+        model.entries[i].label: {name: float(column[row]) for name, column in columns.items()}
         for row, i in enumerate(free)
     }
 
 
 def loo(
-    spec: Spec, values: Array, dataset: Dataset, estimate: Array, height: float
+    model: Model, values: Array, dataset: Dataset, estimate: Array, height: float
 ) -> dict[str, Any]:
     """Leaves out one observation, not one row: a row of weight w counts w times.
 
@@ -55,7 +55,7 @@ def loo(
 
     rows = dataset.sample.thinned(LOO_ROWS)
     values = values[:, :: -(-values[..., 0].size // _LOO_DRAWS)]
-    pointwise = pointwise_log_likelihood(spec, values, rows)
+    pointwise = pointwise_log_likelihood(model, values, rows)
     constant = np.ptp(pointwise, axis=(0, 1)) < 1e-12
     elpd, k, effective = pointwise[0, 0].copy(), *np.zeros((2, len(rows)))
     varying = np.moveaxis(pointwise[..., ~constant], -1, 0)
@@ -64,7 +64,7 @@ def loo(
     total = weights @ elpd
     if is_partial := dataset.is_sampled or len(rows) < len(dataset.sample):
         total = height + weights @ (
-            elpd - distribution(spec, estimate[None], rows).log_density(rows)[0]
+            elpd - distribution(model, estimate[None], rows).log_density(rows)[0]
         )
     limit = min(1 - 1 / np.log10(values[..., 0].size), 0.7)
     return {
@@ -77,12 +77,12 @@ def loo(
     }
 
 
-def pointwise_log_likelihood(spec: Spec, values: Array, rows: Rows) -> Array:
+def pointwise_log_likelihood(model: Model, values: Array, rows: Rows) -> Array:
     """(chains, draws, rows)"""
     flat = values.reshape(-1, values.shape[-1])
-    size = max(BLOCK_FLOATS // (rows.y.size * spec.count), 1)
+    size = max(BLOCK_FLOATS // (rows.y.size * model.count), 1)
     parts = in_threads(
-        lambda start: distribution(spec, flat[start : start + size], rows).log_density(rows),
+        lambda start: distribution(model, flat[start : start + size], rows).log_density(rows),
         range(0, len(flat), size),
     )
     return np.concatenate(list(parts)).reshape(*values.shape[:2], -1)

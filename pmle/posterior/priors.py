@@ -5,18 +5,18 @@ from collections.abc import Mapping
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend import kernels
+from pmle.backend.gaussian import GaussianLikelihood
+from pmle.backend.general import GeneralLikelihood
+from pmle.backend.layout import representative
+from pmle.backend.likelihood import Box
 from pmle.data.rows import Rows
 from pmle.errors import ConfigError
 from pmle.families.links import IDENTITY, POSITIVE, REAL
 from pmle.families.priors import DIRICHLET
-from pmle.model import kernels
-from pmle.model.gaussian import GaussianLikelihood
-from pmle.model.general import GeneralLikelihood
-from pmle.model.layout import representative
-from pmle.model.likelihood import Box
+from pmle.model import GeneralSpec
 from pmle.posterior.requests import Requested, prior_text
 from pmle.solve.solution import Solution
-from pmle.spec import GeneralSpec
 from pmle.status import USABLE
 
 FLAT = "flat"
@@ -26,16 +26,16 @@ _SPREAD = 2.5
 
 def flat_is_proper(solution: Solution) -> bool:
     """Only cases known to give a proper posterior with finite means and variances."""
-    spec = solution.spec
-    if not isinstance(spec, GeneralSpec) or spec.is_mixture or spec.is_truncated:
+    model = solution.model
+    if not isinstance(model, GeneralSpec) or model.is_mixture or model.is_truncated:
         return False
     if solution.status not in USABLE or solution.dataset.sample.upper is not None:
         return False
-    family = spec.components[0].family
-    formulas = [p for p in spec.parameters if p.formula]
+    family = model.components[0].family
+    formulas = [p for p in model.parameters if p.formula]
     if any(p.name not in family.flat_formula or p.link is not p.range.link for p in formulas):
         return False
-    extra = sum(len(spec.designs[p.formula or ""].terms) - 1 for p in formulas)
+    extra = sum(len(model.designs[p.formula or ""].terms) - 1 for p in formulas)
     return family.flat_from is not None and solution.dataset.total >= family.flat_from + extra
 
 
@@ -43,7 +43,7 @@ class JointPrior:
     """Weak priors are normal on an entry or on its logarithm: `centre` and `spread` hold them."""
 
     def __init__(self, solution: Solution, requests: Mapping[int, Requested]) -> None:
-        entries, self.requests = solution.spec.entries, requests
+        entries, self.requests = solution.model.entries, requests
         self.counted = np.array([entry.fixed is None and not entry.shared for entry in entries])
         self.is_log = (
             np.array([entry.range is POSITIVE or entry.name == "w" for entry in entries])
@@ -63,58 +63,58 @@ class JointPrior:
         self.bounds = self._bounds(solution)
 
     def _make_weak(self, solution: Solution) -> None:
-        spec, likelihood, rows = (
-            solution.spec,
-            solution.estimate.likelihood,
+        model, objective, rows = (
+            solution.model,
+            solution.estimate.objective,
             solution.dataset.sample,
         )
-        if isinstance(likelihood, GaussianLikelihood):
-            self._weak_gaussian(likelihood, rows)
+        if isinstance(objective, GaussianLikelihood):
+            self._weak_gaussian(objective, rows)
             return
-        assert isinstance(likelihood, GeneralLikelihood) and isinstance(spec, GeneralSpec)
-        typical = likelihood.values(likelihood.centre)
-        for (k, name), key in likelihood.keys.items():
-            predictor, place = likelihood.predictors[key], spec.places[k, name]
+        assert isinstance(objective, GeneralLikelihood) and isinstance(model, GeneralSpec)
+        typical = objective.values(objective.centre)
+        for (k, name), key in objective.keys.items():
+            predictor, place = objective.predictors[key], model.places[k, name]
             p, family, width = (
                 predictor.parameter,
-                spec.components[k].family,
+                model.components[k].family,
                 _SPREAD * predictor.unit,
             )
             if name == family.location and p.link is IDENTITY:
                 y = representative(family, rows)
                 width = max(width, np.ptp(family.location_of.forward(y.y[y.weights > 0])) / 2)
             if p.formula:
-                lengths = np.linalg.norm(spec.designs[p.formula].basis, axis=1)
+                lengths = np.linalg.norm(model.designs[p.formula].basis, axis=1)
                 self.centre[place], self.spread[place] = typical[place], width * lengths
             elif p.range is REAL:
                 self.centre[place], self.spread[place] = typical[place], width
             elif p.range is POSITIVE:
                 self.centre[place], self.spread[place] = predictor.typical, _LOG_SPREAD
 
-    def _weak_gaussian(self, likelihood: GaussianLikelihood, rows: Rows) -> None:
-        spec, frame = likelihood.spec, likelihood.frame
+    def _weak_gaussian(self, objective: GaussianLikelihood, rows: Rows) -> None:
+        model, frame = objective.model, objective.frame
         widths = np.maximum(_SPREAD * frame.scale, np.ptp(rows.y[0], axis=1) / 2)
-        for position, entry in enumerate(spec.entries):
-            column = spec.columns.index(entry.index[0]) if entry.index else slice(None)
+        for position, entry in enumerate(model.entries):
+            column = model.columns.index(entry.index[0]) if entry.index else slice(None)
             if entry.name == "mu":
                 self.centre[position], self.spread[position] = (
                     frame.centre[column].mean(),
                     widths[column].max(),
                 )
             elif entry.range is POSITIVE:
-                power = 2 if spec.is_correlated else 1  # a variance, or a standard deviation
+                power = 2 if model.is_correlated else 1  # a variance, or a standard deviation
                 self.centre[position] = power * np.log(frame.scale[column]).mean()
                 self.spread[position] = power * _LOG_SPREAD
 
     def _settle(self, position: int, solution: Solution) -> str:
         """Lets a request replace the default, and says what the entry's prior is."""
-        entry, request = solution.spec.entries[position], self.requests.get(position)
+        entry, request = solution.model.entries[position], self.requests.get(position)
         centre, spread = self.centre[position], self.spread[position]
         if request:
             self.spread[position] = np.inf
             self.power[position] = request.parameters["a"] - 1 if request.family == DIRICHLET else 0
         if len(entry.index) == 2 and entry.range is POSITIVE:  # makes the correlations uniform
-            self.power[position] -= (len(solution.spec.columns) - 1) / 2
+            self.power[position] -= (len(solution.model.columns) - 1) / 2
         if request:
             return request.text
         if np.isfinite(spread):
@@ -127,10 +127,10 @@ class JointPrior:
     def _bounds(self, solution: Solution) -> Box:
         """A prior's own limits become bounds wherever an entry has a coordinate to itself."""
         point = solution.estimate
-        likelihood, jacobian = point.likelihood, point.likelihood.jacobian(point.theta)
-        lower, upper = (limit.copy() for limit in likelihood.bounds)
+        objective, jacobian = point.objective, point.objective.jacobian(point.theta)
+        lower, upper = (limit.copy() for limit in objective.bounds)
         for position, request in self.requests.items():
-            entry, value = solution.spec.entries[position], point.values[position]
+            entry, value = solution.model.entries[position], point.values[position]
             if solution.status in USABLE and not request.support[0] <= value <= request.support[1]:
                 raise ConfigError(
                     request.at,
@@ -140,7 +140,7 @@ class JointPrior:
             row = (np.arange(len(point.values)) == position) @ jacobian
             if np.count_nonzero(row) == 1 and entry.name != "w":
                 j, link = int(np.flatnonzero(row)[0]), entry.range.link
-                here = likelihood.values(point.theta)[position]
+                here = objective.values(point.theta)[position]
                 rate = row[j] / entry.range.slope(here)
                 ends = np.sort(
                     point.theta[j]
@@ -161,13 +161,13 @@ class JointPrior:
 
     def exchangeable(self, solution: Solution) -> list[list[int]]:
         """Components are only interchangeable if their priors are too."""
-        entries = solution.spec.entries
+        entries = solution.model.entries
         texts = [
             tuple(self.texts.get(e.label) for e in entries if e.component == k)
-            for k in range(solution.spec.count)
+            for k in range(solution.model.count)
         ]
         return [
             [k for k in group if texts[k] == kind]
-            for group in solution.spec.exchangeable
+            for group in solution.model.exchangeable
             for kind in dict.fromkeys(texts[k] for k in group)
         ]

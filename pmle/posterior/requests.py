@@ -8,8 +8,8 @@ from pmle.config.schema import Posterior, Prior
 from pmle.errors import ConfigError, Key, listed, suggest
 from pmle.families.links import POSITIVE
 from pmle.families.priors import DIRICHLET, PRIORS, UNIFORM
-from pmle.spec import Spec
-from pmle.spec.entry import Entry, check_range
+from pmle.model import Model
+from pmle.model.entry import Entry, check_range
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def prior_text(family: str, **parameters: float) -> str:
 
 
 def requested_priors(
-    options: Posterior, spec: Spec, rivals: Sequence[Spec]
+    options: Posterior, model: Model, rivals: Sequence[Model]
 ) -> dict[int, Requested]:
     """By entry. A label overrides a name. `rivals` are all the candidates, which names may suit."""
     requests: dict[int, Requested] = {}
@@ -40,17 +40,17 @@ def requested_priors(
             names = dict.fromkeys([e.name for e in free] + [e.label for e in free])
             problem = f"no free parameter is called '{name}'. {suggest(name, names, 'parameters')}"
             raise ConfigError(at, problem)
-        for position in _named(name, spec):
-            requests[position] = _read(prior, spec.entries[position], spec, at)
+        for position in _named(name, model):
+            requests[position] = _read(prior, model.entries[position], model, at)
     return requests
 
 
-def _named(name: str, spec: Spec) -> list[int]:
+def _named(name: str, model: Model) -> list[int]:
     """The name of a covariance matrix stands for its variances."""
     label = name.replace(" ", "")
     return [
         position
-        for position, e in enumerate(spec.entries)
+        for position, e in enumerate(model.entries)
         if e.fixed is None
         and (
             e.label.replace(" ", "") == label
@@ -59,7 +59,7 @@ def _named(name: str, spec: Spec) -> list[int]:
     ]
 
 
-def _read(prior: Prior, entry: Entry, spec: Spec, at: Key) -> Requested:
+def _read(prior: Prior, entry: Entry, model: Model, at: Key) -> Requested:
     _, ranges, support = PRIORS[prior.family]
     given = dict(prior.model_extra or {})
     for name in given:
@@ -71,7 +71,7 @@ def _read(prior: Prior, entry: Entry, spec: Spec, at: Key) -> Requested:
     if prior.family == DIRICHLET:
         if entry.name != "w":
             raise ConfigError(at, f"{DIRICHLET} is a prior for the weights w. Choose another.")
-        if isinstance(given["a"], list) and len(given["a"]) == spec.count:
+        if isinstance(given["a"], list) and len(given["a"]) == model.count:
             given["a"] = given["a"][entry.component or 0]
     for name, value in given.items():
         if type(value) not in (int, float) or not math.isfinite(value):

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.likelihood import Objective, Unbounded
 from pmle.config.schema import Posterior
 from pmle.data.rows import Blocks
-from pmle.model.likelihood import Likelihood, Unbounded
+from pmle.parallel.progress import progress
 from pmle.posterior.priors import JointPrior
-from pmle.progress import progress
 from pmle.solve.solution import Point
 from pmle.uncertainty.wald import square_root
 
@@ -30,29 +30,29 @@ class Target:
     """The log-posterior at origin + axes @ z."""
 
     def __init__(
-        self, likelihood: Likelihood, blocks: Blocks, prior: JointPrior, origin: Array, axes: Array
+        self, objective: Objective, blocks: Blocks, prior: JointPrior, origin: Array, axes: Array
     ) -> None:
-        self.likelihood, self.blocks, self.prior = likelihood, blocks, prior
+        self.objective, self.blocks, self.prior = objective, blocks, prior
         self.origin, self.axes = origin, axes
         self._unbounded = Unbounded(prior.bounds)
         self._probes = origin + _STEP * np.vstack([np.zeros(len(origin)), axes.T])
 
     def moved(self, z: Array, axes: Array) -> "Target":
         return Target(
-            self.likelihood, self.blocks, self.prior, self.origin + self.axes @ z, self.axes @ axes
+            self.objective, self.blocks, self.prior, self.origin + self.axes @ z, self.axes @ axes
         )
 
     def values(self, z: Array) -> Array:
-        return self.likelihood.values(self._unbounded.theta(self.origin + z @ self.axes.T)[0])
+        return self.objective.values(self._unbounded.theta(self.origin + z @ self.axes.T)[0])
 
     def __call__(self, z: Array) -> tuple[float, Array]:
         """The prior's gradient is a difference. That only steers: acceptance uses exact values."""
         with np.errstate(all="ignore"):
             theta, into_bounds = self._unbounded.theta(self._probes + self.axes @ z)
-            value, gradient, _ = self.likelihood.evaluate(theta[:1], self.blocks, 1)
-            rest = self.likelihood.log_volume(theta) + into_bounds
+            value, gradient, _ = self.objective.evaluate(theta[:1], self.blocks, 1)
+            rest = self.objective.log_volume(theta) + into_bounds
             if not self.prior.is_flat:
-                rest += self.prior.log_density(self.likelihood.values(theta))
+                rest += self.prior.log_density(self.objective.values(theta))
             slopes = ((theta[1:] - theta[0]) @ gradient[0] + rest[1:] - rest[0]) / _STEP
             return value[0] + rest[0], slopes
 
@@ -61,13 +61,13 @@ def whitened(point: Point, blocks: Blocks, prior: JointPrior) -> Target:
     """From the estimate to the posterior's own mode and curvature, which a prior can change."""
     from scipy.optimize import minimize
 
-    likelihood, size = point.likelihood, len(point.theta)
+    objective, size = point.objective, len(point.theta)
     if point.covariance is None:
-        theta, axes = likelihood.centre, np.eye(size)
+        theta, axes = objective.centre, np.eye(size)
     else:
-        theta = np.where(point.pinned, likelihood.centre, point.theta)
+        theta = np.where(point.pinned, objective.centre, point.theta)
         axes = square_root(point.covariance + np.diag(point.pinned * 0.25))
-    target = Target(likelihood, blocks, prior, Unbounded(prior.bounds).free(theta, 0.01), axes)
+    target = Target(objective, blocks, prior, Unbounded(prior.bounds).free(theta, 0.01), axes)
     for _ in range(3):
 
         def loss(z: Array, target: Target = target) -> tuple[float, Array]:

@@ -6,12 +6,12 @@ import numpy as np
 import xarray
 
 from pmle.arrays import Array
+from pmle.backend.distribution import distribution
 from pmle.data.rows import Rows
-from pmle.model.distribution import distribution
+from pmle.model import Model
+from pmle.model.variables import variables
 from pmle.posterior.diagnostics import pointwise_log_likelihood
 from pmle.posterior.sampler import Draws
-from pmle.spec import Spec
-from pmle.spec.variables import variables
 from pmle.uncertainty.resample import written_out
 
 MAX_CELLS = 25_000_000  # draws × observations
@@ -20,13 +20,13 @@ _SAMPLE = ("chain", "draw")
 
 
 def to_datatree(
-    spec: Spec, draws: Draws, rows: Rows | None, seed: int, most_cells: int = MAX_CELLS
+    model: Model, draws: Draws, rows: Rows | None, seed: int, most_cells: int = MAX_CELLS
 ) -> xarray.DataTree:
     """Draws with no sampler statistics come from the normal approximation, and are marked so."""
     values = draws.values
     coords: dict[str, Any] = {name: np.arange(size) for name, size in zip(_SAMPLE, values.shape)}
     attrs = {"source": "posterior sampled by nutpie" if draws.statistics else APPROXIMATE}
-    named = variables(spec)
+    named = variables(model)
     groups = {
         "posterior": xarray.Dataset(
             {name: ((*_SAMPLE, *v.coords), values[..., v.positions]) for name, v in named.items()},
@@ -38,19 +38,19 @@ def to_datatree(
         statistics = {name: (_SAMPLE, array) for name, array in draws.statistics.items()}
         groups["sample_stats"] = xarray.Dataset(statistics, coords)
     if rows is not None and not (rows.weights % 1).any() and rows.weights.sum() <= MAX_CELLS:
-        groups |= _by_observation(spec, values, written_out(rows), coords, seed, most_cells)
+        groups |= _by_observation(model, values, written_out(rows), coords, seed, most_cells)
     return xarray.DataTree.from_dict({"/": xarray.Dataset(attrs=attrs), **groups})
 
 
 def _by_observation(
-    spec: Spec, values: Array, rows: Rows, coords: dict[str, Any], seed: int, most_cells: int
+    model: Model, values: Array, rows: Rows, coords: dict[str, Any], seed: int, most_cells: int
 ) -> dict[str, xarray.Dataset]:
     index: dict[str, Any] = {"observation": np.arange(len(rows))}
-    both = index | ({"column": list(spec.columns)} if len(spec.columns) > 1 else {})
+    both = index | ({"column": list(model.columns)} if len(model.columns) > 1 else {})
 
     def outcome(y: Array) -> Array:
-        y = y.mT if len(spec.columns) > 1 else y[..., 0, :]
-        return y.astype(int) if spec.is_discrete and np.isfinite(y).all() else y
+        y = y.mT if len(model.columns) > 1 else y[..., 0, :]
+        return y.astype(int) if model.is_discrete and np.isfinite(y).all() else y
 
     groups = {"observed_data": xarray.Dataset({"y": (tuple(both), outcome(rows.y[0]))}, both)}
     if rows.upper is not None:
@@ -58,8 +58,10 @@ def _by_observation(
     if values[..., 0].size * rows.y.size > most_cells:
         return groups
     rng = np.random.default_rng([seed, 3])
-    drawn = [distribution(spec, chain, rows).draw(rng, (len(chain), len(rows))) for chain in values]
-    pointwise = pointwise_log_likelihood(spec, values, rows)
+    drawn = [
+        distribution(model, chain, rows).draw(rng, (len(chain), len(rows))) for chain in values
+    ]
+    pointwise = pointwise_log_likelihood(model, values, rows)
     return groups | {
         "log_likelihood": xarray.Dataset({"y": ((*_SAMPLE, *index), pointwise)}, coords | index),
         "posterior_predictive": xarray.Dataset(
@@ -68,9 +70,9 @@ def _by_observation(
     }
 
 
-def from_datatree(spec: Spec, tree: xarray.DataTree) -> Draws:
+def from_datatree(model: Model, tree: xarray.DataTree) -> Draws:
     shape = tuple(tree["posterior"].sizes[dim] for dim in _SAMPLE)
-    values = np.tile([entry.fixed or 0.0 for entry in spec.entries], (*shape, 1))
-    for name, variable in variables(spec).items():
+    values = np.tile([entry.fixed or 0.0 for entry in model.entries], (*shape, 1))
+    for name, variable in variables(model).items():
         values[..., variable.positions] = tree["posterior"][name].to_numpy()
     return Draws(values, {str(n): a.to_numpy() for n, a in tree["sample_stats"].data_vars.items()})

@@ -4,7 +4,7 @@ import numpy as np
 import xarray
 from matplotlib.figure import Figure
 
-from pmle.model.distribution import distribution
+from pmle.backend.distribution import distribution
 from pmle.report.inference_plots import shown_entries
 from pmle.report.style import literal
 from pmle.report.view import View
@@ -18,7 +18,7 @@ def trace(view: View) -> Figure:
 
     values, shown = view.workings.draws.values, shown_entries(view)
     draws = {
-        literal(view.spec.entries[i].label).replace("/", "∕"): (("chain", "draw"), values[..., i])
+        literal(view.model.entries[i].label).replace("/", "∕"): (("chain", "draw"), values[..., i])
         for i in shown
     }
     coords = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1])}
@@ -43,9 +43,9 @@ def predictive(view: View) -> Figure:
     from arviz_plots import plot_ppc_dist
 
     rows, rng = view.typical, np.random.default_rng(0)
-    values = view.workings.draws.values.reshape(-1, len(view.spec.entries))
+    values = view.workings.draws.values.reshape(-1, len(view.model.entries))
     values = values[rng.choice(len(values), min(_PREDICTIVE_DRAWS, len(values)), replace=False)]
-    drawn = distribution(view.spec, values, rows).draw(rng, (len(values), len(rows)))
+    drawn = distribution(view.model, values, rows).draw(rng, (len(values), len(rows)))
     names = [name.replace("/", "∕") + " " for name in view.names[:4]]  # never a dimension's name
     groups = {
         "observed_data": xarray.Dataset({n: ("row", rows.y[0, c]) for c, n in enumerate(names)}),
@@ -56,7 +56,7 @@ def predictive(view: View) -> Figure:
     }
     plots = plot_ppc_dist(
         xarray.DataTree.from_dict(groups),
-        kind="ecdf" if view.spec.is_discrete else "kde",
+        kind="ecdf" if view.model.is_discrete else "kde",
         num_samples=min(40, len(values)),
         backend="matplotlib",
         col_wrap=2,

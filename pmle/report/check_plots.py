@@ -28,7 +28,7 @@ def qq(figure: FigureBase, view: View) -> None:
 
     count = len(view.typical)
     ranks, *levels = _band(count)
-    as_residuals = view.spec.has_covariates or view.is_censored or view.spec.is_discrete
+    as_residuals = view.model.has_covariates or view.is_censored or view.model.is_discrete
     columns = range(min(len(view.names), MOST_COLUMNS + 1))
     for column, axes in zip(columns, grid(figure, len(columns))):
         if as_residuals:
@@ -50,7 +50,7 @@ def qq(figure: FigureBase, view: View) -> None:
 def cdf(figure: FigureBase, view: View) -> None:
     """With interval censoring, the data only bound the empirical distribution from both sides."""
     axes, total, (low, high) = figure.subplots(), view.weights.sum(), view.span()
-    margin = 1 if view.spec.is_discrete else (high - low) / 20
+    margin = 1 if view.model.is_discrete else (high - low) / 20
     at = np.linspace(low - margin, high + margin, 600)
 
     def share_below(y: Array) -> Array:

@@ -6,8 +6,8 @@ from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator
 
 from pmle.arrays import Array
+from pmle.backend.distribution import Multivariate
 from pmle.data.rows import unweighted
-from pmle.model.distribution import Multivariate
 from pmle.report.style import BAND, DATA, INK, MODEL, colour, literal
 from pmle.report.view import View
 
@@ -75,7 +75,7 @@ def mass(figure: FigureBase, view: View) -> None:
     axes.plot(
         middles, expected / total, "o-", color=MODEL, markersize=3.5, linewidth=1, label="fit"
     )
-    if view.spec.count > 1 and not view.spec.has_covariates:
+    if view.model.count > 1 and not view.model.has_covariates:
         parts = np.exp(view.fitted().log_joint(unweighted(np.round(middles)[None, None])))[:, 0]
         for k, part in enumerate(parts):
             axes.plot(middles, part * width, color=colour(k), linewidth=1.2, label=f"component {k}")
@@ -121,15 +121,15 @@ def regression(figure: FigureBase, view: View) -> None:
         fitted.quantile(np.array([[0.05], [0.5], [0.95]])), (3, len(x))
     )
     axes.fill_between(x, low, high, color=BAND, linewidth=0, label="90% of observations")
-    scatter(axes, frame[name].to_numpy(), frame[view.spec.columns[0]].to_numpy(), INK)
-    if view.spec.count > 1 or view.spec.is_discrete:
+    scatter(axes, frame[name].to_numpy(), frame[view.model.columns[0]].to_numpy(), INK)
+    if view.model.count > 1 or view.model.is_discrete:
         for k, part in enumerate(fitted.parts):
             mean = np.broadcast_to(part.family.moments(**part.values())[0][0], len(x))
             axes.plot(
                 x,
                 mean,
                 color=colour(k),
-                label=f"mean of component {k}" if view.spec.count > 1 else "mean",
+                label=f"mean of component {k}" if view.model.count > 1 else "mean",
             )
     else:
         axes.plot(x, middle, color=MODEL, label="median")

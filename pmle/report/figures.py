@@ -63,17 +63,17 @@ def _panels(workings: Workings) -> dict[str, Panel]:
     if result["status"] not in USABLE:
         return {}
     view = View(workings)
-    spec, event, columns = view.spec, workings.encoder.roles.event, len(view.names)
+    model, event, columns = view.model, workings.encoder.roles.event, len(view.names)
     seen, sampled = columns == 1 and not view.is_censored, "posterior" in result
     shown, half = len(inference_plots.shown_entries(view)), (_HALF, _HEIGHT)
     offered: list[tuple[Callable[..., Any], tuple[float, float] | None, object]] = [
         (data_plots.pairs, (_FULL, min(_FULL, 3.2 + 1.4 * columns)), columns > 1),
-        (data_plots.density, half, seen and not spec.is_discrete and not spec.has_covariates),
-        (data_plots.regression, half, spec.has_covariates and data_plots.lone_covariate(view)),
-        (data_plots.mass, half, seen and spec.is_discrete),
-        (data_plots.rootogram, half, seen and spec.is_discrete),
+        (data_plots.density, half, seen and not model.is_discrete and not model.has_covariates),
+        (data_plots.regression, half, model.has_covariates and data_plots.lone_covariate(view)),
+        (data_plots.mass, half, seen and model.is_discrete),
+        (data_plots.rootogram, half, seen and model.is_discrete),
         (check_plots.survival, half, event),
-        (check_plots.residuals, half, spec.has_covariates),
+        (check_plots.residuals, half, model.has_covariates),
         (check_plots.qq, half if columns == 1 else _of_panels(columns), True),
         (check_plots.cdf, half, columns == 1 and not event),
         (inference_plots.criteria, half, "candidates" in result),

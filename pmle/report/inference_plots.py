@@ -21,7 +21,7 @@ _NAMED_GROUPS = 30
 
 
 def shown_entries(view: View) -> list[int]:
-    entries = view.spec.entries
+    entries = view.model.entries
     return [i for i, entry in enumerate(entries) if entry.fixed is None and not entry.shared][
         :MOST_PANELS
     ]
@@ -29,7 +29,7 @@ def shown_entries(view: View) -> list[int]:
 
 def likelihood(figure: FigureBase, view: View) -> None:
     solution, shown = view.workings.solution, shown_entries(view)
-    springs = Springs(solution, Quantities(view.spec, Derived(), view.rows))
+    springs = Springs(solution, Quantities(view.model, Derived(), view.rows))
     errors, z = solution.estimate.standard_errors, critical(view.result["intervals"]["level"])
     profiled = (
         not view.dataset.is_sampled
@@ -37,7 +37,7 @@ def likelihood(figure: FigureBase, view: View) -> None:
         and len(errors) < 80
     )
     for position, axes in zip(shown, grid(figure, len(shown))):
-        entry, estimate = view.spec.entries[position], view.workings.values[position]
+        entry, estimate = view.model.entries[position], view.workings.values[position]
         link, numbers = entry.range.link, view.result["parameters"][entry.label]
         centre = link.forward(estimate)
         ends = link.forward(np.array([numbers["lower"], numbers["upper"]], float))
@@ -47,8 +47,8 @@ def likelihood(figure: FigureBase, view: View) -> None:
             at = centre + 1.4 * np.r_[np.linspace(low, 0, 20), np.linspace(0, high, 20)]
             drop = ((at - centre) / unit) ** 2 / 2
         else:  # at an edge, so around an ordinary value instead
-            likelihood = solution.estimate.likelihood
-            ordinary = link.forward(likelihood.values(likelihood.centre)[position])
+            objective = solution.estimate.objective
+            ordinary = link.forward(objective.values(objective.centre)[position])
             unit, at, drop = 1.0, ordinary + np.linspace(-5, 4, 61), np.full(61, np.nan)
         if profiled:
             _, at, drop = springs.curve(position, at, unit)
@@ -133,7 +133,7 @@ def groups(figure: FigureBase, result: Json) -> None:
 def comparison(figure: FigureBase, view: View) -> None:
     shown, sampled = shown_entries(view), view.result["posterior"]["parameters"]
     for position, axes in zip(shown, grid(figure, len(shown))):
-        label, draws = view.spec.entries[position].label, view.workings.draws.values[..., position]
+        label, draws = view.model.entries[position].label, view.workings.draws.values[..., position]
         mle, post = view.result["parameters"][label], sampled[label]
         heights, edges = np.histogram(draws, 40, tuple(np.quantile(draws, [0.001, 0.995])))
         axes.stairs(heights / heights.max(), edges, fill=True, color=POSTERIOR, alpha=0.25)

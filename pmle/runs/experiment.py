@@ -16,10 +16,12 @@ from pmle.config import load_config
 from pmle.config.schema import Config
 from pmle.config.schema import Experiment as Options
 from pmle.data.roles import Roles
-from pmle.data.workers import Workers
 from pmle.errors import ConfigError, PmleError
 from pmle.fitting import pipeline, prepare
 from pmle.fitting.simulated import truth_of
+from pmle.model.declare import declare
+from pmle.parallel.threads import numerics
+from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import was_interrupted
 from pmle.result.document import Block, Table, Text, as_html, as_text
 from pmle.result.numbers import brief, to_precision
@@ -29,8 +31,6 @@ from pmle.runs.journal import journal, write_whole
 from pmle.runs.performance import performance, true_values, truth_for
 from pmle.runs.tables import to_csv
 from pmle.seeds import derived_seed
-from pmle.spec.declare import declare
-from pmle.threads import numerics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -144,7 +144,7 @@ def plan(config: Config, overridden: Sequence[str]) -> list[Cell]:
         if own.data.simulate:
             with numerics():
                 truth = true_values(own)
-            declare(own, Roles(truth_of(own).spec.columns), {})
+            declare(own, Roles(truth_of(own).model.columns), {})
         cells.append(Cell(settings, own, truth))
     return cells
 

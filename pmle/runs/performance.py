@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from pmle.backend.distribution import distribution
 from pmle.config.schema import Config
 from pmle.data.rows import unweighted
 from pmle.fitting.simulated import truth_of
-from pmle.model.distribution import distribution
+from pmle.model.entry import in_component_order
 from pmle.result.record import Json
-from pmle.spec.entry import in_component_order
 from pmle.status import USABLE
 from pmle.uncertainty.quantities import Quantities
 
@@ -22,22 +22,22 @@ _METHODS = {
 
 def true_values(config: Config) -> Json:
     """The true model's kind, and its parameters and derived quantities as a fit labels them."""
-    spec, values = truth_of(config)
-    if spec.is_mixture:
-        parts = distribution(spec, values[None]).marginal(0).parts
+    model, values = truth_of(config)
+    if model.is_mixture:
+        parts = distribution(model, values[None]).marginal(0).parts
         keys = [
             tuple(np.nan_to_num(np.ravel(part.family.moments(**part.values())))) for part in parts
         ]
-        order = np.arange(spec.count)
+        order = np.arange(model.count)
         for family in {part.family for part in parts}:
             alike = [k for k, part in enumerate(parts) if part.family is family]
             order[alike] = sorted(alike, key=lambda k: keys[k])
-        values = in_component_order(spec.entries, values, order)
-    quantities = Quantities(spec, config.uncertainty.derived, unweighted(np.zeros((1, 1, 1))))
+        values = in_component_order(model.entries, values, order)
+    quantities = Quantities(model, config.uncertainty.derived, unweighted(np.zeros((1, 1, 1))))
     table = dict(zip((entry.label for entry in quantities.entries), quantities.of(values[None])[0]))
-    labels = [entry.label for entry in spec.entries]
+    labels = [entry.label for entry in model.entries]
     derived = {label: value for label, value in table.items() if label not in labels}
-    return {"kind": (spec.family_name, spec.count), "parameters": table, "derived": derived}
+    return {"kind": (model.family_name, model.count), "parameters": table, "derived": derived}
 
 
 def truth_for(truth: Json, result: Json) -> Json:

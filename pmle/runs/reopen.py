@@ -2,13 +2,13 @@
 
 from pmle.config import load_config
 from pmle.data.observations import Observations, observe
-from pmle.data.workers import Workers
 from pmle.errors import PmleError
 from pmle.fitting.prepare import read
 from pmle.fitting.workings import Origin, Workings
+from pmle.model import Model
+from pmle.parallel.workers import Workers
 from pmle.posterior.sampler import Draws
 from pmle.runs import folder
-from pmle.spec import Spec
 
 
 def reopen(run: folder.Run) -> Workings:
@@ -33,7 +33,7 @@ def reopen(run: folder.Run) -> Workings:
             )
         return found
 
-    def draws(group: str, spec: Spec) -> Draws:
+    def draws(group: str, model: Model) -> Draws:
         import xarray
 
         from pmle.posterior.tree import from_datatree
@@ -41,7 +41,7 @@ def reopen(run: folder.Run) -> Workings:
         file = run.path / folder.posterior_file(run.result, group)
         try:
             with xarray.open_datatree(file, engine="h5netcdf") as tree:
-                return from_datatree(spec, tree)
+                return from_datatree(model, tree)
         except (OSError, KeyError, ValueError):
             raise PmleError(
                 f"{file}: it is missing or damaged. Restore it, or fit again."

@@ -5,9 +5,9 @@ import platform
 from collections.abc import Iterator
 from typing import Any
 
-from pmle.data.workers import Workers
 from pmle.errors import PmleError
 from pmle.fitting import pipeline
+from pmle.parallel.workers import Workers
 from pmle.runs import folder
 from pmle.runs.reopen import reopen
 from pmle.runs.save import versions

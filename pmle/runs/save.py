@@ -107,6 +107,6 @@ def _write_posterior(part: Workings, file: Path) -> None:
     from pmle.posterior.tree import to_datatree
 
     tree = to_datatree(
-        part.spec, part.draws, part.rows_if_kept(), part.config.seed, _SAVED_DRAW_CELLS
+        part.model, part.draws, part.rows_if_kept(), part.config.seed, _SAVED_DRAW_CELLS
     )
     file.write_bytes(tree.to_netcdf(engine="h5netcdf"))

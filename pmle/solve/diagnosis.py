@@ -3,60 +3,60 @@
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.likelihood import Objective
 from pmle.errors import Finding, listed
-from pmle.model.likelihood import Likelihood
-from pmle.solve.newton import MOVING, Summit, blocked
+from pmle.solve.newton import MOVING, Optimum, blocked
 from pmle.status import NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED
 
 _DRIFTED = 8.0  # a distance from an ordinary point, in unit-free coordinates
 NOISY = 0.01  # rounding in the log-likelihood that would spoil a comparison
 
 
-def moved(likelihood: Likelihood, theta: Array, direction: Array) -> list[tuple[int, float]]:
+def moved(objective: Objective, theta: Array, direction: Array) -> list[tuple[int, float]]:
     """The entries that a direction in theta moves, each with the sign of its change."""
-    jacobian = likelihood.jacobian(theta)
+    jacobian = objective.jacobian(theta)
     effect = jacobian @ direction / np.maximum(np.sqrt((jacobian * jacobian).sum(1)), 1e-300)
     chosen = np.flatnonzero(np.abs(effect) > 0.05 * np.abs(effect).max())
     return [(int(i), float(np.sign(effect[i]))) for i in chosen]
 
 
 def diagnose(
-    likelihood: Likelihood, summit: Summit, free: Array, information: Array, rounding: float
+    objective: Objective, optimum: Optimum, free: Array, information: Array, rounding: float
 ) -> tuple[str, Finding]:
-    theta, spec, reach = summit.theta, likelihood.spec, likelihood.reach
-    drift = theta - likelihood.centre
-    outside = blocked(theta, np.zeros_like(theta), likelihood.box) & free
-    certain = -1e-6 < summit.value <= 1e-12  # every observation has become a certainty
+    theta, model, reach = optimum.theta, objective.model, objective.reach
+    drift = theta - objective.centre
+    outside = blocked(theta, np.zeros_like(theta), objective.box) & free
+    certain = -1e-6 < optimum.value <= 1e-12  # every observation has become a certainty
     bends, axes = np.linalg.eigh(information / np.outer(reach[free], reach[free]))
     direction = np.zeros_like(theta)
     if outside.any():
         direction[outside] = np.sign(drift[outside])
-    elif (certain or not summit.settled) and (drift * free).any():
+    elif (certain or not optimum.settled) and (drift * free).any():
         direction = drift * free
-    elif np.abs(summit.step * reach).max() >= MOVING:
-        direction = summit.step
+    elif np.abs(optimum.step * reach).max() >= MOVING:
+        direction = optimum.step
     else:
         direction[free] = axes[:, np.argmin(np.abs(bends))] / reach[free]
     direction = direction * (np.sign(direction @ drift) or 1)
     travelled = (drift * reach) @ (direction * reach) / np.linalg.norm(direction * reach)
-    involved = moved(likelihood, theta, direction)
-    names = listed(spec.entries[i].label for i, _ in involved)
-    vanished = np.exp(likelihood.weights.log(theta)).min() < 1e-7
+    involved = moved(objective, theta, direction)
+    names = listed(model.entries[i].label for i, _ in involved)
+    vanished = np.exp(objective.weights.log(theta)).min() < 1e-7
     if (outside.any() or certain or travelled > _DRIFTED) and not vanished:
-        return NO_MAXIMUM, _runaway(likelihood, involved)
+        return NO_MAXIMUM, _runaway(objective, involved)
     if rounding > NOISY:
         message = (
             f"At these extreme values of {names}, rounding hides the maximum. The data are very "
             "narrow against their size: subtract a constant from them, or use the family normal."
         )
         return NOT_CONVERGED, Finding("rounding", message)
-    if spec.count > 1 and (summit.settled or summit.gain < 1e-4):
+    if model.count > 1 and (optimum.settled or optimum.gain < 1e-4):
         message = (
-            f"The data do not tell {spec.count} components apart: other values of {names} give "
+            f"The data do not tell {model.count} components apart: other values of {names} give "
             "the same fit, because components coincide or one is empty. Use fewer components."
         )
         return NOT_IDENTIFIED, Finding("components_not_distinct", message)
-    if summit.settled and bends.min() > -1e-4 * max(bends.max(), 1):
+    if optimum.settled and bends.min() > -1e-4 * max(bends.max(), 1):
         message = (
             f"Different values of {names} give the same likelihood. Fix one of them, simplify the "
             "model, or add data that tell them apart."
@@ -69,13 +69,13 @@ def diagnose(
     return NOT_CONVERGED, Finding("search_ended", message)
 
 
-def _runaway(likelihood: Likelihood, involved: list[tuple[int, float]]) -> Finding:
-    entries = [(likelihood.spec.entries[i], sign) for i, sign in involved]
+def _runaway(objective: Objective, involved: list[tuple[int, float]]) -> Finding:
+    entries = [(objective.model.entries[i], sign) for i, sign in involved]
     ends = listed(
         f"{entry.label} runs to {_end(entry.range.upper if sign > 0 else entry.range.lower)}"
         for entry, sign in entries
     )
-    if likelihood.spec.has_covariates and any(entry.index for entry, _ in entries):
+    if objective.model.has_covariates and any(entry.index for entry, _ in entries):
         message = (
             f"The likelihood keeps rising as {ends}. Some rows are predicted perfectly "
             "(separation). Merge or drop those terms, or add a posterior, whose priors keep them "

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Mapping
 
 from pmle.arrays import Array
+from pmle.backend.general import GeneralLikelihood
 from pmle.errors import Finding
-from pmle.model.general import GeneralLikelihood
 
 
-def near_edges(likelihood: GeneralLikelihood, theta: Array) -> Iterator[tuple[int, float, Array]]:
+def near_edges(objective: GeneralLikelihood, theta: Array) -> Iterator[tuple[int, float, Array]]:
     """Each predictor with such an edge, the edge, and whether theta has come close to it."""
-    for (k, name), key in likelihood.keys.items():
-        predictor, family = likelihood.predictors[key], likelihood.spec.components[k].family
+    for (k, name), key in objective.keys.items():
+        predictor, family = objective.predictors[key], objective.model.components[k].family
         p, at = predictor.parameter, theta[..., predictor.place.start]
         for edge in (edge for limited, edge in family.limits if limited == name and not p.formula):
             if edge == p.range.lower:
@@ -23,20 +23,20 @@ def near_edges(likelihood: GeneralLikelihood, theta: Array) -> Iterator[tuple[in
 
 
 def place_edges(
-    likelihood: GeneralLikelihood, edges: Mapping[int, float], values: Array
+    objective: GeneralLikelihood, edges: Mapping[int, float], values: Array
 ) -> list[Finding]:
     """Puts the edges into `values`, and says what each one means."""
-    spec, findings = likelihood.spec, []
-    for (k, name), key in likelihood.keys.items():
+    model, findings = objective.model, []
+    for (k, name), key in objective.keys.items():
         if key not in edges:
             continue
-        position, edge = spec.places[k, name].start, edges[key]
+        position, edge = model.places[k, name].start, edges[key]
         values[position] = edge
-        limit = spec.components[k].family.limits[name, edge]
+        limit = model.components[k].family.limits[name, edge]
         where = "runs to infinity" if math.isinf(edge) else f"is {edge:g}, the edge of its range"
         advice = "It has no standard error there; uncertainty.intervals: profile gives an interval."
         if limit and edge:
             advice = f"The model there is {limit.name}, whose log-likelihood is reported. Fit that."
-        label = spec.entries[position].label
+        label = model.entries[position].label
         findings.append(Finding("at_edge", f"The estimate of {label} {where}. {advice}"))
     return findings

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.sweep import Frame, Moments, Sweep, whitener
 from pmle.data.rows import Blocks
-from pmle.model.sweep import Frame, Moments, Sweep, whitener
-from pmle.spec.entry import UNBOUNDED
-from pmle.spec.gaussian import Gaussians, GaussianSpec
+from pmle.model.entry import UNBOUNDED
+from pmle.model.gaussian import Gaussians, GaussianSpec
 
 # A component has collapsed when a column is this narrow against the data, or this nearly
 # determined by its other columns.
@@ -18,7 +18,7 @@ _FLATTEST = 1e-6
 
 @dataclass(frozen=True)
 class EM:
-    spec: GaussianSpec
+    model: GaussianSpec
     frame: Frame
     dtype: type = np.float64
 
@@ -28,7 +28,7 @@ class EM:
             inverse_factor = whitener(mixture.cov, self.frame.correlated)
         widths = np.sqrt(mixture.variances)
         floor = np.maximum(_NARROWEST * self.frame.scale, 4e-16 * np.abs(mixture.mu))
-        held = ~np.isnan(self.spec.held.variances) | (self.spec.sigma_bounds[0] > 0)
+        held = ~np.isnan(self.model.held.variances) | (self.model.sigma_bounds[0] > 0)
         unexplained = 1 / (np.einsum("...ii->...i", inverse_factor) * widths)
         sound = ((widths > floor) | held) & (unexplained > _FLATTEST)
         return sound.all((1, 2)) & (mixture.w > 0).all(1) & np.isfinite(mixture.mu).all((1, 2))
@@ -52,7 +52,7 @@ class EM:
 
     def maximise(self, mixture: Gaussians, moments: Moments) -> Gaussians:
         """`moments` are about `mixture`'s means. With held means, its covariance is used too."""
-        spec, held = self.spec, self.spec.held
+        model, held = self.model, self.model.held
         size = np.maximum(moments.size, 1e-300)
         free = np.isnan(held.w)
         w = np.where(free, size / (size @ free)[:, None] * (1 - np.nansum(held.w)), held.w)
@@ -61,29 +61,29 @@ class EM:
         rest = moments.first - size[..., None] * shift
         scatter = moments.second - moments.first[..., None] * shift[..., None, :]
         scatter -= shift[..., None] * rest[..., None, :]
-        if spec.is_tied:
+        if model.is_tied:
             scatter, size = scatter.sum(1, keepdims=True), size.sum(1, keepdims=True)
         cov = scatter / size[..., None, None]
         # Rounding can take a shrinking variance below zero, so one step may only shrink it so far.
         cov = cov + 10 * np.finfo(self.dtype).eps ** 0.7 * (mixture.cov - cov)
-        if not spec.is_correlated:
+        if not model.is_correlated:
             variances = np.einsum("...ii->...i", cov)
-            variances = variances.mean(-1, keepdims=True) if spec.is_spherical else variances
-            lower, upper = np.square(np.maximum(spec.sigma_bounds, 0))
-            cov = np.clip(variances, lower, upper)[..., None] * np.eye(len(spec.columns))
+            variances = variances.mean(-1, keepdims=True) if model.is_spherical else variances
+            lower, upper = np.square(np.maximum(model.sigma_bounds, 0))
+            cov = np.clip(variances, lower, upper)[..., None] * np.eye(len(model.columns))
         return Gaussians(w, mu, np.where(np.isnan(held.cov), cov, held.cov))
 
     def _held_means(self, mu: Array, cov: Array) -> Array:
         """Holding one coordinate moves the best values of those correlated with it."""
-        held = self.spec.held.mu
+        held = self.model.held.mu
         for k in np.flatnonzero(~np.isnan(held).all(1)):
             known = ~np.isnan(held[k])
-            if self.spec.is_correlated and not known.all():
+            if self.model.is_correlated and not known.all():
                 inverse = whitener(cov[:, k][:, known][..., known], True)
                 pull = inverse.mT @ inverse @ (held[k] - mu[:, k])[:, known, None]
                 mu[:, k] += (cov[:, k][..., known] @ pull)[..., 0]
             mu[:, k, known] = held[k, known]
-        return mu if self.spec.mean_bounds == UNBOUNDED else np.clip(mu, *self.spec.mean_bounds)
+        return mu if self.model.mean_bounds == UNBOUNDED else np.clip(mu, *self.model.mean_bounds)
 
     def step(self, mixture: Gaussians, blocks: Blocks) -> tuple[Gaussians, Moments]:
         moments = self.expect(mixture, blocks)
@@ -116,7 +116,7 @@ class EM:
             settled[active] = progress < tolerance
             going = progress >= tolerance
             if race and cycle:
-                large = (sizes > 3 * (len(self.spec.columns) + 1)).all(1)
+                large = (sizes > 3 * (len(self.model.columns) + 1)).all(1)
                 leader = height[large].max(initial=-np.inf)
                 going &= at_once.value + progress * 2 * (cycles - cycle) > leader - 2
             active = active[going]

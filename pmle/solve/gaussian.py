@@ -5,36 +5,36 @@ from dataclasses import replace
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.gaussian import GaussianLikelihood
+from pmle.backend.sweep import Frame, Moments, Sweep, partition_moments, whitener
 from pmle.data.dataset import Dataset
 from pmle.data.rows import Rows
 from pmle.errors import Finding, listed
-from pmle.model.gaussian import GaussianLikelihood
-from pmle.model.sweep import Frame, Moments, Sweep, partition_moments, whitener
+from pmle.model.gaussian import Gaussians, GaussianSpec
 from pmle.solve.em import EM
-from pmle.solve.newton import blocked, climb
+from pmle.solve.newton import blocked, maximise_newton
 from pmle.solve.search import Peaks, margin
-from pmle.spec.gaussian import Gaussians, GaussianSpec
 
 # Entries and components; beyond either, a Hessian costs more than the EM steps that it saves.
 _NEWTON_UP_TO = (250, 12)
 
 
 class GaussianClimber:
-    def __init__(self, spec: GaussianSpec, dataset: Dataset) -> None:
-        self.spec, self.dataset = spec, dataset
-        self.frame = Frame.of(spec, dataset.sample)
-        self.em = EM(spec, self.frame)
-        self.margin = margin(spec)
-        self.effort = spec.count * (1 + self.frame.feature_count / 60)
+    def __init__(self, model: GaussianSpec, dataset: Dataset) -> None:
+        self.model, self.dataset = model, dataset
+        self.frame = Frame.of(model, dataset.sample)
+        self.em = EM(model, self.frame)
+        self.margin = margin(model)
+        self.effort = model.count * (1 + self.frame.feature_count / 60)
 
     def points(self, rows: Rows) -> Array:
         return rows.y[0]
 
     def from_partitions(self, labels: Array, rows: Rows, with_start: bool) -> Peaks:
-        spec = self.spec
-        shares = labels[:, None] == np.arange(spec.count)[:, None]
+        model = self.model
+        shares = labels[:, None] == np.arange(model.count)[:, None]
         centres, moments = partition_moments(self.frame, rows, shares)
-        if len(spec.exchangeable) > 1 and with_start:
+        if len(model.exchangeable) > 1 and with_start:
             moments = self._matched(centres, moments)
         size = np.maximum(moments.size, 1e-300)[..., None, None]
         within = moments.second - moments.first[..., None] * moments.first[..., None, :] / size
@@ -45,27 +45,27 @@ class GaussianClimber:
         eased = moments._replace(second=moments.second + pooling * (size * pooled - within))
         rough = Gaussians(moments.size, centres, np.broadcast_to(pooled, within.shape))
         mixture = self.em.maximise(rough, eased)
-        if with_start and not np.isnan(spec.to_values(spec.start)).all():
+        if with_start and not np.isnan(model.to_values(model.start)).all():
             mixture = Gaussians(*map(np.concatenate, zip(mixture, self._users_start(mixture))))
         # Single precision is three times as fast, and enough to tell large fits apart.
         em = replace(self.em, dtype=np.float32) if len(rows) > 2000 else self.em
         cycles = 6 if self.dataset.is_sampled else 20
         tolerance = 0.05 if em is not self.em else 2e-3
         mixture, height, sizes, _ = em.run(mixture, rows, tolerance, cycles, race=True)
-        return Peaks(spec.to_values(mixture), height, sizes)
+        return Peaks(model.to_values(mixture), height, sizes)
 
     def _users_start(self, automatic: Gaussians) -> Gaussians:
-        given = zip(self.spec.held, self.spec.start, automatic)
+        given = zip(self.model.held, self.model.start, automatic)
         w, mu, cov = (np.where(np.isnan(h) & ~np.isnan(s), s, a[:1]) for h, s, a in given)
-        free = np.isnan(self.spec.held.w)
-        w = np.where(free, w / (w @ free) * (1 - np.nansum(self.spec.held.w)), w)
+        free = np.isnan(self.model.held.w)
+        w = np.where(free, w / (w @ free) * (1 - np.nansum(self.model.held.w)), w)
         return Gaussians(w, mu, cov)
 
     def _matched(self, centres: Array, moments: Moments) -> Moments:
         """Gives each cluster the held values that suit it best, in all but every fourth start."""
         from scipy.optimize import linear_sum_assignment
 
-        held = self.spec.held
+        held = self.model.held
         size = np.maximum(moments.size, 1e-9)[..., None, None]
         shift = moments.first[:, :, None] / size
         spread = np.einsum("...ii->...i", moments.second)[:, :, None] / size - shift**2
@@ -76,56 +76,56 @@ class GaussianClimber:
         cost = (np.log(variance) + about / variance).sum(-1) / 2
         cost = size[..., 0] * (cost - np.log(np.where(np.isnan(held.w), share, held.w)))
         order = np.array([linear_sum_assignment(one.T)[1] for one in cost])
-        order[3::4] = np.arange(self.spec.count)
+        order[3::4] = np.arange(self.model.count)
         each = np.arange(len(order))[:, None]
         return Moments(moments.value, *(array[each, order] for array in moments[1:]))
 
     def onward(self, values: Array, rows: Rows) -> Peaks:
-        spec = self.spec
-        many = len(spec.entries) > _NEWTON_UP_TO[0] or spec.count > _NEWTON_UP_TO[1]
+        model = self.model
+        many = len(model.entries) > _NEWTON_UP_TO[0] or model.count > _NEWTON_UP_TO[1]
         tolerance = 0.05 if self.dataset.is_sampled else 1e-4
         mixture, height, sizes, settled = self.em.run(
-            spec.from_values(values), rows, tolerance, 30 if many else 1
+            model.from_values(values), rows, tolerance, 30 if many else 1
         )
         sound = self.em.is_sound(mixture)
-        values, height = spec.to_values(mixture), np.where(sound, height, -np.inf)
+        values, height = model.to_values(mixture), np.where(sound, height, -np.inf)
         open_ = np.flatnonzero(np.isfinite(height) & ~settled)
         if len(open_) and not many:
-            likelihood = self.likelihood(values[open_[0]])
-            summit = climb(
-                likelihood, likelihood.theta_of(values[open_]), rows, tolerance / 10, 100
+            objective = self.objective(values[open_[0]])
+            optimum = maximise_newton(
+                objective, objective.theta_of(values[open_]), rows, tolerance / 10, 100
             )
-            values[open_] = likelihood.values(summit.theta)
-            moments = self.em.expect(spec.from_values(values[open_]), rows)
+            values[open_] = objective.values(optimum.theta)
+            moments = self.em.expect(model.from_values(values[open_]), rows)
             # A run that is still rising steeply, or has left the box, is on its way to collapse.
-            far = blocked(summit.theta, summit.gradient, likelihood.box) & ~blocked(
-                summit.theta, summit.gradient, likelihood.bounds
+            far = blocked(optimum.theta, optimum.gradient, objective.box) & ~blocked(
+                optimum.theta, optimum.gradient, objective.bounds
             )
             arrived = (
-                (summit.gain < 0.01)
-                & ~far[:, likelihood.weights.size :].any(1)
+                (optimum.gain < 0.01)
+                & ~far[:, objective.weights.size :].any(1)
                 & ~np.isnan(moments.value)
             )
             height[open_], sizes[open_] = np.where(arrived, moments.value, -np.inf), moments.size
         return Peaks(values, height, sizes)
 
     def log_joint(self, values: Array, rows: Rows) -> Array:
-        mixture = self.spec.from_values(values[None])
+        mixture = self.model.from_values(values[None])
         sweep = Sweep(
-            self.frame, mixture, whitener(mixture.cov, self.spec.is_correlated), direct=True
+            self.frame, mixture, whitener(mixture.cov, self.model.is_correlated), direct=True
         )
         return sweep.log_joint_by_block(rows)[0]
 
-    def likelihood(self, values: Array) -> GaussianLikelihood:
-        return GaussianLikelihood(self.spec, self.spec.from_values(values), self.frame)
+    def objective(self, values: Array) -> GaussianLikelihood:
+        return GaussianLikelihood(self.model, self.model.from_values(values), self.frame)
 
     def sort_keys(self, values: Array) -> Array:
-        mixture = self.spec.from_values(values)
+        mixture = self.model.from_values(values)
         return np.c_[mixture.mu, mixture.variances]
 
     def why_collapsed(self) -> Finding | None:
         """Names the column, if one of them makes every fit collapse."""
-        rows, names = self.dataset.sample, self.spec.columns
+        rows, names = self.dataset.sample, self.model.columns
         y = rows.y[0]
         if constant := [name for name, column in zip(names, y) if np.ptp(column) == 0]:
             message = (
@@ -133,7 +133,7 @@ class GaussianClimber:
                 "likelihood has no limit. Leave the column out of data.observed."
             )
             return Finding("constant_column", message)
-        if self.spec.is_correlated and len(rows) > len(names):
+        if self.model.is_correlated and len(rows) > len(names):
             factor = np.linalg.qr((y - y.mean(1, keepdims=True)).T / y.std(1), "r")
             if (flat := np.abs(np.diag(factor)) < 1e-5 * np.sqrt(len(rows))).any():
                 message = (

@@ -5,29 +5,29 @@ from itertools import pairwise
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend import rowwise
+from pmle.backend.general import GeneralLikelihood
+from pmle.backend.jets import log_sum
+from pmle.backend.layout import family_start, representative
 from pmle.data.dataset import Dataset
 from pmle.data.rows import Rows
 from pmle.errors import Finding
 from pmle.families.links import IDENTITY
 from pmle.families.sample import Sample
-from pmle.model import rowwise
-from pmle.model.general import GeneralLikelihood
-from pmle.model.jets import log_sum
-from pmle.model.layout import family_start, representative
+from pmle.model import GeneralSpec
 from pmle.solve import kinks
-from pmle.solve.newton import Summit, climb
+from pmle.solve.newton import Optimum, maximise_newton
 from pmle.solve.search import Peaks, margin
-from pmle.spec import GeneralSpec
 
 
-def component_start(likelihood: GeneralLikelihood, k: int, rows: Rows, theta: Array) -> None:
+def component_start(objective: GeneralLikelihood, k: int, rows: Rows, theta: Array) -> None:
     """Writes into `theta` (batch, size) a start for component k from its own weighted rows."""
-    component = likelihood.spec.components[k]
+    component = objective.model.components[k]
     family = component.family
     sample = representative(family, rows)
     rows = rows.reweighted(sample.weights)
     predictors = {
-        p.name: likelihood.predictors[likelihood.keys[k, p.name]]
+        p.name: objective.predictors[objective.keys[k, p.name]]
         for p in component.parameters
         if p.is_free
     }
@@ -35,8 +35,8 @@ def component_start(likelihood: GeneralLikelihood, k: int, rows: Rows, theta: Ar
     if location and location.parameter.formula and location.parameter.link is IDENTITY:
         # The other parameters start from what least squares leaves over.
         on_scale = family.location_of.forward(sample.y)
-        theta[:, location.place] = likelihood.project(location, on_scale, rows)
-        residual = on_scale - likelihood.predict(location, theta, rows)
+        theta[:, location.place] = objective.project(location, on_scale, rows)
+        residual = on_scale - objective.predict(location, theta, rows)
         sample = Sample(family.location_of.inverse(residual), sample.weights)
         del predictors[location.parameter.name]
     start = family_start(component, sample, rows)
@@ -45,19 +45,19 @@ def component_start(likelihood: GeneralLikelihood, k: int, rows: Rows, theta: Ar
         target = np.where(np.isfinite(target), target, predictor.typical)
         if name == family.scale and predictor.parameter.link is not IDENTITY:
             target = np.minimum(target, predictor.typical + 1)
-        theta[:, predictor.place] = likelihood.project(predictor, target, rows)
+        theta[:, predictor.place] = objective.project(predictor, target, rows)
 
 
-def automatic_start(likelihood: GeneralLikelihood, rows: Rows) -> Array:
+def automatic_start(objective: GeneralLikelihood, rows: Rows) -> Array:
     """For a single family: one start for each data set of the batch."""
-    theta = np.zeros((max(len(rows.y), len(rows.weights)), likelihood.size))
-    component_start(likelihood, 0, rows, theta)
+    theta = np.zeros((max(len(rows.y), len(rows.weights)), objective.size))
+    component_start(objective, 0, rows, theta)
     return theta
 
 
-def with_users_start(likelihood: GeneralLikelihood, theta: Array) -> Array:
+def with_users_start(objective: GeneralLikelihood, theta: Array) -> Array:
     """One more start, if the config gives any: the first, with the user's values put in."""
-    given = [p for p in likelihood.predictors if p.parameter.start is not None]
+    given = [p for p in objective.predictors if p.parameter.start is not None]
     own = theta[:1].copy()
     for predictor in given:
         own[:, predictor.place] = predictor.parameter.link.forward(predictor.parameter.start)
@@ -66,95 +66,95 @@ def with_users_start(likelihood: GeneralLikelihood, theta: Array) -> Array:
 
 
 def ascend(
-    likelihood: GeneralLikelihood, theta: Array, rows: Rows, tolerance: float, most_steps: int
-) -> Summit:
+    objective: GeneralLikelihood, theta: Array, rows: Rows, tolerance: float, most_steps: int
+) -> Optimum:
     """Newton's method, on a slightly rounded likelihood where the real one has kinks."""
-    if kinks.has_kink(likelihood.spec):
-        return kinks.sharpen(likelihood, theta, rows, finest=1e-3)
-    return climb(likelihood, theta, rows, tolerance, most_steps)
+    if kinks.has_kink(objective.model):
+        return kinks.sharpen(objective, theta, rows, finest=1e-3)
+    return maximise_newton(objective, theta, rows, tolerance, most_steps)
 
 
-def is_collapsed(likelihood: GeneralLikelihood, summit: Summit) -> Array:
+def is_collapsed(objective: GeneralLikelihood, optimum: Optimum) -> Array:
     """Runs that never settled, or that left by a side of the box where no usable model lies."""
-    collapsed = ~summit.settled & ~(summit.gain < 1e-3)
-    for (k, name), key in likelihood.keys.items():
-        place, family = likelihood.predictors[key].place, likelihood.spec.components[k].family
+    collapsed = ~optimum.settled & ~(optimum.gain < 1e-3)
+    for (k, name), key in objective.keys.items():
+        place, family = objective.predictors[key].place, objective.model.components[k].family
         if not any(name == limited for limited, _ in family.limits):
-            theta, (lower, upper) = summit.theta[:, place], likelihood.box
+            theta, (lower, upper) = optimum.theta[:, place], objective.box
             outside = (theta <= lower[place]) | (theta >= upper[place])
-            bounded = (theta <= likelihood.bounds.lower[place]) | (
-                theta >= likelihood.bounds.upper[place]
+            bounded = (theta <= objective.bounds.lower[place]) | (
+                theta >= objective.bounds.upper[place]
             )
             collapsed |= (outside & ~bounded).any(1)
     return collapsed
 
 
-def single_family(likelihood: GeneralLikelihood, rows: Rows) -> Array:
+def single_family(objective: GeneralLikelihood, rows: Rows) -> Array:
     """The best start for one family: the only one, unless it can have several maxima."""
-    family = likelihood.spec.components[0].family
-    theta = with_users_start(likelihood, automatic_start(likelihood, rows))
+    family = objective.model.components[0].family
+    theta = with_users_start(objective, automatic_start(objective, rows))
     if family.multimodal:
         few = rows.take(slice(None, None, max(len(rows) // 1000, 1)))
         sample = representative(family, few)
         cuts = [sample.quantile(level) for level in (0, 0.2, 0.4, 0.6, 0.8, 1)]
         slices = [(sample.y >= a) & (sample.y <= b) for a, b in pairwise(cuts)]
         sliced = few.reweighted(np.concatenate(slices) * few.weights)
-        theta, rows = np.concatenate([theta, automatic_start(likelihood, sliced)]), few
+        theta, rows = np.concatenate([theta, automatic_start(objective, sliced)]), few
     if len(theta) == 1:
         return theta[0]
-    summit = ascend(likelihood, theta, rows, 1e-4, 100)
-    height = np.where(is_collapsed(likelihood, summit), -np.inf, summit.value)
+    optimum = ascend(objective, theta, rows, 1e-4, 100)
+    height = np.where(is_collapsed(objective, optimum), -np.inf, optimum.value)
     best = int(np.argmax(height > height.max() - 1e-3))  # the automatic start wins a tie
-    return summit.theta[best] if np.isfinite(height[best]) else theta[0]
+    return optimum.theta[best] if np.isfinite(height[best]) else theta[0]
 
 
 class GeneralClimber:
-    def __init__(self, spec: GeneralSpec, dataset: Dataset) -> None:
-        self.spec, self.dataset = spec, dataset
-        self._own = GeneralLikelihood(spec, dataset.sample)
-        self.margin = margin(spec)
+    def __init__(self, model: GeneralSpec, dataset: Dataset) -> None:
+        self.model, self.dataset = model, dataset
+        self._own = GeneralLikelihood(model, dataset.sample)
+        self.margin = margin(model)
         self.effort = 4.0 * self._own.size + 1
 
     def points(self, rows: Rows) -> Array:
         """The observations on a scale where they are spread evenly, beside any covariates."""
-        samples = [representative(c.family, rows) for c in self.spec.components]
+        samples = [representative(c.family, rows) for c in self.model.components]
         y = max(samples, key=lambda sample: sample.total.item()).y[0]
-        if self.spec.is_discrete:
+        if self.model.is_discrete:
             y = np.sqrt(y)
-        elif all(c.family.support.lower == 0 for c in self.spec.components):
+        elif all(c.family.support.lower == 0 for c in self.model.components):
             y = np.log(y + y[y > 0].min(initial=1.0))
-        formula = next((p.formula for p in self.spec.parameters if p.formula), None)
+        formula = next((p.formula for p in self.model.parameters if p.formula), None)
         if formula is None:
             return y[None]
         design = rows.designs[formula]
         return (y - np.linalg.lstsq(design.T, y)[0] @ design)[None]
 
     def from_partitions(self, labels: Array, rows: Rows, with_start: bool) -> Peaks:
-        likelihood, count = self._own, self.spec.count
+        objective, count = self._own, self.model.count
         if with_start:
             rng = np.random.default_rng(labels[0].astype(np.uint8))
             labels = self._crossed(rng, labels, rows)
             roles = rng.permuted(np.tile(np.arange(count), (len(labels), 1)), axis=1)
             labels = np.take_along_axis(roles, labels.astype(int), 1)
-        theta = np.zeros((len(labels), likelihood.size))
+        theta = np.zeros((len(labels), objective.size))
         sizes = np.zeros((len(labels), count))
         for k in range(count):
             own = rows.weights * (labels == k)
             own += rows.weights * 1e-3 * ~own.any(1, keepdims=True)
             sizes[:, k] = own.sum(1)
-            component_start(likelihood, k, rows.reweighted(own), theta)
-        theta[:, : likelihood.weights.size] = likelihood.weights.theta_of(sizes)
-        theta = with_users_start(likelihood, theta) if with_start else theta
-        return self._peaks(ascend(likelihood, theta, rows, 1e-3, 60), rows)
+            component_start(objective, k, rows.reweighted(own), theta)
+        theta[:, : objective.weights.size] = objective.weights.theta_of(sizes)
+        theta = with_users_start(objective, theta) if with_start else theta
+        return self._peaks(ascend(objective, theta, rows, 1e-3, 60), rows)
 
     def _crossed(self, rng: np.random.Generator, labels: Array, rows: Rows) -> Array:
         """Lines that cross need starts whose order flips along a covariate."""
-        designs = [rows.designs[p.formula] for p in self.spec.parameters if p.formula]
+        designs = [rows.designs[p.formula] for p in self.model.parameters if p.formula]
         labels = labels.copy()
         for start in range(1, len(labels), 2) if designs else ():
             design, residual = designs[0], self.points(rows)[0]
             side = np.sign(rng.normal(size=len(design)) @ design)
-            cuts = np.quantile(residual * side, np.arange(1, self.spec.count) / self.spec.count)
+            cuts = np.quantile(residual * side, np.arange(1, self.model.count) / self.model.count)
             labels[start] = np.searchsorted(cuts, residual * side)
         return labels
 
@@ -162,14 +162,14 @@ class GeneralClimber:
         theta = np.array([self._own.theta_of(own) for own in values])
         return self._peaks(ascend(self._own, theta, rows, 1e-6, 200), rows)
 
-    def _peaks(self, summit: Summit, rows: Rows) -> Peaks:
+    def _peaks(self, optimum: Optimum, rows: Rows) -> Peaks:
         def sizes(block: Rows) -> tuple[Array]:
-            shares = log_sum(self._log_joint(summit.theta, block))[1]
+            shares = log_sum(self._log_joint(optimum.theta, block))[1]
             return (np.stack([np.vecdot(share, block.weights) for share in shares], -1),)
 
-        height = np.where(is_collapsed(self._own, summit), -np.inf, summit.value)
-        width = 4 * len(height) * self.spec.count
-        return Peaks(self._own.values(summit.theta), height, rows.sum(sizes, width)[0])
+        height = np.where(is_collapsed(self._own, optimum), -np.inf, optimum.value)
+        width = 4 * len(height) * self.model.count
+        return Peaks(self._own.values(optimum.theta), height, rows.sum(sizes, width)[0])
 
     def _log_joint(self, theta: Array, rows: Rows) -> list[Array]:
         jets = rowwise.joint(self._own.parts(theta, rows), rows, self._own.limits(rows))
@@ -178,7 +178,7 @@ class GeneralClimber:
     def log_joint(self, values: Array, rows: Rows) -> Array:
         return np.concatenate(self._log_joint(self._own.theta_of(values)[None], rows))
 
-    def likelihood(self, values: Array) -> GeneralLikelihood:
+    def objective(self, values: Array) -> GeneralLikelihood:
         return self._own
 
     def sort_keys(self, values: Array) -> Array:

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.threads import blas_for
+from pmle.parallel.threads import blas_for
 
 _LARGE = 100
 

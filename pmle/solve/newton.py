@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.likelihood import Box, Objective, Sums
 from pmle.data.rows import Blocks
-from pmle.model.likelihood import Box, Likelihood, Sums
 from pmle.solve.matrices import invert, solve_definite
 
 TOLERANCE = 1e-10  # of log-likelihood still to be gained
@@ -15,7 +15,7 @@ MOVING = 0.05  # a Newton step this long, with nothing left to gain, leads to no
 _LONGEST_STEP = 3.0
 
 
-class Summit(NamedTuple):
+class Optimum(NamedTuple):
     """Where each climb ended."""
 
     theta: Array
@@ -26,25 +26,25 @@ class Summit(NamedTuple):
     gain: Array  # what that step promises
     settled: Array
 
-    def one(self, member: int | Array) -> "Summit":
-        return Summit(*(array[member] for array in self))
+    def one(self, member: int | Array) -> "Optimum":
+        return Optimum(*(array[member] for array in self))
 
 
-def climb(
-    likelihood: Likelihood,
+def maximise_newton(
+    objective: Objective,
     theta: Array,
     blocks: Blocks,
     tolerance: float = TOLERANCE,
     most_steps: int = 300,
     box: Box | None = None,
     plus: Callable[[Array, Array, Sums], Sums] | None = None,
-) -> Summit:
+) -> Optimum:
     """`plus(theta, members, sums)` adds a penalty or a prior. `box` may differ by member."""
-    lower, upper = (np.broadcast_to(limit, theta.shape) for limit in box or likelihood.box)
+    lower, upper = (np.broadcast_to(limit, theta.shape) for limit in box or objective.box)
     start = _within(theta, lower, upper)
 
-    def look(points: Array, members: Array) -> Summit:
-        sums = likelihood.evaluate(points, blocks.members(members), 2)
+    def look(points: Array, members: Array) -> Optimum:
+        sums = objective.evaluate(points, blocks.members(members), 2)
         value, gradient, hessian = plus(points, members, sums) if plus else sums
         valid = np.isfinite(value + gradient.sum(1) + hessian.sum((1, 2)))
         own = Box(lower[members], upper[members])
@@ -56,9 +56,9 @@ def climb(
             free &= ~leaving
             step = _step(gradient, hessian, free, radius)
         gain = np.where(valid, (np.where(free, gradient, 0) * step).sum(1) / 2, np.inf)
-        still = np.abs(step * likelihood.reach).max(1, initial=0) < MOVING
+        still = np.abs(step * objective.reach).max(1, initial=0) < MOVING
         settled = (gain < TOLERANCE) | ((gain < tolerance) & still)
-        return Summit(
+        return Optimum(
             points, np.where(valid, value, -np.inf), gradient, hessian, step, gain, settled
         )
 
@@ -125,7 +125,7 @@ def _step(gradient: Array, hessian: Array, free: Array, radius: Array) -> Array:
 
 
 def approach(
-    likelihood: Likelihood, theta: Array, blocks: Blocks, information: Array, tolerance: float
+    objective: Objective, theta: Array, blocks: Blocks, information: Array, tolerance: float
 ) -> Array:
     """From a sample's maximum towards that of all rows, by BFGS on the sample's curvature.
 
@@ -134,7 +134,7 @@ def approach(
     inverse = invert(information[None])[0]
 
     def look(point: Array) -> tuple[float, Array]:
-        value, gradient, _ = likelihood.evaluate(point[None], blocks, 1)
+        value, gradient, _ = objective.evaluate(point[None], blocks, 1)
         return value[0], gradient[0]
 
     if not np.isfinite(inverse).all():
@@ -144,8 +144,8 @@ def approach(
     for _ in range(25):
         step = inverse @ gradient
         gain, target = gradient @ step / 2, theta + step
-        inside = (target > likelihood.box.lower) & (target < likelihood.box.upper)
-        if not (inside.all() and np.abs(step * likelihood.reach).max() < 1):
+        inside = (target > objective.box.lower) & (target < objective.box.upper)
+        if not (inside.all() and np.abs(step * objective.reach).max() < 1):
             break
         if gain < tolerance or gain * gain < earlier * tolerance / 3:  # the next would be small
             return target

@@ -12,9 +12,9 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.data.rows import Rows
-from pmle.progress import progress
+from pmle.model import Model
+from pmle.parallel.progress import progress
 from pmle.solve import partitions
-from pmle.spec import Spec
 
 _SAME = 0.02  # log-likelihoods this close count as one maximum until polished
 _STARTS = (40, 300)  # the most, for the simplest mixture and for any
@@ -37,7 +37,7 @@ class Climber(Protocol):
     """One kind of mixture, as the search sees it."""
 
     @property
-    def spec(self) -> Spec: ...
+    def model(self) -> Model: ...
 
     @property
     def margin(self) -> float:
@@ -64,13 +64,13 @@ class Found(NamedTuple):
     mostly_collapsed: bool = False
 
 
-def margin(spec: Spec) -> float:
+def margin(model: Model) -> float:
     """What a component on a handful of rows must gain to be believed."""
-    return 5.0 * (len(spec.columns) + 2)
+    return 5.0 * (len(model.columns) + 2)
 
 
 def score(climber: Climber, peaks: Peaks) -> Array:
-    return peaks.height - climber.margin * (peaks.sizes < climber.spec.handful).sum(1)
+    return peaks.height - climber.margin * (peaks.sizes < climber.model.handful).sum(1)
 
 
 def _distinct(climber: Climber, peaks: Peaks, most: int, within: float = np.inf) -> Peaks:
@@ -88,8 +88,8 @@ def _distinct(climber: Climber, peaks: Peaks, most: int, within: float = np.inf)
 
 def _runs(climber: Climber, rows: Rows, budget: float, least: int) -> int:
     """Maxima multiply with components and columns, so small problems spend their budget on that."""
-    spec = climber.spec
-    most = np.clip(20 * (spec.count - 1) * (len(spec.columns) + 1), *_STARTS)
+    model = climber.model
+    most = np.clip(20 * (model.count - 1) * (len(model.columns) + 1), *_STARTS)
     return int(np.clip(budget / (len(rows) * climber.effort), least, most))
 
 
@@ -100,8 +100,8 @@ def _polished(climber: Climber, peaks: Peaks, rows: Rows, most: int, within: flo
         if len(leaders.height):
             polished = _distinct(climber, climber.onward(leaders.values, rows), count)
             fell = not len(polished.height) or (
-                (polished.sizes[0] < climber.spec.handful).sum()
-                > (leaders.sizes[0] < climber.spec.handful).sum()
+                (polished.sizes[0] < climber.model.handful).sum()
+                > (leaders.sizes[0] < climber.model.handful).sum()
             )
             if not fell or reach == np.inf:
                 return polished
@@ -118,11 +118,11 @@ def _improve(
 ) -> Peaks:
     """Split-and-merge moves from the best fits, for as long as they find a better one."""
     points, weights = climber.points(rows), rows.weights[0]
-    swap = len(climber.spec.exchangeable) > 1
+    swap = len(climber.model.exchangeable) > 1
     for _ in range(_ROUNDS):
         top = score(climber, peaks).max(initial=-np.inf)
-        most = max(tries // (4 * climber.spec.count**2), 1)
-        leaders = _distinct(climber, peaks, most, margin(climber.spec)).values
+        most = max(tries // (4 * climber.model.count**2), 1)
+        leaders = _distinct(climber, peaks, most, margin(climber.model)).values
         if not len(leaders):
             break
         labels = np.concatenate(
@@ -140,11 +140,11 @@ def _improve(
 
 
 def search(climber: Climber, sample: Rows, rng: np.random.Generator, is_sampled: bool) -> Found:
-    count = climber.spec.count
+    count = climber.model.count
     if count == 1:
         only = climber.from_partitions(np.zeros((1, len(sample)), np.int8), sample, False)
         return Found(_distinct(climber, only, 1), 1, 1)
-    size = max(2500, int(40 * count * climber.spec.handful.max(initial=1) / 3))
+    size = max(2500, int(40 * count * climber.model.handful.max(initial=1) / 3))
     few = sample if len(sample) <= size else sample.take(rng.permutation(len(sample))[:size])
     budget = 1.5e5 if is_sampled else 5e5
     with progress("Starts") as advance:

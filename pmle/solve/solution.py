@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.likelihood import Objective
 from pmle.data.dataset import Dataset
 from pmle.errors import Finding
-from pmle.model.likelihood import Likelihood
-from pmle.spec import Spec
+from pmle.model import Model
 
 
 @dataclass(frozen=True)
 class Point:
     """Where a search ended."""
 
-    likelihood: Likelihood
+    objective: Objective
     theta: Array
     values: Array  # one for each entry of the spec, exactly at the edge where they lie on one
     pinned: Array  # coordinates held by a bound or at an edge
@@ -26,11 +26,11 @@ class Point:
 
     @cached_property
     def standard_errors(self) -> Array:
-        jacobian = self.likelihood.jacobian(self.theta)
+        jacobian = self.objective.jacobian(self.theta)
         if isinstance(jacobian, np.ndarray):
             return np.sqrt(np.vecdot(jacobian @ self.covariance, jacobian))
         errors = []  # a large mixture: each component's entries read few of the coordinates
-        for own in np.array_split(np.arange(len(self.values)), self.likelihood.spec.count):
+        for own in np.array_split(np.arange(len(self.values)), self.objective.model.count):
             read = np.unique(jacobian[own].indices)
             slopes = jacobian[own][:, read].toarray()
             errors.append(np.vecdot(slopes @ self.covariance[np.ix_(read, read)], slopes))
@@ -39,7 +39,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Solution:
-    spec: Spec
+    model: Model
     dataset: Dataset
     status: str
     findings: tuple[Finding, ...] = ()

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.likelihood import Objective, Sums
 from pmle.errors import Finding, listed
-from pmle.model.likelihood import Likelihood, Sums
 from pmle.solve.diagnosis import NOISY, diagnose, moved
 from pmle.solve.matrices import invert
-from pmle.solve.newton import MOVING, Summit
+from pmle.solve.newton import MOVING, Optimum
 from pmle.status import BOUNDARY, CONVERGED, NOT_CONVERGED
 
 # Limits on (variance inflation, standard error). Coordinates are unit-free, so they suit any data.
@@ -32,20 +32,20 @@ class Verdict(NamedTuple):
 
 
 def is_interior(
-    likelihood: Likelihood,
-    summit: Summit,
+    objective: Objective,
+    optimum: Optimum,
     covariance: Array,
     free: Array,
     limits: tuple[float, float] = _PLAIN,
 ) -> Array:
     """For a batch: whether each summit is an isolated maximum in its free coordinates."""
     variance = np.einsum("...ii->...i", covariance)
-    inflation = -variance * np.einsum("...ii->...i", summit.hessian)[..., free]
-    theta, reach = summit.theta[..., free], likelihood.reach[free]
+    inflation = -variance * np.einsum("...ii->...i", optimum.hessian)[..., free]
+    theta, reach = optimum.theta[..., free], objective.reach[free]
     fine = (inflation < limits[0]) & (variance * reach**2 < limits[1] ** 2)
-    fine &= np.abs(summit.step[..., free]) * reach < MOVING
-    fine &= (theta > likelihood.box.lower[free]) & (theta < likelihood.box.upper[free])
-    return summit.settled & fine.all(-1)
+    fine &= np.abs(optimum.step[..., free]) * reach < MOVING
+    fine &= (theta > objective.box.lower[free]) & (theta < objective.box.upper[free])
+    return optimum.settled & fine.all(-1)
 
 
 def interior_evidence(gain: float, covariance: Array, information: Array) -> dict[str, Any]:
@@ -57,26 +57,26 @@ def interior_evidence(gain: float, covariance: Array, information: Array) -> dic
     }
 
 
-def _bends_as_it_should(summit: Summit, covariance: Array, look: Look) -> bool:
+def _bends_as_it_should(optimum: Optimum, covariance: Array, look: Look) -> bool:
     """Along the least certain directions, does the score turn as the Hessian says?
 
     On a ridge or a plateau, a Hessian can be definite by a hair and describe nothing.
     """
     variance = np.diag(covariance)
-    weakest = [np.argmax(variance), np.argmax(-variance * np.diag(summit.hessian))]
+    weakest = [np.argmax(variance), np.argmax(-variance * np.diag(optimum.hessian))]
     shifts = _PROBE * covariance[weakest] / np.sqrt(variance[weakest])[:, None]
     shifts = np.concatenate([shifts, -shifts])
-    turn = np.vecdot(summit.gradient - look(summit.theta + shifts).gradient, shifts) / _PROBE**2
+    turn = np.vecdot(optimum.gradient - look(optimum.theta + shifts).gradient, shifts) / _PROBE**2
     return bool(((turn > 0.5) & (turn < 2)).all())
 
 
-def _rounding(summit: Summit, look: Look) -> float:
-    nudges = 1e-14 * np.arange(1, 4)[:, None] * (1 + np.abs(summit.theta))
-    return float(np.abs(look(summit.theta + nudges).value - summit.value).max())
+def _rounding(optimum: Optimum, look: Look) -> float:
+    nudges = 1e-14 * np.arange(1, 4)[:, None] * (1 + np.abs(optimum.theta))
+    return float(np.abs(look(optimum.theta + nudges).value - optimum.value).max())
 
 
-def _weights_are_known(likelihood: Likelihood, theta: Array, covariance: Array) -> bool:
-    weights = likelihood.weights
+def _weights_are_known(objective: Objective, theta: Array, covariance: Array) -> bool:
+    weights = objective.weights
     if not weights.size:
         return True
     slopes = np.exp(weights.log(theta))[:, None] * weights.log_jacobian(theta)
@@ -84,41 +84,41 @@ def _weights_are_known(likelihood: Likelihood, theta: Array, covariance: Array) 
     return bool(variances.max() < _UNKNOWN_WEIGHT**2)
 
 
-def judge(likelihood: Likelihood, summit: Summit, look: Look | None) -> Verdict:
+def judge(objective: Objective, optimum: Optimum, look: Look | None) -> Verdict:
     """At a kink, `summit` has a subgradient and expected information, and there is no `look`."""
-    theta = summit.theta
-    on_bound = (theta <= likelihood.bounds.lower) | (theta >= likelihood.bounds.upper)
-    pinned = on_bound | (likelihood.box.lower == likelihood.box.upper)
+    theta = optimum.theta
+    on_bound = (theta <= objective.bounds.lower) | (theta >= objective.bounds.upper)
+    pinned = on_bound | (objective.box.lower == objective.box.upper)
     free = ~pinned
-    if not np.isfinite(summit.value):
+    if not np.isfinite(optimum.value):
         message = (
             "The likelihood is zero or undefined at every start that was tried. Check the fixed "
             "values, bounds and links against the data."
         )
         return Verdict(NOT_CONVERGED, (Finding("no_start", message),), {}, pinned, None)
-    information = -(summit.hessian if free.all() else summit.hessian[np.ix_(free, free)])
+    information = -(optimum.hessian if free.all() else optimum.hessian[np.ix_(free, free)])
     covariance = inverse = invert(information[None])[0]
     if pinned.any():
-        covariance = np.zeros_like(summit.hessian)
+        covariance = np.zeros_like(optimum.hessian)
         covariance[np.ix_(free, free)] = inverse
-    is_maximum, rounding = bool(is_interior(likelihood, summit, inverse, free)), 0.0
+    is_maximum, rounding = bool(is_interior(objective, optimum, inverse, free)), 0.0
     if not is_maximum:
-        rounding = _rounding(summit, look) if look else 0.0
-        is_maximum = bool(is_interior(likelihood, summit, inverse, free, _POSSIBLE))
+        rounding = _rounding(optimum, look) if look else 0.0
+        is_maximum = bool(is_interior(objective, optimum, inverse, free, _POSSIBLE))
         if is_maximum and look:
-            is_maximum = rounding < NOISY and _bends_as_it_should(summit, covariance, look)
-    if is_maximum and _weights_are_known(likelihood, theta, covariance):
-        evidence = interior_evidence(float(summit.gain), inverse, information)
-        findings = (_on_bound(likelihood, theta, on_bound),) if on_bound.any() else ()
+            is_maximum = rounding < NOISY and _bends_as_it_should(optimum, covariance, look)
+    if is_maximum and _weights_are_known(objective, theta, covariance):
+        evidence = interior_evidence(float(optimum.gain), inverse, information)
+        findings = (_on_bound(objective, theta, on_bound),) if on_bound.any() else ()
         return Verdict(BOUNDARY if findings else CONVERGED, findings, evidence, pinned, covariance)
-    status, finding = diagnose(likelihood, summit, free, information, rounding)
-    evidence = {"gain_left": summit.gain, "negative_definite": bool(np.isfinite(inverse).all())}
+    status, finding = diagnose(objective, optimum, free, information, rounding)
+    evidence = {"gain_left": optimum.gain, "negative_definite": bool(np.isfinite(inverse).all())}
     return Verdict(status, (finding,), evidence, pinned, None)
 
 
-def _on_bound(likelihood: Likelihood, theta: Array, on_bound: Array) -> Finding:
-    values, entries = likelihood.values(theta), likelihood.spec.entries
-    held = [f"{entries[i].label} = {values[i]:.6g}" for i, _ in moved(likelihood, theta, on_bound)]
+def _on_bound(objective: Objective, theta: Array, on_bound: Array) -> Finding:
+    values, entries = objective.values(theta), objective.model.entries
+    held = [f"{entries[i].label} = {values[i]:.6g}" for i, _ in moved(objective, theta, on_bound)]
     return Finding(
         "at_bound",
         f"The estimate lies on a bound that the config sets: {listed(held)}. It has no standard "

@@ -6,18 +6,18 @@ from itertools import permutations
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.spec import Spec
+from pmle.model import Model
 
 
 def align(
-    spec: Spec, draws: Array, estimate: Array, se: Array, groups: Sequence[Sequence[int]]
+    model: Model, draws: Array, estimate: Array, se: Array, groups: Sequence[Sequence[int]]
 ) -> Array:
     """Permutes each group of exchangeable components so as to lie fewest standard errors away.
 
     Every parameter has a say, so components with the same mean are still told apart.
     """
     draws = draws.copy()
-    components = np.array([entry.component for entry in spec.entries])
+    components = np.array([entry.component for entry in model.entries])
     for group in (group for group in groups if len(group) > 1):
         places = np.array([np.flatnonzero(components == k) for k in group])
         # One yardstick for each kind of parameter; a component's own would favour vague ones.

@@ -8,8 +8,8 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.config.schema import Config, Interval
 from pmle.data.rows import Rows
-from pmle.data.workers import Workers
 from pmle.errors import Finding, listed
+from pmle.parallel.workers import Workers
 from pmle.solve import kinks
 from pmle.solve.finish import with_notes
 from pmle.solve.solution import Solution
@@ -46,9 +46,9 @@ def method_of(config: Config, has_kink: bool) -> dict[str, Any]:
 
 def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
     options, point, dataset = config.uncertainty, solution.estimate, solution.dataset
-    quantities = Quantities(solution.spec, options.derived, dataset.sample)
+    quantities = Quantities(solution.model, options.derived, dataset.sample)
     estimates = quantities.of(point.values[None])[0]
-    method, findings = method_of(config, kinks.has_kink(solution.spec)), []
+    method, findings = method_of(config, kinks.has_kink(solution.model)), []
     if options.intervals == "sandwich":
         point = replace(point, covariance=wald.sandwich_covariance(solution))
     intervals = wald.wald(point, quantities, estimates, options.level, config.seed)
@@ -79,7 +79,7 @@ def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
     elif options.intervals == "wald" and solution.status == CONVERGED and _worth_checking(solution):
         height = np.array([solution.log_likelihood])
         poor = wald.poor_intervals(
-            point.likelihood,
+            point.objective,
             point.theta[None],
             point.covariance[None],
             height,
@@ -95,11 +95,11 @@ def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
 
 def _worth_checking(solution: Solution) -> bool:
     few = 0 < len(solution.estimate.theta) <= wald.CHECKED_UP_TO
-    return few and not solution.dataset.is_sampled and not kinks.has_kink(solution.spec)
+    return few and not solution.dataset.is_sampled and not kinks.has_kink(solution.model)
 
 
 def _improved(solution: Solution, values: Array) -> Solution | None:
-    other = resume(solution.spec, solution.dataset, values)
+    other = resume(solution.model, solution.dataset, values)
     gain = (other.log_likelihood or -np.inf) - (solution.log_likelihood or 0.0)
     spurious = any(finding.code == "small_component" for finding in other.findings)
     if other.status != CONVERGED or gain < 1e-3 or spurious:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.data.rows import Rows
-from pmle.data.workers import Workers
+from pmle.parallel.workers import Workers
 from pmle.solve.solution import Point
 from pmle.uncertainty.align import align
 from pmle.uncertainty.quantities import Intervals, Quantities
@@ -47,5 +47,5 @@ def _aligned(
     rows: Rows,
     rng: np.random.Generator,
 ) -> Array:
-    spec = quantities.spec
-    return quantities.of(align(spec, values, estimate, se, spec.exchangeable))
+    model = quantities.model
+    return quantities.of(align(model, values, estimate, se, model.exchangeable))

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.distribution import Univariate, distribution
 from pmle.data.rows import Rows
-from pmle.data.workers import Workers
 from pmle.errors import Finding, listed
-from pmle.model.distribution import Univariate, distribution
+from pmle.model import Model
+from pmle.parallel.workers import Workers
 from pmle.solve.solution import Point
-from pmle.spec import Spec
 from pmle.uncertainty.bootstrap import MOST_FAILED
 from pmle.uncertainty.misfit import dispersion, what_to_try
 from pmle.uncertainty.resample import from_model, replicate, uniform_residuals, written_out
@@ -62,16 +62,16 @@ def _chi_square(fitted: Univariate, rows: Rows, cuts: Array) -> Array:
 
 
 def _statistics(
-    spec: Spec,
+    model: Model,
     tests: tuple[str, ...],
     cuts: Array,
     values: Array,
     rows: Rows,
     rng: np.random.Generator,
 ) -> Array:
-    fitted = distribution(spec, values, rows)
+    fitted = distribution(model, values, rows)
     if tests == _DISTANCES:  # with several columns, the worst-fitting one counts
-        columns = range(len(spec.columns))
+        columns = range(len(model.columns))
         return np.max(
             [distances(uniform_residuals(fitted.marginal(c), rows, c, rng)) for c in columns], 0
         )
@@ -86,21 +86,21 @@ def _statistics(
 def goodness(
     point: Point, rows: Rows, simulations: int, seed: int, workers: Workers
 ) -> tuple[dict[str, Any], list[Finding]]:
-    spec, plan = point.likelihood.spec, from_model(point, rows)
+    model, plan = point.objective.model, from_model(point, rows)
     tests: tuple[str, ...] = _DISTANCES
     cuts = np.empty(0)
-    if spec.is_discrete and rows.upper is None:
-        cuts = _cuts(distribution(spec, point.values[None], rows).marginal(0), rows)
-        saturated = len(cuts) <= (1 if spec.has_covariates else len(point.theta))
-        constant = len(np.unique(rows.y)) <= 2 and rows.y.max() <= 1 and not spec.has_covariates
-        applies = {"chi_square": not saturated, "dispersion": not (spec.is_truncated or constant)}
+    if model.is_discrete and rows.upper is None:
+        cuts = _cuts(distribution(model, point.values[None], rows).marginal(0), rows)
+        saturated = len(cuts) <= (1 if model.has_covariates else len(point.theta))
+        constant = len(np.unique(rows.y)) <= 2 and rows.y.max() <= 1 and not model.has_covariates
+        applies = {"chi_square": not saturated, "dispersion": not (model.is_truncated or constant)}
         tests = tuple(test for test, apply in applies.items() if apply)
     else:
         rows = written_out(rows)
     if not tests:
         message = "These counts take too few values for any goodness-of-fit test to say something."
         return {}, [Finding("no_goodness_test", message)]
-    statistic = partial(_statistics, spec, tests, cuts)
+    statistic = partial(_statistics, model, tests, cuts)
     observed = statistic(point.values[None], rows, np.random.default_rng(seed))[0]
     simulated = replicate(point, plan, simulations, statistic, [seed, 2], workers)
     failed, results = simulations - len(simulated), {}
@@ -119,7 +119,7 @@ def goodness(
     findings = [failed_refits(failed, simulations, "p-values")] if failed else []
     if rejected := [test for test, result in results.items() if (result["p_value"] or 1) <= 0.01]:
         message = (
-            f"The model is rejected at the 1% level by {listed(rejected)}. {what_to_try(spec)}"
+            f"The model is rejected at the 1% level by {listed(rejected)}. {what_to_try(model)}"
         )
         findings.append(Finding("rejected", message))
     return results, findings

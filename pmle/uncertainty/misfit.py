@@ -7,13 +7,13 @@ observations, so that it reports departures that matter rather than any that a l
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.distribution import Univariate, distribution
 from pmle.data.dataset import SAMPLE_ROWS
 from pmle.data.rows import Rows
 from pmle.errors import Finding
+from pmle.families.family import BINARY
 from pmle.families.links import TRIALS
-from pmle.families.record import BINARY
-from pmle.model.distribution import Univariate, distribution
-from pmle.spec import GeneralSpec, Spec
+from pmle.model import GeneralSpec, Model
 from pmle.uncertainty.resample import uniform_residuals
 
 _COUNTED = 2000
@@ -21,10 +21,10 @@ _ANDERSON_DARLING = 4.5  # its 0.5% point
 _KOLMOGOROV = 1.73  # likewise
 
 
-def what_to_try(spec: Spec) -> str:
-    if spec.is_mixture or not isinstance(spec, GeneralSpec):
+def what_to_try(model: Model) -> str:
+    if model.is_mixture or not isinstance(model, GeneralSpec):
         return "Try more components, or another family."
-    families = " or ".join(spec.components[0].family.instead)
+    families = " or ".join(model.components[0].family.instead)
     return f"Try the family {families}." if families else "Try a formula with other terms."
 
 
@@ -35,26 +35,26 @@ def dispersion(fitted: Univariate, rows: Rows) -> Array:
     return (squares * rows.weights).sum(-1) / rows.weights.sum(-1)
 
 
-def misfit(spec: Spec, values: Array, rows: Rows) -> list[Finding | None]:
+def misfit(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
     """One answer for each fit of a batch."""
     count = np.minimum(rows.weights.sum(-1), _COUNTED)
     if len(rows) > _COUNTED and (
-        spec.has_covariates or not spec.is_discrete or len(rows) >= SAMPLE_ROWS
+        model.has_covariates or not model.is_discrete or len(rows) >= SAMPLE_ROWS
     ):
         rows = rows.thinned(_COUNTED)
         count = np.minimum(count, rows.weights.sum(-1) ** 2 / (rows.weights**2).sum(-1))
-    fitted = distribution(spec, values, rows)
+    fitted = distribution(model, values, rows)
     findings: list[Finding | None] = [None] * len(values)
-    for column, name in enumerate(spec.columns):
-        for member in np.flatnonzero(_departs(spec, fitted.marginal(column), rows, column, count)):
+    for column, name in enumerate(model.columns):
+        for member in np.flatnonzero(_departs(model, fitted.marginal(column), rows, column, count)):
             message = f"The fitted distribution clearly departs from column '{name}'."
-            findings[member] = Finding("misfit", f"{message} {what_to_try(spec)}")
-    if _has_no_spread_parameter(spec) and rows.upper is None:
+            findings[member] = Finding("misfit", f"{message} {what_to_try(model)}")
+    if _has_no_spread_parameter(model) and rows.upper is None:
         counts = fitted.marginal(0)
         ratio, variance = dispersion(counts, rows), counts.moments()[1]
         noise = np.sqrt(((2 + 1 / variance) * rows.weights).sum(-1) / rows.weights.sum(-1) / count)
         for member in np.flatnonzero(np.abs(ratio - 1) > np.maximum(4 * noise, 0.25)):
-            kind, advice = "overdispersed", what_to_try(spec)
+            kind, advice = "overdispersed", what_to_try(model)
             if ratio[member] < 1:
                 kind, advice = "underdispersed", "Use uncertainty.intervals: sandwich."
             message = (
@@ -65,22 +65,22 @@ def misfit(spec: Spec, values: Array, rows: Rows) -> list[Finding | None]:
     return findings
 
 
-def _has_no_spread_parameter(spec: Spec) -> bool:
+def _has_no_spread_parameter(model: Model) -> bool:
     if (
-        not (isinstance(spec, GeneralSpec) and spec.is_discrete)
-        or spec.count > 1
-        or spec.is_truncated
+        not (isinstance(model, GeneralSpec) and model.is_discrete)
+        or model.count > 1
+        or model.is_truncated
     ):
         return False
-    estimated = [p for p in spec.parameters if p.range is not TRIALS]
-    return len(estimated) == 1 and spec.components[0].family.support is not BINARY
+    estimated = [p for p in model.parameters if p.range is not TRIALS]
+    return len(estimated) == 1 and model.components[0].family.support is not BINARY
 
 
-def _departs(spec: Spec, fitted: Univariate, rows: Rows, column: int, count: Array) -> Array:
-    is_drawn = rows.upper is not None or (spec.is_discrete and spec.has_covariates)
+def _departs(model: Model, fitted: Univariate, rows: Rows, column: int, count: Array) -> Array:
+    is_drawn = rows.upper is not None or (model.is_discrete and model.has_covariates)
     if is_drawn and (rows.weights > 1).any():  # repeats would share one random residual
         return np.zeros(0, bool)
-    if spec.is_discrete and not is_drawn:
+    if model.is_discrete and not is_drawn:
         u = fitted.below(rows.y[:, 0])
     else:
         u = uniform_residuals(fitted, rows, column, np.random.default_rng(0))
@@ -89,7 +89,7 @@ def _departs(spec: Spec, fitted: Univariate, rows: Rows, column: int, count: Arr
     u, shares = np.take_along_axis(u, order, -1), np.take_along_axis(weights, order, -1)
     shares = shares / shares.sum(-1, keepdims=True)
     reached = shares.cumsum(-1)
-    if spec.is_discrete and not is_drawn:
+    if model.is_discrete and not is_drawn:
         ends_a_run = np.diff(u, append=2) > 0
         return (np.abs(reached - u) * ends_a_run).max(-1) * np.sqrt(count) > _KOLMOGOROV
     gap = (

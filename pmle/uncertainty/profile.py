@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.progress import progress
+from pmle.parallel.progress import progress
 from pmle.solve.solution import Solution
 from pmle.uncertainty.quantities import Intervals, Quantities, Scales
 from pmle.uncertainty.spring import GIVE, Springs
@@ -71,13 +71,13 @@ def _follow(
         anchor = aim[at] + give**2 * slope[at]
         rest = springs.pull(theta[at], targets[at], origin[at] + signs[at] * anchor, give**-2)
         if better is None and (rest.drop < -1e-3).any():
-            better = point.likelihood.values(rest.theta[np.nanargmin(rest.drop)])
+            better = point.objective.values(rest.theta[np.nanargmin(rest.drop)])
         sound, root = np.isfinite(rest.drop), np.sqrt(2 * np.maximum(rest.drop, 0))
         distance = np.where(sound, signs[at] * (rest.position - origin[at]), aim[at])
         # A quantity that will not follow its spring has met a bound, or the end of the box.
         short, stuck = root < z, anchor - distance > 3 * give
         slope[at] = np.where(stuck, 0.0, (anchor - distance) / give**2)
-        bounds = point.likelihood.bounds
+        bounds = point.objective.bounds
         on_bound = ((rest.theta <= bounds.lower) | (rest.theta >= bounds.upper)).any(1)
         endless = short & ((stuck & ~on_bound) | (distance > _OPEN * units[at]))
         theta[at[short]] = rest.theta[short]

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.distribution import Univariate, distribution, first_reaching
 from pmle.config.schema import Derived
 from pmle.data.rows import Rows
 from pmle.families.links import IDENTITY, LOG, LOGIT, POSITIVE, PROBABILITY, REAL
-from pmle.model.distribution import Univariate, distribution, first_reaching
-from pmle.spec import GeneralSpec, Spec
-from pmle.spec.entry import Entry
+from pmle.model import GeneralSpec, Model
+from pmle.model.entry import Entry
 
 _AVERAGED_ROWS = 2000
 
@@ -30,25 +30,25 @@ class Intervals(NamedTuple):
 class Quantities:
     """With covariates, derived quantities describe the whole population of the fitted rows."""
 
-    spec: Spec
+    model: Model
     wanted: Derived
     sample: Rows
 
     @cached_property
     def _derived(self) -> list[tuple[Entry, int, Callable[[Univariate], Array]]]:
-        spec, wanted = self.spec, self.wanted
-        positive = isinstance(spec, GeneralSpec) and all(
-            component.family.support.lower == 0 for component in spec.components
+        model, wanted = self.model, self.wanted
+        positive = isinstance(model, GeneralSpec) and all(
+            component.family.support.lower == 0 for component in model.components
         )
         scale = POSITIVE if positive else REAL
         derived: list[tuple[Entry, int, Callable[[Univariate], Array]]] = []
-        for column, name in enumerate(spec.columns):
-            of = (name,) if len(spec.columns) > 1 else ()
+        for column, name in enumerate(model.columns):
+            of = (name,) if len(model.columns) > 1 else ()
             if wanted.mean:
                 derived.append((Entry("mean", scale, index=of), column, self._mean))
             for level in dict.fromkeys(wanted.quantiles):
                 entry = Entry(
-                    "quantile", REAL if spec.is_discrete else scale, index=(f"{level:.15g}", *of)
+                    "quantile", REAL if model.is_discrete else scale, index=(f"{level:.15g}", *of)
                 )
                 derived.append((entry, column, partial(self._quantile, level)))
             for y in dict.fromkeys(wanted.above):
@@ -58,12 +58,12 @@ class Quantities:
 
     @cached_property
     def entries(self) -> tuple[Entry, ...]:
-        return (*self.spec.entries, *(entry for entry, _, _ in self._derived))
+        return (*self.model.entries, *(entry for entry, _, _ in self._derived))
 
     @cached_property
     def stepwise(self) -> Array:
         """Quantiles of counts move in steps, so they have no slope and no standard error."""
-        return np.array([self.spec.is_discrete and e.name == "quantile" for e in self.entries])
+        return np.array([self.model.is_discrete and e.name == "quantile" for e in self.entries])
 
     @cached_property
     def _rows(self) -> Rows:
@@ -93,7 +93,7 @@ class Quantities:
         wanted = self._derived if only is None else [self._derived[only - count]]
         if not wanted:
             return values
-        fitted = distribution(self.spec, values, self._rows)
+        fitted = distribution(self.model, values, self._rows)
         derived = [
             find(fitted.marginal(column)) + np.zeros((len(values), 1)) for _, column, find in wanted
         ]

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.distribution import Univariate, distribution
 from pmle.data.rows import BLOCK_FLOATS, Rows
-from pmle.data.workers import Workers
-from pmle.model.distribution import Univariate, distribution
+from pmle.parallel.threads import in_threads
+from pmle.parallel.workers import Workers
 from pmle.solve.refit import refit
 from pmle.solve.solution import Point
-from pmle.threads import in_threads
 
 _BATCHES_PER_TASK = 8
 _TABULATED_UP_TO = 2000  # distinct counts
@@ -61,9 +61,9 @@ def _reweighted(rows: Rows, rng: np.random.Generator, batch: int) -> Rows:
 
 
 def from_model(point: Point, rows: Rows) -> Plan:
-    spec = point.likelihood.spec
-    if spec.is_discrete and not spec.has_covariates and rows.upper is None:
-        fitted = distribution(spec, point.values[None]).marginal(0)
+    model = point.objective.model
+    if model.is_discrete and not model.has_covariates and rows.upper is None:
+        fitted = distribution(model, point.values[None]).marginal(0)
         low, high = fitted.quantile(np.array([[1e-13, 1 - 1e-13]]))[0]
         total = round(rows.weights.sum())
         if high - low < min(_TABULATED_UP_TO, 4 * total):
@@ -82,7 +82,7 @@ def _tabulated(
 
 
 def _simulated(point: Point, rows: Rows, rng: np.random.Generator, batch: int) -> Rows:
-    y = distribution(point.likelihood.spec, point.values[None], rows).draw(rng, (batch, len(rows)))
+    y = distribution(point.objective.model, point.values[None], rows).draw(rng, (batch, len(rows)))
     if rows.upper is None:
         return replace(rows, y=y)
     cutoff = _censoring_times(rows, rng, batch)

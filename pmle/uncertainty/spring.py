@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.model.general import GeneralLikelihood
-from pmle.model.likelihood import Likelihood, Sums
+from pmle.backend.general import GeneralLikelihood
+from pmle.backend.likelihood import Objective, Sums
 from pmle.solve import kinks
-from pmle.solve.newton import climb
+from pmle.solve.newton import maximise_newton
 from pmle.solve.solution import Solution
 from pmle.uncertainty.align import align
 from pmle.uncertainty.quantities import Quantities
@@ -37,18 +37,18 @@ class Springs:
     quantities: Quantities
 
     @cached_property
-    def _climbed(self) -> Likelihood:
-        likelihood, theta = self.solution.estimate.likelihood, self.solution.estimate.theta
-        if isinstance(likelihood, GeneralLikelihood) and kinks.has_kink(likelihood.spec):
-            spread = kinks.spread(likelihood, theta[None], self.solution.dataset.sample)
-            return likelihood.smoothed(1e-3 * spread)
-        return likelihood
+    def _climbed(self) -> Objective:
+        objective, theta = self.solution.estimate.objective, self.solution.estimate.theta
+        if isinstance(objective, GeneralLikelihood) and kinks.has_kink(objective.model):
+            spread = kinks.spread(objective, theta[None], self.solution.dataset.sample)
+            return objective.smoothed(1e-3 * spread)
+        return objective
 
     def measure(self, theta: Array, targets: Array) -> tuple[Array, Array]:
         """Each member's quantity on its link scale, and the gradient of that."""
         size = theta.shape[1]
         around = theta[:, None] + _STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
-        values = self.solution.estimate.likelihood.values(around)
+        values = self.solution.estimate.objective.values(around)
         linear = np.empty(values.shape[:2])
         for target in np.unique(targets):
             own = values[targets == target]
@@ -68,30 +68,32 @@ class Springs:
             )
 
         point, blocks = self.solution.estimate, self.solution.dataset.blocks
-        summit = climb(self._climbed, self._reopened(theta), blocks, 1e-9, 150, plus=spring)
-        drop = (
-            self.solution.log_likelihood - point.likelihood.evaluate(summit.theta, blocks, 0).value
+        optimum = maximise_newton(
+            self._climbed, self._reopened(theta), blocks, 1e-9, 150, plus=spring
         )
-        position = self.measure(summit.theta, targets)[0]
-        sound = (summit.settled | (summit.gain < 1e-4)) & np.isfinite(drop + position)
-        sound &= ~self._relabelled(summit.theta)
-        return Rest(summit.theta, position, np.where(sound, drop, np.nan))
+        drop = (
+            self.solution.log_likelihood - point.objective.evaluate(optimum.theta, blocks, 0).value
+        )
+        position = self.measure(optimum.theta, targets)[0]
+        sound = (optimum.settled | (optimum.gain < 1e-4)) & np.isfinite(drop + position)
+        sound &= ~self._relabelled(optimum.theta)
+        return Rest(optimum.theta, position, np.where(sound, drop, np.nan))
 
     def _relabelled(self, theta: Array) -> Array:
         """Whether components have traded places, so that a label now means another one."""
-        spec, point = self.solution.spec, self.solution.estimate
-        if spec.count == 1:
+        model, point = self.solution.model, self.solution.estimate
+        if model.count == 1:
             return np.zeros(len(theta), bool)
-        values = point.likelihood.values(theta)
-        aligned = align(spec, values, point.values, point.standard_errors, spec.exchangeable)
-        leading = [i + 1 for i, entry in enumerate(spec.entries) if entry.name == "w"]
+        values = point.objective.values(theta)
+        aligned = align(model, values, point.values, point.standard_errors, model.exchangeable)
+        leading = [i + 1 for i, entry in enumerate(model.entries) if entry.name == "w"]
         crossed = np.argsort(values[:, leading]) != np.argsort(point.values[leading])
         return (aligned != values).any(1) & crossed.any(1)
 
     def _reopened(self, theta: Array) -> Array:
         """A parameter at an edge has no slope, yet another's move may bring it back inside."""
         point = self.solution.estimate
-        bounds, centre = point.likelihood.bounds, point.likelihood.centre
+        bounds, centre = point.objective.bounds, point.objective.centre
         at_edge = point.pinned & (point.theta > bounds.lower) & (point.theta < bounds.upper)
         return np.where(at_edge, np.clip(theta, centre - 5, centre + 5), theta)
 

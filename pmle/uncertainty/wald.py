@@ -6,10 +6,10 @@ from statistics import NormalDist
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.general import GeneralLikelihood
+from pmle.backend.likelihood import Objective, score_products
 from pmle.data.rows import Blocks
 from pmle.errors import Finding, listed
-from pmle.model.general import GeneralLikelihood
-from pmle.model.likelihood import Likelihood, score_products
 from pmle.solve import kinks
 from pmle.solve.matrices import invert
 from pmle.solve.solution import Point, Solution
@@ -39,12 +39,12 @@ def square_root(covariance: Array) -> Array:
 def normal_draws(point: Point, rng: np.random.Generator, count: int) -> Array:
     """Values from the estimate's normal approximation, which holds in theta."""
     shifts = rng.standard_normal((count, len(point.theta))) @ square_root(point.covariance).T
-    return _values_at(point, np.clip(point.theta + shifts, *point.likelihood.box))
+    return _values_at(point, np.clip(point.theta + shifts, *point.objective.box))
 
 
 def _values_at(point: Point, theta: Array) -> Array:
     """Entries that are pinned keep their exact values."""
-    values = point.likelihood.values(theta)
+    values = point.objective.values(theta)
     return np.where(point.standard_errors > 0, values, point.values)
 
 
@@ -69,24 +69,24 @@ def wald(
 
 def sandwich_covariance(solution: Solution) -> Array:
     point, blocks = solution.estimate, solution.dataset.blocks
-    likelihood, bread = point.likelihood, point.covariance
-    if isinstance(likelihood, GeneralLikelihood):
-        likelihood = likelihood.at_values(point.values, point.theta)
-    if isinstance(likelihood, GeneralLikelihood) and kinks.has_kink(solution.spec):
+    objective, bread = point.objective, point.covariance
+    if isinstance(objective, GeneralLikelihood):
+        objective = objective.at_values(point.values, point.theta)
+    if isinstance(objective, GeneralLikelihood) and kinks.has_kink(solution.model):
         # The curvature of a rounded kink is a kernel estimate of the density there (Powell, 1991).
-        spread = kinks.spread(likelihood, point.theta[None], solution.dataset.sample)
-        rounded = likelihood.smoothed(0.5 * spread * solution.dataset.total ** (-1 / 3))
+        spread = kinks.spread(objective, point.theta[None], solution.dataset.sample)
+        rounded = objective.smoothed(0.5 * spread * solution.dataset.total ** (-1 / 3))
         free = np.ix_(~point.pinned, ~point.pinned)
         bread = np.zeros_like(bread)
         bread[free] = invert(
             -rounded.evaluate(point.theta[None], blocks, 2).hessian[0][free][None]
         )[0]
-    (meat,) = blocks.sum(partial(score_products, likelihood, point.theta), 4 + 2 * len(bread))
+    (meat,) = blocks.sum(partial(score_products, objective, point.theta), 4 + 2 * len(bread))
     return bread @ meat @ bread
 
 
 def poor_intervals(
-    likelihood: Likelihood,
+    objective: Objective,
     theta: Array,
     covariance: Array,
     height: Array,
@@ -98,15 +98,15 @@ def poor_intervals(
     shifts = z * covariance / np.sqrt(np.einsum("bii->bi", covariance))[..., None]
     points = theta[:, None] + np.concatenate([shifts, -shifts], 1)
     members = blocks.members(np.repeat(np.arange(batch), 2 * size))
-    at_limits = likelihood.evaluate(points.reshape(-1, size), members, 0).value.reshape(batch, -1)
+    at_limits = objective.evaluate(points.reshape(-1, size), members, 0).value.reshape(batch, -1)
     ratio = np.sqrt(2 * np.abs(height[:, None] - at_limits)) / z
     poor = ((ratio < 0.8) | (ratio > 1.35)).reshape(batch, 2, size).any(1)
     findings: list[Finding | None] = [None] * batch
     for member in np.flatnonzero(poor.any(1)):
-        slopes = np.abs(likelihood.jacobian(theta[member]))
+        slopes = np.abs(objective.jacobian(theta[member]))
         touched = poor[member, slopes.argmax(1)] & slopes.any(1)
         names = listed(
-            (entry.label for entry, hit in zip(likelihood.spec.entries, touched) if hit), 6
+            (entry.label for entry, hit in zip(objective.model.entries, touched) if hit), 6
         )
         findings[member] = Finding(
             "wald_poor",

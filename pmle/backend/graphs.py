@@ -12,8 +12,8 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 
+from pmle.families.family import Family
 from pmle.families.links import TRIALS
-from pmle.families.record import Family
 
 Tensor = Any
 _LOCK = threading.RLock()  # PyTensor's settings are global

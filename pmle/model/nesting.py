@@ -5,15 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from pmle.data.rows import Rows
-from pmle.families.record import Family
-from pmle.spec import GaussianSpec, GeneralSpec, Spec
-from pmle.spec.general import Component, Parameter
+from pmle.families.family import Family
+from pmle.model import GaussianSpec, GeneralSpec, Model
+from pmle.model.general import Component, Parameter
 
 CHI_SQUARE, BOOTSTRAP = "chi_square", "bootstrap"
 _WITHIN = {"spherical": ("diag", "full"), "diag": ("full",), "tied": ("full",), "full": ()}
 
 
-def nesting(small: Spec, large: Spec, rows: Rows) -> str | None:
+def nesting(small: Model, large: Model, rows: Rows) -> str | None:
     """The test that compares them, or None if they are not nested. `rows` has both designs."""
     if small.free_count >= large.free_count or small.count > large.count:
         return None
@@ -37,7 +37,7 @@ def nesting(small: Spec, large: Spec, rows: Rows) -> str | None:
     return BOOTSTRAP if spare or BOOTSTRAP in tests else CHI_SQUARE
 
 
-def _within_gaussian(small: Spec, large: GaussianSpec) -> str | None:
+def _within_gaussian(small: Model, large: GaussianSpec) -> str | None:
     if any(
         (e.fixed is not None and e.name != "w") or np.isfinite(e.bounds).any()
         for e in large.entries

@@ -14,9 +14,9 @@ from typing import IO
 import charset_normalizer
 
 from pmle.config.schema import DataConfig
-from pmle.data.cells import decimal_mark, looks_numeric
-from pmle.data.header import Grid, Header, find_header, line_naming, usual_width
 from pmle.errors import ConfigError, PmleError
+from pmle.io.cells import decimal_mark, looks_numeric
+from pmle.io.header import Grid, Header, find_header, line_naming, usual_width
 
 _HEAD_BYTES = 1 << 20
 _HEAD_LINES = 200

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from pmle.data.rows import Blocks, Rows, Totals, add_up
-from pmle.progress import progress
-from pmle.threads import numerics
+from pmle.parallel.progress import progress
+from pmle.parallel.threads import numerics
 
 Loader = Callable[[], Iterator[Rows]]
 

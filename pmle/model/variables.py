@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.spec import GaussianSpec, Spec
+from pmle.model import GaussianSpec, Model
 
 
 class Variable(NamedTuple):
@@ -13,28 +13,28 @@ class Variable(NamedTuple):
     coords: dict[str, list]  # by dimension, in order
 
 
-def variables(spec: Spec) -> dict[str, Variable]:
+def variables(model: Model) -> dict[str, Variable]:
     """ArviZ labels each element as pmle labels its entry. Wholly fixed variables are left out."""
     found = {}
-    for name in dict.fromkeys(entry.name for entry in spec.entries):
-        positions = np.array([i for i, entry in enumerate(spec.entries) if entry.name == name])
-        entries = [spec.entries[i] for i in positions]
+    for name in dict.fromkeys(entry.name for entry in model.entries):
+        positions = np.array([i for i, entry in enumerate(model.entries) if entry.name == name])
+        entries = [model.entries[i] for i in positions]
         if all(entry.fixed is not None for entry in entries):
             continue
         coords: dict[str, list] = {}
         if (
-            spec.is_mixture
-            and [entry.component for entry in entries] == list(range(spec.count))
+            model.is_mixture
+            and [entry.component for entry in entries] == list(range(model.count))
             and not entries[0].index
         ):
-            coords = {"component": list(range(spec.count))}
-        elif isinstance(spec, GaussianSpec):
-            coords = {"component": list(range(spec.count)), "column": list(spec.columns)}
+            coords = {"component": list(range(model.count))}
+        elif isinstance(model, GaussianSpec):
+            coords = {"component": list(range(model.count)), "column": list(model.columns)}
             if len(entries[0].index) == 2:
-                cells = np.empty((spec.count, len(spec.columns), len(spec.columns)), int)
-                a, b = spec.spread_cells
-                cells[:, a, b] = cells[:, b, a] = positions.reshape(spec.count, -1)
-                positions, coords["other_column"] = cells, list(spec.columns)
+                cells = np.empty((model.count, len(model.columns), len(model.columns)), int)
+                a, b = model.spread_cells
+                cells[:, a, b] = cells[:, b, a] = positions.reshape(model.count, -1)
+                positions, coords["other_column"] = cells, list(model.columns)
         elif entries[0].label != name:
             coords = {f"{name}_element": [entry.label[len(name) + 1 : -1] for entry in entries]}
         found[name] = Variable(

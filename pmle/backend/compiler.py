@@ -9,17 +9,17 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 
 from pmle.arrays import Array
+from pmle.backend.distribution import Univariate
+from pmle.backend.gaussian import GaussianLikelihood
+from pmle.backend.graphs import Tensor
+from pmle.backend.likelihood import Objective, Unbounded
+from pmle.backend.observed import Observed, gaussians, mixed
+from pmle.backend.rowwise import Part
 from pmle.data.rows import Rows
 from pmle.families.continuous import NORMAL
-from pmle.model.distribution import Univariate
-from pmle.model.gaussian import GaussianLikelihood
-from pmle.model.graphs import Tensor
-from pmle.model.likelihood import Likelihood, Unbounded
-from pmle.model.observed import Observed, gaussians, mixed
-from pmle.model.rowwise import Part
-from pmle.spec import GeneralSpec
-from pmle.spec.suitability import truncation_limits
-from pmle.spec.variables import variables
+from pmle.model import GeneralSpec
+from pmle.model.suitability import truncation_limits
+from pmle.model.variables import variables
 
 OBSERVED = "y"
 
@@ -34,11 +34,11 @@ class _Natural(Transform):
     name = "whitened"
     ndim_supp = 1
 
-    def __init__(self, likelihood: Likelihood, origin: Array, axes: Array) -> None:
-        self.likelihood, self.origin, self.axes = likelihood, origin, axes
+    def __init__(self, objective: Objective, origin: Array, axes: Array) -> None:
+        self.objective, self.origin, self.axes = objective, origin, axes
 
     def theta(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        return Unbounded(self.likelihood.bounds).theta(self.origin + z @ self.axes.T, pt)
+        return Unbounded(self.objective.bounds).theta(self.origin + z @ self.axes.T, pt)
 
     def forward(self, value: Tensor, *inputs: Any) -> Tensor:
         return value.copy()
@@ -48,79 +48,79 @@ class _Natural(Transform):
 
     def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
         theta, into_bounds = self.theta(value)
-        return self.likelihood.log_volume(theta, pt) + into_bounds
+        return self.objective.log_volume(theta, pt) + into_bounds
 
 
-def compile_model(likelihood: Likelihood, theta: Array, axes: Array, rows: Rows) -> pm.Model:
+def compile_model(objective: Objective, theta: Array, axes: Array, rows: Rows) -> pm.Model:
     """The one free variable z is zero at `theta`, and a unit of it moves along one of `axes`."""
-    spec = likelihood.spec
-    natural = _Natural(likelihood, Unbounded(likelihood.bounds).free(theta, 1e-7), axes)
-    with pm.Model() as model:
+    model = objective.model
+    natural = _Natural(objective, Unbounded(objective.bounds).free(theta, 1e-7), axes)
+    with pm.Model() as built:
         z = pm.Flat("z", shape=len(theta), default_transform=natural)
-        values = likelihood.values(natural.theta(z)[0], pt)
+        values = objective.values(natural.theta(z)[0], pt)
         # The likelihood reads the named variables, so that `pm.do` on one of them takes effect.
-        elements = [pt.constant(entry.fixed or 0.0, dtype="float64") for entry in spec.entries]
+        elements = [pt.constant(entry.fixed or 0.0, dtype="float64") for entry in model.entries]
         values_again = pt.stack(elements)
-        for name, variable in variables(spec).items():
-            model.add_coords(variable.coords)
+        for name, variable in variables(model).items():
+            built.add_coords(variable.coords)
             named = pm.Deterministic(name, values[variable.positions], dims=list(variable.coords))
             positions, firsts = np.unique(variable.positions, return_index=True)
             values_again = values_again[positions].set(named.ravel()[firsts])
-        if isinstance(likelihood, GaussianLikelihood):
-            pointwise = _observe_gaussians(likelihood, values_again, rows)
+        if isinstance(objective, GaussianLikelihood):
+            pointwise = _observe_gaussians(objective, values_again, rows)
         else:
-            assert isinstance(spec, GeneralSpec)
-            pointwise = _observe(_observed(spec, values_again, rows), spec, rows)
+            assert isinstance(model, GeneralSpec)
+            pointwise = _observe(_observed(model, values_again, rows), model, rows)
         if (rows.weights != 1).any():  # the observed variable counts each row once
             pm.Potential("repeats", ((rows.weights[0] - 1) * pointwise).sum())
-    return model
+    return built
 
 
 def _register(distribution: Tensor, y: Array) -> Tensor:
-    model = pm.modelcontext(None)
+    built = pm.modelcontext(None)
     sized = pm.distributions.shape_utils.change_dist_size(distribution, len(y), expand=False)
-    return pm.logp(model.register_rv(sized, OBSERVED, observed=y), y)
+    return pm.logp(built.register_rv(sized, OBSERVED, observed=y), y)
 
 
-def _observe_gaussians(likelihood: GaussianLikelihood, values: Tensor, rows: Rows) -> Tensor:
-    spec = likelihood.spec
-    where = spec.from_values(np.arange(len(spec.entries), dtype=float))
+def _observe_gaussians(objective: GaussianLikelihood, values: Tensor, rows: Rows) -> Tensor:
+    model = objective.model
+    where = model.from_values(np.arange(len(model.entries), dtype=float))
     w, mu = values[where.w.astype(int)], values[where.mu.astype(int)]
-    if spec.is_correlated:
+    if model.is_correlated:
         cov = values[where.cov.astype(int)]
     else:
         sigma = values[np.rint(np.sqrt(where.variances)).astype(int)]
-        if len(spec.columns) == 1:
-            parameters = [{"mu": mu[k, 0], "sigma": sigma[k, 0]} for k in range(spec.count)]
-            return _register(Observed([NORMAL] * spec.count, parameters, w).latent(), rows.y[0, 0])
-        cov = sigma[..., None] ** 2 * np.eye(len(spec.columns))
-    return _register(mixed(w, gaussians(mu, cov, spec.count)), rows.y[0].T)
+        if len(model.columns) == 1:
+            parameters = [{"mu": mu[k, 0], "sigma": sigma[k, 0]} for k in range(model.count)]
+            return _register(Observed([NORMAL] * model.count, parameters, w).latent(), rows.y[0, 0])
+        cov = sigma[..., None] ** 2 * np.eye(len(model.columns))
+    return _register(mixed(w, gaussians(mu, cov, model.count)), rows.y[0].T)
 
 
-def _observed(spec: GeneralSpec, values: Tensor, rows: Rows) -> Observed:
+def _observed(model: GeneralSpec, values: Tensor, rows: Rows) -> Observed:
     parameters = []
-    for k, component in enumerate(spec.components):
+    for k, component in enumerate(model.components):
         own = {}
         for p in component.parameters:
             if p.column:
                 own[p.name] = pt.as_tensor(rows.known[p.column][0])
             elif p.formula:
-                terms = np.linalg.solve(spec.designs[p.formula].basis.T, rows.designs[p.formula])
+                terms = np.linalg.solve(model.designs[p.formula].basis.T, rows.designs[p.formula])
                 offset = rows.known[p.offset][0] if p.offset else 0.0
-                own[p.name] = p.link.graph(pt, values[spec.places[k, p.name]] @ terms + offset)
+                own[p.name] = p.link.graph(pt, values[model.places[k, p.name]] @ terms + offset)
             else:
-                own[p.name] = values[spec.places[k, p.name].start]
+                own[p.name] = values[model.places[k, p.name].start]
         parameters.append(own)
-    families = [c.family.at({p.name: p.fixed for p in c.parameters}) for c in spec.components]
-    places = [spec.places[k, "w"].start for k in range(spec.count)] if spec.is_mixture else []
+    families = [c.family.at({p.name: p.fixed for p in c.parameters}) for c in model.components]
+    places = [model.places[k, "w"].start for k in range(model.count)] if model.is_mixture else []
     return Observed(families, parameters, values[places] if places else pt.ones(1))
 
 
-def _observe(observed: Observed, spec: GeneralSpec, rows: Rows) -> Tensor:
+def _observe(observed: Observed, model: GeneralSpec, rows: Rows) -> Tensor:
     y = rows.y[0, 0]
-    if rows.upper is None and not spec.is_truncated:
+    if rows.upper is None and not model.is_truncated:
         return _register(observed.latent(), y)
-    limits = [limit[0] + np.zeros(len(y)) for limit in truncation_limits(spec, rows)]
+    limits = [limit[0] + np.zeros(len(y)) for limit in truncation_limits(model, rows)]
     names = [list(own) for own in observed.parameters]
 
     def rebuilt(tensors: Sequence[Tensor]) -> Observed:
@@ -134,7 +134,7 @@ def _observe(observed: Observed, spec: GeneralSpec, rows: Rows) -> Tensor:
         tensors = tuple(pt.broadcast_to(tensor, y.shape) for tensor in tensors)
         upper = None if rows.upper is None else pt.as_tensor(rows.upper[0])
         return rebuilt(tensors).logp(
-            value, upper, [*map(pt.as_tensor, limits)] if spec.is_truncated else None
+            value, upper, [*map(pt.as_tensor, limits)] if model.is_truncated else None
         )
 
     def draw(*arguments: Any, rng: np.random.Generator, size: Any) -> Array:
@@ -145,11 +145,11 @@ def _observe(observed: Observed, spec: GeneralSpec, rows: Rows) -> Tensor:
             Part(family, {name: next(remaining) for name in own}, log_weight=log_weight)
             for family, own, log_weight in zip(observed.families, names, logs)
         ]
-        kept = truncation_limits(spec, rows) if spec.is_truncated else None
+        kept = truncation_limits(model, rows) if model.is_truncated else None
         with np.errstate(all="ignore"):
             return Univariate(parts, kept).draw(rng, (1, len(y)))[0, 0]
 
-    tensors = [observed.weights[k] for k in range(spec.count)]
+    tensors = [observed.weights[k] for k in range(model.count)]
     tensors += [tensor for own in observed.parameters for tensor in own.values()]
     variable = pm.CustomDist(
         OBSERVED, *tensors, logp=logp, random=draw, observed=y, dtype="float64"

@@ -11,17 +11,17 @@ from pmle.data.observations import Observations
 from pmle.data.roles import Roles
 from pmle.data.rows import Rows, Totals
 from pmle.errors import PmleError
+from pmle.families.family import ANY_NUMBER
 from pmle.families.links import TRIALS
-from pmle.families.record import ANY_NUMBER
-from pmle.spec import GeneralSpec, Spec
-from pmle.spec.general import Component
+from pmle.model import GeneralSpec, Model
+from pmle.model.general import Component
 
 LARGEST = 1e60  # second derivatives take a scale to the fourth power
 
 
-def check_suits(spec: Spec, observations: Observations) -> None:
+def check_suits(model: Model, observations: Observations) -> None:
     """Raises for the first row that the model rules out."""
-    for name, y in zip(spec.columns, observations.dataset.sample.y[0]):
+    for name, y in zip(model.columns, observations.dataset.sample.y[0]):
         largest = np.abs(y[np.isfinite(y)]).max(initial=0)
         if largest and not 1 / LARGEST < largest < LARGEST:
             raise PmleError(
@@ -29,35 +29,35 @@ def check_suits(spec: Spec, observations: Observations) -> None:
                 f"{largest:.3g}, and sizes from {1 / LARGEST:g} to {LARGEST:g} can be fitted. "
                 "Change its units."
             )
-    if not isinstance(spec, GeneralSpec):
+    if not isinstance(model, GeneralSpec):
         return
     roles = observations.roles
-    anything_goes = all(c.family.support is ANY_NUMBER for c in spec.components)
-    if anything_goes and not spec.is_truncated and not any(p.column for p in spec.parameters):
+    anything_goes = all(c.family.support is ANY_NUMBER for c in model.components)
+    if anything_goes and not model.is_truncated and not any(p.column for p in model.parameters):
         return
-    if not observations.dataset.blocks.sum(partial(_count_wrong, spec, roles))[0]:
+    if not observations.dataset.blocks.sum(partial(_count_wrong, model, roles))[0]:
         return
     for table in observations.tables():
-        for column, wrong, problem in _faults(spec, roles, observations.encoder.rows(table)):
+        for column, wrong, problem in _faults(model, roles, observations.encoder.rows(table)):
             refuse(table, column, wrong[0], problem)
     raise PmleError(f"{observations.table.source} changed while it was being read. Fit it again.")
 
 
-def _count_wrong(spec: GeneralSpec, roles: Roles, rows: Rows) -> Totals:
-    return (sum(int(wrong.any()) for _, wrong, _ in _faults(spec, roles, rows)),)
+def _count_wrong(model: GeneralSpec, roles: Roles, rows: Rows) -> Totals:
+    return (sum(int(wrong.any()) for _, wrong, _ in _faults(model, roles, rows)),)
 
 
-def truncation_limits(spec: GeneralSpec, rows: Rows) -> tuple[Array, Array]:
+def truncation_limits(model: GeneralSpec, rows: Rows) -> tuple[Array, Array]:
     """As a half-open interval, lower < y <= upper, like a censored row."""
     lower, upper = (
         rows.known[limit] if isinstance(limit, str) else np.full((1, 1), limit)
-        for limit in spec.truncated
+        for limit in model.truncated
     )
-    return (np.ceil(lower) - 1, np.floor(upper)) if spec.is_discrete else (lower, upper)
+    return (np.ceil(lower) - 1, np.floor(upper)) if model.is_discrete else (lower, upper)
 
 
-def _faults(spec: GeneralSpec, roles: Roles, rows: Rows) -> Iterator[tuple[str, Array, str]]:
-    for component in spec.components:
+def _faults(model: GeneralSpec, roles: Roles, rows: Rows) -> Iterator[tuple[str, Array, str]]:
+    for component in model.components:
         for p in component.parameters:
             if p.column:
                 values = rows.known[p.column]
@@ -66,16 +66,16 @@ def _faults(spec: GeneralSpec, roles: Roles, rows: Rows) -> Iterator[tuple[str, 
                     valid = (values >= 0) & (values == np.floor(values))
                 yield p.column, ~valid, f"cannot be {p.name}, which is {p.range.words}. Correct it."
     name, y = roles.observed[0], rows.y[:, 0]
-    possible = np.logical_or.reduce([_possible(c, rows) for c in spec.components])
-    family = spec.components[0].family
-    trials = [p for p in spec.parameters if p.range is TRIALS]
+    possible = np.logical_or.reduce([_possible(c, rows) for c in model.components])
+    family = model.components[0].family
+    trials = [p for p in model.parameters if p.range is TRIALS]
     words = family.support.words + (f" to {trials[0].name}" if trials else "")
-    what = f"{family.name}, which gives {words}" if spec.count == 1 else "any component"
+    what = f"{family.name}, which gives {words}" if model.count == 1 else "any component"
     yield name, ~possible, f"cannot come from {what}. Correct the value or choose another family."
-    if spec.is_truncated:
-        lower, upper = truncation_limits(spec, rows)
+    if model.is_truncated:
+        lower, upper = truncation_limits(model, rows)
         top = y if rows.upper is None else rows.upper
-        inside = (y > lower if spec.is_discrete else y >= lower) & (y <= upper)
+        inside = (y > lower if model.is_discrete else y >= lower) & (y <= upper)
         inside = np.where(rows.exact, inside, np.maximum(y, lower) < np.minimum(top, upper))
         yield name, ~inside, "lies outside model.truncated. Remove the row or widen the limits."
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pmle.config.schema import DataConfig
-from pmle.data.cells import looks_numeric
-from pmle.data.table import MISSING, folded
 from pmle.errors import Finding, PmleError
+from pmle.io.cells import looks_numeric
+from pmle.io.table import MISSING, folded
 
 Grid = Sequence[Sequence[str]]
 _SPOILT = re.compile(r"^\W*(\d|inf(inity)?$)|^#|\s[-+]?[\d.,]+$", re.IGNORECASE)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend import kernels
+from pmle.backend.jets import Jet, by_differences, mixture
 from pmle.data.rows import Rows
+from pmle.families.family import ANY_NUMBER, Family
 from pmle.families.links import IDENTITY, TRIALS, Link
-from pmle.families.record import ANY_NUMBER, Family
-from pmle.model import kernels
-from pmle.model.jets import Jet, by_differences, mixture
 
 Limits = tuple[Array, Array]  # lower < y <= upper
 

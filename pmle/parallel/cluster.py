@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from pmle.data.rows import Blocks, Rows, Totals, add_up
-from pmle.data.workers import Loader, Workers, sum_part
 from pmle.errors import PmleError
+from pmle.parallel.workers import Loader, Workers, sum_part
 
 _PATIENCE = 5  # seconds
 _IN_FLIGHT = 2000

@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from pmle.data import strays
-from pmle.data.dialect import Dialect, open_bytes
-from pmle.data.table import Table, find_column
 from pmle.errors import PmleError
+from pmle.io import strays
+from pmle.io.dialect import Dialect, open_bytes
+from pmle.io.table import Table, find_column
 
 Stream = io.BytesIO | Path
 

@@ -16,11 +16,11 @@ import pandas as pd
 import pyarrow as pa
 
 from pmle.config.schema import DataConfig
-from pmle.data import text
-from pmle.data.dialect import Dialect, sniff
-from pmle.data.header import find_header
-from pmle.data.table import Table, cell_text, find_column, from_python
 from pmle.errors import ConfigError, PmleError, listed, suggest
+from pmle.io import text
+from pmle.io.dialect import Dialect, sniff
+from pmle.io.header import find_header
+from pmle.io.table import Table, cell_text, find_column, from_python
 
 STREAM_ROWS = 20_000_000  # Parquet beyond this is streamed
 STREAM_BYTES = 1 << 30  # and so is text beyond this

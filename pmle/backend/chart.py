@@ -11,33 +11,33 @@ from typing import Any
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.model.layout import FAR
-from pmle.model.likelihood import Box, Weights
-from pmle.spec.entry import UNBOUNDED
-from pmle.spec.gaussian import Gaussians, GaussianSpec
+from pmle.backend.layout import FAR
+from pmle.backend.likelihood import Box, Weights
+from pmle.model.entry import UNBOUNDED
+from pmle.model.gaussian import Gaussians, GaussianSpec
 
 _DENSE_CELLS = 250_000  # the largest Jacobian worth keeping dense
 
 
 class Chart:
-    def __init__(self, spec: GaussianSpec, anchor: Gaussians) -> None:
-        self.spec, self.anchor = spec, anchor
-        self.weights = Weights(spec.held.w)
+    def __init__(self, model: GaussianSpec, anchor: Gaussians) -> None:
+        self.model, self.anchor = model, anchor
+        self.weights = Weights(model.held.w)
         count, columns = anchor.mu.shape
         self.factor = np.linalg.cholesky(anchor.cov)
         self.widths = np.sqrt(anchor.variances)
-        moves_freely = np.isnan(spec.held.mu).all(1) & (spec.mean_bounds == UNBOUNDED)
+        moves_freely = np.isnan(model.held.mu).all(1) & (model.mean_bounds == UNBOUNDED)
         axes = self.widths[..., None] * np.eye(columns)
         self.stretch = np.where(moves_freely[:, None, None], self.factor, axes)
         # Cells (row, column) of [a | T]. Cells that are held have the place `size`, and are 0.
-        row, column = np.tril_indices(columns) if spec.is_correlated else np.diag_indices(columns)
+        row, column = np.tril_indices(columns) if model.is_correlated else np.diag_indices(columns)
         self.cell_row = np.r_[np.arange(columns), row]
         self.cell_column = np.r_[np.zeros(columns, int), column + 1]
-        free = np.c_[np.isnan(spec.held.mu), np.isnan(spec.held.cov[:, row, column])]
+        free = np.c_[np.isnan(model.held.mu), np.isnan(model.held.cov[:, row, column])]
         owner = np.arange(free.size).reshape(free.shape)
-        if spec.is_spherical:
+        if model.is_spherical:
             owner[:, columns:] = owner[:, columns, None]
-        if spec.is_tied:
+        if model.is_tied:
             owner[:, columns:] = owner[0, columns:]
         owners, numbers = np.unique(owner[free], return_inverse=True)
         self.size = self.weights.size + len(owners)
@@ -60,7 +60,7 @@ class Chart:
         far = bounds.copy()
         far[:, : self.weights.size] = [[-FAR], [FAR]]
         for side, sign in enumerate((-1, 1)):
-            mean, sigma = self.spec.mean_bounds[side], self.spec.sigma_bounds[side]
+            mean, sigma = self.model.mean_bounds[side], self.model.sigma_bounds[side]
             bounds[side, self.places[:, :columns]] = (mean - self.anchor.mu) / self.widths
             far[side, self.places[:, self.on_diagonal]] = sign * FAR
             if np.isfinite(sigma):
@@ -78,10 +78,10 @@ class Chart:
         return Gaussians(xp.exp(self.weights.log(theta, xp)), mean, factor @ factor.mT), triangle
 
     def values(self, theta: Any, xp: Any = np) -> Any:
-        return self.spec.to_values(self.unpack(theta, xp)[0], xp)
+        return self.model.to_values(self.unpack(theta, xp)[0], xp)
 
     def theta_of(self, values: Array) -> Array:
-        mixture = self.spec.from_values(values)
+        mixture = self.model.from_values(values)
         shift = np.linalg.solve(self.stretch, (mixture.mu - self.anchor.mu)[..., None])
         triangle = np.linalg.solve(self.factor, np.linalg.cholesky(mixture.cov))
         cells = np.concatenate([shift, triangle], -1)[..., self.cell_row, self.cell_column]
@@ -98,7 +98,7 @@ class Chart:
     def jacobian(self, theta: Array) -> Any:
         mixture, triangle = self.unpack(theta)
         count, columns = mixture.mu.shape
-        a, b = self.spec.spread_cells
+        a, b = self.model.spread_cells
         row, column = self.cell_row[columns:], self.cell_column[columns:] - 1
         factor = self.factor @ triangle
         # d cov[a, b] = anchor's factor[a, row] × factor[b, column], and the same with a, b swapped
@@ -106,10 +106,10 @@ class Chart:
             self.factor[:, i][:, :, row] * factor[:, j][:, :, column] for i, j in ((a, b), (b, a))
         )
         spread = spread * self.cell_slopes(triangle)[:, None, columns:]
-        if not self.spec.is_correlated:
+        if not self.model.is_correlated:
             spread = spread / (2 * np.sqrt(mixture.cov[:, a, b]))[..., None]
         by_logits = mixture.w[:, None] * self.weights.log_jacobian(theta)
-        entries = np.arange(len(self.spec.entries)).reshape(count, -1, 1)
+        entries = np.arange(len(self.model.entries)).reshape(count, -1, 1)
         blocks = (
             (entries[:, :1], np.arange(self.weights.size), by_logits[:, None]),
             (entries[:, 1 : 1 + columns], self.places[:, None, :columns], self.stretch),
@@ -130,7 +130,7 @@ class Chart:
         """The power of each diagonal cell of T in the Jacobian's determinant."""
         columns = self.widths.shape[1]
         powers = np.zeros(self.size + 1)
-        own = columns + 1 - np.arange(columns) if self.spec.is_correlated else 1
+        own = columns + 1 - np.arange(columns) if self.model.is_correlated else 1
         powers[self.places[:, self.on_diagonal]] = own
         return powers[:-1]
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pmle.data.cells import looks_numeric
-from pmle.data.table import Table, folded
 from pmle.errors import Finding, PmleError
+from pmle.io.cells import looks_numeric
+from pmle.io.table import Table, folded
 
 _SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "subtotal", "mean", "average")
 _CLOSING_ROWS = 6

@@ -12,57 +12,61 @@ from pmle.data.roles import Roles
 from pmle.errors import ConfigError, Key, listed
 from pmle.families import FAMILIES, GAUSSIAN_MIXTURE, MIXTURE
 from pmle.families.continuous import NORMAL
-from pmle.spec import Spec
-from pmle.spec.entry import check_names, per_component, read_weights
-from pmle.spec.gaussian import read_gaussian
-from pmle.spec.general import GeneralSpec, read_component, read_truncation
+from pmle.model import Model
+from pmle.model.entry import check_names, per_component, read_weights
+from pmle.model.gaussian import read_gaussian
+from pmle.model.general import GeneralSpec, read_component, read_truncation
 
 MAX_CANDIDATES = 200
 MAX_PARAMETERS = 10_000
 
 
-def declare(config: Config, roles: Roles, designs: Mapping[str, Design]) -> list[Spec]:
-    specs = [spec for at, model in config.models for spec in read_model(model, at, roles, designs)]
-    if len(specs) > MAX_CANDIDATES:
+def declare(config: Config, roles: Roles, designs: Mapping[str, Design]) -> list[Model]:
+    models = [
+        model
+        for at, declared in config.models
+        for model in read_model(declared, at, roles, designs)
+    ]
+    if len(models) > MAX_CANDIDATES:
         raise ConfigError(("model",), f"there are over {MAX_CANDIDATES} candidates. List fewer.")
-    return specs
+    return models
 
 
 def read_model(
-    model: ModelConfig, at: Key, roles: Roles, designs: Mapping[str, Design]
-) -> list[Spec]:
-    if model.family == GAUSSIAN_MIXTURE:
-        return _gaussian_mixtures(model, at, roles, designs)
+    declared: ModelConfig, at: Key, roles: Roles, designs: Mapping[str, Design]
+) -> list[Model]:
+    if declared.family == GAUSSIAN_MIXTURE:
+        return _gaussian_mixtures(declared, at, roles, designs)
     if len(roles.outcomes) > 1:
         raise ConfigError(
             (*at, "family"),
-            f"{model.family} fits one column, but the data has {listed(roles.outcomes)}. "
+            f"{declared.family} fits one column, but the data has {listed(roles.outcomes)}. "
             f"Name one in data.observed, or use {GAUSSIAN_MIXTURE}.",
         )
-    if model.covariance:
+    if declared.covariance:
         raise ConfigError((*at, "covariance"), f"only {GAUSSIAN_MIXTURE} has this. Remove it.")
-    if model.family == MIXTURE:
-        return [_mixture(model, at, roles, designs)]
-    if model.components is not None:
+    if declared.family == MIXTURE:
+        return [_mixture(declared, at, roles, designs)]
+    if declared.components is not None:
         raise ConfigError(
             (*at, "components"),
-            f"{model.family} has no components. Remove this, or use the family {MIXTURE}.",
+            f"{declared.family} has no components. Remove this, or use the family {MIXTURE}.",
         )
-    component = read_component(FAMILIES[model.family], model.parameters, at)
-    truncated = read_truncation(model.truncated, at)
+    component = read_component(FAMILIES[declared.family], declared.parameters, at)
+    truncated = read_truncation(declared.truncated, at)
     return [GeneralSpec((component,), np.ones(1), roles.outcomes, designs, truncated, order=(0,))]
 
 
 def _mixture(
-    model: ModelConfig, at: Key, roles: Roles, designs: Mapping[str, Design]
+    declared: ModelConfig, at: Key, roles: Roles, designs: Mapping[str, Design]
 ) -> GeneralSpec:
-    given = model.components if isinstance(model.components, list) else []
+    given = declared.components if isinstance(declared.components, list) else []
     parts = [part for part in given if isinstance(part, ComponentConfig)]
     if not parts:
         raise ConfigError(
             (*at, "components"), "list the components, as in [{family: normal}, {family: laplace}]."
         )
-    check_names(model.parameters, ("w",), at)
+    check_names(declared.parameters, ("w",), at)
     components = tuple(
         read_component(FAMILIES[part.family], part.parameters, (*at, "components", k))
         for k, part in enumerate(parts)
@@ -73,29 +77,33 @@ def _mixture(
             "a density and a probability mass cannot be added. Use only continuous families or "
             "only discrete ones.",
         )
-    w = model.parameters.get("w") or ParameterConfig()
+    w = declared.parameters.get("w") or ParameterConfig()
     weights, _ = read_weights(w, len(parts), (*at, "parameters", "w"))
-    truncated = read_truncation(model.truncated, at)
+    truncated = read_truncation(declared.truncated, at)
     order = tuple(range(len(parts)))
     return GeneralSpec(components, weights, roles.outcomes, designs, truncated, True, None, order)
 
 
 def _gaussian_mixtures(
-    model: ModelConfig, at: Key, roles: Roles, designs: Mapping[str, Design]
-) -> list[Spec]:
-    given = model.components if isinstance(model.components, list) else [model.components]
+    declared: ModelConfig, at: Key, roles: Roles, designs: Mapping[str, Design]
+) -> list[Model]:
+    given = declared.components if isinstance(declared.components, list) else [declared.components]
     counts = [count for count in given if isinstance(count, int)]
     if len(counts) < len(given):
         raise ConfigError(
             (*at, "components"), "give the number of components, such as 2, or a list to try."
         )
-    kinds = model.covariance if isinstance(model.covariance, list) else [model.covariance or "full"]
-    by_row = any(p.formula or p.offset or p.column for p in model.parameters.values())
-    needs_general = by_row or model.truncated or roles.event or roles.interval
+    kinds = (
+        declared.covariance
+        if isinstance(declared.covariance, list)
+        else [declared.covariance or "full"]
+    )
+    by_row = any(p.formula or p.offset or p.column for p in declared.parameters.values())
+    needs_general = by_row or declared.truncated or roles.event or roles.interval
     size = len(roles.outcomes)
-    if model.truncated and size > 1:
+    if declared.truncated and size > 1:
         raise ConfigError((*at, "truncated"), "this needs a single observed column. Remove it.")
-    specs: list[Spec] = []
+    models: list[Model] = []
     for count, kind in product(dict.fromkeys(counts), dict.fromkeys(kinds)):
         cells = size * (size + 1) // 2 if kind in ("full", "tied") else size
         if count * (1 + size + cells) > MAX_PARAMETERS:
@@ -105,19 +113,24 @@ def _gaussian_mixtures(
                 "values. Use fewer of either, or covariance: diag.",
             )
         if needs_general and size == 1:
-            specs.append(_normal_components(model, count, kind, at, roles, designs))
+            models.append(_normal_components(declared, count, kind, at, roles, designs))
         else:
-            specs.append(read_gaussian(model.parameters, count, kind, roles.outcomes, at))
-    return specs
+            models.append(read_gaussian(declared.parameters, count, kind, roles.outcomes, at))
+    return models
 
 
 def _normal_components(
-    model: ModelConfig, count: int, kind: str, at: Key, roles: Roles, designs: Mapping[str, Design]
+    declared: ModelConfig,
+    count: int,
+    kind: str,
+    at: Key,
+    roles: Roles,
+    designs: Mapping[str, Design],
 ) -> GeneralSpec:
     """One column with formulas, censoring or truncation: the general mixture handles those."""
-    check_names(model.parameters, ("w", *NORMAL.parameters), at)
+    check_names(declared.parameters, ("w", *NORMAL.parameters), at)
     split: list[dict[str, ParameterConfig]] = [{} for _ in range(count)]
-    for name, config in model.parameters.items():
+    for name, config in declared.parameters.items():
         if name == "w":
             continue
         key = (*at, "parameters", name)
@@ -129,7 +142,7 @@ def _normal_components(
         for k, own in enumerate(split):
             update = {s: None if np.isnan(v[k, 0]) else float(v[k, 0]) for s, v in lists.items()}
             own[name] = config.model_copy(update=update)
-    weights = {name: config for name, config in model.parameters.items() if name == "w"}
+    weights = {name: config for name, config in declared.parameters.items() if name == "w"}
     parts = [ComponentConfig(family=NORMAL.name, parameters=own) for own in split]
-    general = model.model_copy(update={"components": parts, "parameters": weights})
+    general = declared.model_copy(update={"components": parts, "parameters": weights})
     return replace(_mixture(general, at, roles, designs), covariance=kind)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.data.rows import Blocks, Rows, Totals
-from pmle.spec import Spec
+from pmle.model import Model
 
 
 class Sums(NamedTuple):
@@ -22,11 +22,11 @@ class Box(NamedTuple):
     upper: Array
 
 
-class Likelihood(Protocol):
+class Objective(Protocol):
     """A model in unit-free coordinates `theta`, of shape (batch, size), on the whole line."""
 
     @property
-    def spec(self) -> Spec: ...
+    def model(self) -> Model: ...
 
     @property
     def weights(self) -> "Weights": ...
@@ -67,9 +67,9 @@ class Likelihood(Protocol):
         """(...): log |d free values / d theta|, up to a constant."""
 
 
-def score_products(likelihood: Likelihood, theta: Array, rows: Rows) -> Totals:
+def score_products(objective: Objective, theta: Array, rows: Rows) -> Totals:
     """Σ weight × score scoreᵀ"""
-    scores = likelihood.scores(theta, rows)
+    scores = objective.scores(theta, rows)
     return (scores * rows.weights @ scores.T,)
 
 

@@ -7,13 +7,13 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
+from pmle.backend import graphs
+from pmle.backend.evaluator import Evaluator
+from pmle.backend.graphs import Tensor
+from pmle.backend.simplify import simplify
+from pmle.families.family import Family
 from pmle.families.links import LINKS
 from pmle.families.priors import PRIORS
-from pmle.families.record import Family
-from pmle.model import graphs
-from pmle.model.graphs import Tensor
-from pmle.model.program import Program
-from pmle.model.simplify import simplify
 
 
 def pairs(count: int) -> list[tuple[int, int]]:
@@ -26,7 +26,7 @@ def _gradient(value: Tensor, variables: list[Tensor]) -> list[Tensor]:
 
 
 @cache
-def density(family: Family, links: tuple[str | None, ...], order: int, smoothed: bool) -> Program:
+def density(family: Family, links: tuple[str | None, ...], order: int, smoothed: bool) -> Evaluator:
     """(y, smoothing width, parameters...) -> value, first derivatives, second derivatives.
 
     A parameter with a link is passed, and differentiated, as its predictor.
@@ -50,11 +50,11 @@ def density(family: Family, links: tuple[str | None, ...], order: int, smoothed:
             outputs += first
             for i in range(len(predictors)) if order == 2 else ():
                 outputs += _gradient(first[i], predictors[i:])
-        return Program([y, width, *inputs], outputs)
+        return Evaluator([y, width, *inputs], outputs)
 
 
 @cache
-def interval(family: Family, has_lower: bool, has_upper: bool) -> Program:
+def interval(family: Family, has_lower: bool, has_upper: bool) -> Evaluator:
     """(lower, upper, parameters...) -> log P(lower < Y <= upper)."""
     with graphs.building():
         lower, upper = pt.dscalars("lower", "upper")
@@ -62,15 +62,15 @@ def interval(family: Family, has_lower: bool, has_upper: bool) -> Program:
         graph = graphs.log_interval(
             family, lower if has_lower else None, upper if has_upper else None, parameters
         )
-        return Program([lower, upper, *parameters.values()], [simplify(graph, {})])
+        return Evaluator([lower, upper, *parameters.values()], [simplify(graph, {})])
 
 
 @cache
-def prior(name: str) -> Program:
+def prior(name: str) -> Evaluator:
     """(value, the prior's parameters...) -> its log-density."""
     pymc_class, ranges, _ = PRIORS[name]
     with graphs.building():
         value = pt.dscalar("value")
         parameters = {name: pt.dscalar(name) for name in ranges}
         graph = pm.logp(getattr(pm, pymc_class).dist(**parameters), value)
-        return Program([value, *parameters.values()], [simplify(graph, {})])
+        return Evaluator([value, *parameters.values()], [simplify(graph, {})])

@@ -7,9 +7,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from pmle.families.record import Family
-from pmle.model import graphs
-from pmle.model.graphs import Tensor
+from pmle.backend import graphs
+from pmle.backend.graphs import Tensor
+from pmle.families.family import Family
 
 
 @dataclass(frozen=True)

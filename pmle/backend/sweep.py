@@ -14,7 +14,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.data.rows import Blocks, Rows, Totals
 from pmle.families.sample import Sample
-from pmle.spec.gaussian import Gaussians, GaussianSpec
+from pmle.model.gaussian import Gaussians, GaussianSpec
 
 _LOG_2PI = float(np.log(2 * np.pi))
 # The (distance / width)² up to which features will do.
@@ -32,9 +32,9 @@ class Frame:
     tied: bool
 
     @classmethod
-    def of(cls, spec: GaussianSpec, rows: Rows) -> "Frame":
+    def of(cls, model: GaussianSpec, rows: Rows) -> "Frame":
         sample = Sample(*np.broadcast_arrays(rows.y[0], rows.weights))
-        return cls(sample.mean[:, 0], sample.sd[:, 0], spec.is_correlated, spec.is_tied)
+        return cls(sample.mean[:, 0], sample.sd[:, 0], model.is_correlated, model.is_tied)
 
     @cached_property
     def cells(self) -> tuple[Array, Array]:

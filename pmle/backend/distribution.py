@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend import rowwise
+from pmle.backend.jets import log_sum
+from pmle.backend.rowwise import Limits, Part
+from pmle.backend.sweep import Frame, Sweep, whitener
 from pmle.data.rows import BLOCK_FLOATS, Rows, unweighted
 from pmle.families.continuous import NORMAL
-from pmle.model import rowwise
-from pmle.model.jets import log_sum
-from pmle.model.rowwise import Limits, Part
-from pmle.model.sweep import Frame, Sweep, whitener
-from pmle.spec import GaussianSpec, GeneralSpec, Spec
-from pmle.spec.gaussian import Gaussians
-from pmle.spec.general import Parameter
-from pmle.spec.suitability import truncation_limits
+from pmle.model import GaussianSpec, GeneralSpec, Model
+from pmle.model.gaussian import Gaussians
+from pmle.model.general import Parameter
+from pmle.model.suitability import truncation_limits
 
 _SUMMED_COUNTS = 5000
 _NEARLY_INFINITE = 1e8
@@ -206,29 +206,31 @@ class Multivariate:
         return y
 
 
-def distribution(spec: Spec, values: Array, rows: Rows | None = None) -> Univariate | Multivariate:
+def distribution(
+    model: Model, values: Array, rows: Rows | None = None
+) -> Univariate | Multivariate:
     """`values` is (batch, entries). `rows` gives the covariates, if the model has any."""
-    if isinstance(spec, GaussianSpec):
-        gaussians = Multivariate(spec.from_values(values))
-        return gaussians if len(spec.columns) > 1 else gaussians.marginal(0)
+    if isinstance(model, GaussianSpec):
+        gaussians = Multivariate(model.from_values(values))
+        return gaussians if len(model.columns) > 1 else gaussians.marginal(0)
     rows = unweighted(np.zeros((1, 1, 1))) if rows is None else rows
     parts = []
-    for k, component in enumerate(spec.components):
-        inputs = {p.name: _natural(spec, k, p, values, rows) for p in component.parameters}
-        log_weight = np.log(values[:, spec.places[k, "w"]]) if spec.is_mixture else None
+    for k, component in enumerate(model.components):
+        inputs = {p.name: _natural(model, k, p, values, rows) for p in component.parameters}
+        log_weight = np.log(values[:, model.places[k, "w"]]) if model.is_mixture else None
         family = component.family.at(inputs)
         # A batch has one family, so members at an infinite shape take a very large one.
         inputs = {name: np.where(x == np.inf, _NEARLY_INFINITE, x) for name, x in inputs.items()}
         parts.append(Part(family, inputs, log_weight=log_weight))
-    return Univariate(parts, truncation_limits(spec, rows) if spec.is_truncated else None)
+    return Univariate(parts, truncation_limits(model, rows) if model.is_truncated else None)
 
 
-def _natural(spec: GeneralSpec, k: int, p: Parameter, values: Array, rows: Rows) -> Array:
+def _natural(model: GeneralSpec, k: int, p: Parameter, values: Array, rows: Rows) -> Array:
     if p.column:
         return rows.known[p.column]
-    own = values[:, spec.places[k, p.name]]
+    own = values[:, model.places[k, p.name]]
     if not p.formula:
         return own
-    linear = np.linalg.solve(spec.designs[p.formula].basis, own.T).T @ rows.designs[p.formula]
+    linear = np.linalg.solve(model.designs[p.formula].basis, own.T).T @ rows.designs[p.formula]
     natural = p.link.inverse(linear + rows.known[p.offset] if p.offset else linear)
     return np.where((natural >= p.range.lower) & (natural <= p.range.upper), natural, np.nan)

@@ -61,7 +61,7 @@ def _function(op: Any) -> Callable[..., Any]:
     return getattr(import_module(module or "numpy"), name)
 
 
-class Program:
+class Evaluator:
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         self._arguments = len(inputs)
         self._initial: list[Any] = [None] * len(inputs)  # one slot for each value; constants filled

@@ -10,13 +10,13 @@ import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
 
 from pmle.arrays import Array
+from pmle.backend import graphs
+from pmle.backend.distribution import Multivariate, Univariate, distribution
+from pmle.backend.graphs import Tensor
+from pmle.backend.observed import Observed, gaussians, mixed
 from pmle.data.rows import Rows
-from pmle.families.record import Family
-from pmle.model import graphs
-from pmle.model.distribution import Multivariate, Univariate, distribution
-from pmle.model.graphs import Tensor
-from pmle.model.observed import Observed, gaussians, mixed
-from pmle.spec import Spec
+from pmle.families.family import Family
+from pmle.model import Model
 
 CHECKED_ROWS = 32
 _CHECKED_VECTORS = 8  # PyMC's unoptimised graph solves for them one at a time
@@ -66,15 +66,15 @@ def _pymc_pointwise(fitted: Univariate | Multivariate, rows: Rows, shape: tuple[
         return function(np.stack(weights, -1), *map(flat, data + parameters)).reshape(shape)
 
 
-def checked_rows(spec: Spec, sample: Rows) -> Rows:
-    most = CHECKED_ROWS if len(spec.columns) == 1 else _CHECKED_VECTORS
+def checked_rows(model: Model, sample: Rows) -> Rows:
+    most = CHECKED_ROWS if len(model.columns) == 1 else _CHECKED_VECTORS
     return sample.take(np.linspace(0, len(sample) - 1, min(most, len(sample))).astype(int))
 
 
-def check_against_pymc(spec: Spec, values: Array, rows: Rows, solvers: Array) -> Array:
+def check_against_pymc(model: Model, values: Array, rows: Rows, solvers: Array) -> Array:
     """The largest gap for each fit of a batch. `solvers` is the solver's own log-likelihoods."""
     shape = (len(values), len(rows))
-    theirs = _pymc_pointwise(distribution(spec, values, rows), rows, shape)
+    theirs = _pymc_pointwise(distribution(model, values, rows), rows, shape)
     # Unoptimised, PyMC's graph overflows where a probability rounds to 1; that is no verdict.
     comparable = np.isfinite(theirs) | ~(solvers < -30)
     gap = np.where(comparable & (theirs != solvers), np.abs(theirs - solvers), 0.0)
@@ -82,11 +82,11 @@ def check_against_pymc(spec: Spec, values: Array, rows: Rows, solvers: Array) ->
     if not (gap <= allowed).all():  # extreme parameters amplify rounding, so measure by how much
         for nudge in (1 + 1e-15, 1 - 1e-15, 1 + 1e-14):
             nudged = np.where(np.isin(values, (0, 1)), values, values * nudge)
-            moved = _pymc_pointwise(distribution(spec, nudged, rows), rows, shape) - theirs
+            moved = _pymc_pointwise(distribution(model, nudged, rows), rows, shape) - theirs
             allowed = allowed + 30 * np.nan_to_num(np.abs(moved), posinf=0).max(-1, keepdims=True)
     if not (gap <= allowed).all():
         raise RuntimeError(
             f"The solver and the PyMC model disagree by {gap.max():.3g} in a row's log-likelihood "
-            f"for {spec.title}. This is a fault in pmle; please report it with the config."
+            f"for {model.title}. This is a fault in pmle; please report it with the config."
         )
     return gap.max(-1)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.likelihood import Box, Weights
 from pmle.data.rows import Rows
+from pmle.families.family import Family
 from pmle.families.links import IDENTITY, LOG, LOGIT, TRIALS
-from pmle.families.record import Family
 from pmle.families.sample import Sample
-from pmle.model.likelihood import Box, Weights
-from pmle.spec import GeneralSpec
-from pmle.spec.general import Component, Parameter
+from pmle.model import GeneralSpec
+from pmle.model.general import Component, Parameter
 
 FAR = 28.0  # in log units: twelve digits from the start
 _NEAR_LIMIT = 1e6  # a shape this large is infinite for all purposes, and rounding takes over
@@ -56,17 +56,17 @@ def family_start(component: Component, sample: Sample, rows: Rows) -> dict[str, 
 
 
 class Layout:
-    def __init__(self, spec: GeneralSpec, sample: Rows) -> None:
-        self.spec = spec
-        self.weights = Weights(spec.weights if spec.is_mixture else np.ones(1))
+    def __init__(self, model: GeneralSpec, sample: Rows) -> None:
+        self.model = model
+        self.weights = Weights(model.weights if model.is_mixture else np.ones(1))
         self.predictors: list[Predictor] = []
         self.keys: dict[tuple[int, str], int] = {}  # (component, parameter) -> its predictor
         self.size = self.weights.size
-        for k, component in enumerate(spec.components):
+        for k, component in enumerate(model.components):
             values = representative(component.family, sample)
             start = family_start(component, values, sample)
             for parameter in component.parameters:
-                if parameter.is_free and k and spec.is_tied(parameter):
+                if parameter.is_free and k and model.is_tied(parameter):
                     self.keys[k, parameter.name] = self.keys[0, parameter.name]
                 elif parameter.is_free:
                     self.keys[k, parameter.name] = len(self.predictors)
@@ -98,7 +98,7 @@ class Layout:
                 _NEAR_LIMIT * (max(values.mean.item(), 1) if family.support.whole else 1)
             )
         box = (-math.inf, math.inf) if p.formula or p.link is IDENTITY else (lower, upper)
-        count = len(self.spec.designs[p.formula].terms) if p.formula else 1
+        count = len(self.model.designs[p.formula].terms) if p.formula else 1
         self.predictors.append(
             Predictor(p, slice(self.size, self.size + count), unit, typical, box)
         )
@@ -117,7 +117,7 @@ class Layout:
             box[0, predictor.place] = low if math.isfinite(low) else min(lower, high - 1)
             box[1, predictor.place] = high if math.isfinite(high) else max(upper, low + 1)
             if p.formula:
-                reach[predictor.place] = self.spec.designs[p.formula].reach
+                reach[predictor.place] = self.model.designs[p.formula].reach
         return Box(*bounds), Box(*box), reach
 
     def project(self, predictor: Predictor, target: Array, rows: Rows) -> Array:
@@ -142,7 +142,7 @@ class Layout:
     @cached_property
     def _to_entries(self) -> tuple[Array, Array, Array, Array, Array]:
         """Entries = inverse link of (theta @ matrix + log w @ weights + constant)."""
-        entries = self.spec.entries
+        entries = self.model.entries
         matrix = np.zeros((self.size, len(entries)))
         weights = np.zeros((len(self.weights.free), len(entries)))
         constant = np.array([entry.fixed or 0.0 for entry in entries])
@@ -151,9 +151,9 @@ class Layout:
             if entry.name == "w" and entry.fixed is None:
                 weights[entry.component, position] = is_log[position] = 1
         for key, number in self.keys.items():
-            predictor, place = self.predictors[number], self.spec.places[key]
+            predictor, place = self.predictors[number], self.model.places[key]
             p = predictor.parameter
-            basis = self.spec.designs[p.formula].basis.T if p.formula else 1.0
+            basis = self.model.designs[p.formula].basis.T if p.formula else 1.0
             matrix[predictor.place, place] = predictor.unit * basis
             if not p.formula:
                 is_log[place], is_logit[place] = p.link is LOG, p.link is LOGIT
@@ -179,12 +179,12 @@ class Layout:
         """Parameters at an edge of their range go to the edge of the box."""
         theta = np.zeros(self.size)
         if self.weights.size:
-            places = [self.spec.places[k, "w"].start for k in range(self.spec.count)]
+            places = [self.model.places[k, "w"].start for k in range(self.model.count)]
             theta[: self.weights.size] = self.weights.theta_of(values[places])
         for key, number in self.keys.items():
-            predictor, own = self.predictors[number], values[self.spec.places[key]]
+            predictor, own = self.predictors[number], values[self.model.places[key]]
             p = predictor.parameter
-            basis = self.spec.designs[p.formula].basis if p.formula else None
+            basis = self.model.designs[p.formula].basis if p.formula else None
             linear = p.link.forward(own) if basis is None else np.linalg.solve(basis, own)
             theta[predictor.place] = linear / predictor.unit
         return np.clip(theta, *self.box)

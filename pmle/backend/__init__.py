@@ -1,0 +1,1 @@
+"""Specs -> PyMC graphs -> likelihoods. The only package that builds PyMC graphs."""
