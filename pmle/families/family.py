@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -70,6 +70,10 @@ class Family:
     limits: Mapping[tuple[str, float], "Family | None"] = field(default_factory=dict)
     kink: Kink | None = None
     inflates: "Family | None" = None  # extra zeros on top of this family, with chance 1 - psi
+    # Parameters that are an end of the support, and which end. The data's extremes bound them.
+    support_limits: Mapping[str, Literal["lower", "upper"]] = field(default_factory=dict)
+    atom_at_zero: bool = False  # a probability mass at zero, beside a density above it
+    periodic: str | None = None  # a parameter that is an angle, the same after a turn of 2π
     quadratic: bool = False  # the likelihood depends on the mean and variance alone
     multimodal: bool = False  # the likelihood can have several maxima
     flat_from: int | None = None  # observations from which flat priors give finite moments
