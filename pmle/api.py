@@ -59,8 +59,8 @@ def fit(
     with loaded.locating(), workers_for(jobs, scheduler) as workers:
         from pmle.fitting.pipeline import run
 
-        workings = run(loaded, data, workers)
-    return Fit(workings.result, lambda: workings)
+        state = run(loaded, data, workers)
+    return Fit(state.result, state)
 
 
 def build_model(config: ConfigLike, data: Any = None) -> pm.Model:
@@ -76,13 +76,7 @@ def build_model(config: ConfigLike, data: Any = None) -> pm.Model:
 def load(folder: Folder) -> Fit:
     """The fit that `Fit.save` or `pmle fit --out` wrote."""
     run = run_folder.open_run(Path(folder))
-
-    def workings() -> Any:
-        from pmle.runs.reopen import reopen
-
-        return reopen(run)
-
-    return Fit(run.result, workings)
+    return Fit(run.result, run)
 
 
 def compare(
@@ -95,7 +89,7 @@ def compare(
 
     `simulations` is the size of the bootstrap where a chi-square test would not hold.
     """
-    from pmle.fitting.compare import compare as compare_workings
+    from pmle.fitting.compare import compare as compare_states
     from pmle.parallel.threads import numerics
 
     named: dict[str, Fit] = {}
@@ -104,17 +98,13 @@ def compare(
             named |= given
             continue
         one = given if isinstance(given, Fit) else load(given)
-        result = one.workings().result
-        name = (
-            (result["name"] or result["model"]["title"]) if isinstance(given, Fit) else str(given)
-        )
+        result = one.state.result
+        name = (result.name or result.model.title) if isinstance(given, Fit) else str(given)
         named[f"{name} ({len(named) + 1})" if name in named else name] = one
     if len(named) < 2 or simulations < 0:
         raise PmleError("Give at least two fits to compare, and 0 or more simulations.")
     with numerics(), workers_for(jobs, scheduler) as workers:
-        return compare_workings(
-            {n: one.workings() for n, one in named.items()}, simulations, workers
-        )
+        return compare_states({n: one.state for n, one in named.items()}, simulations, workers)
 
 
 def experiment(

@@ -10,7 +10,7 @@ from pmle import api
 from pmle.errors import PmleError
 from pmle.fitted import Fit
 from pmle.result.document import Table, Text, as_text
-from pmle.result.record import plain, to_json
+from pmle.result.encoding import plain, to_json
 from pmle.result.summary import comparison
 from pmle.runs import folder
 from pmle.status import USABLE

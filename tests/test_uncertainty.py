@@ -55,9 +55,9 @@ def test_a_profile_from_a_bound(rng):
 def test_profiling_takes_a_better_maximum(rng):
     y = np.r_[rng.normal(0, 0.3, 4), rng.normal(3, 0.3, 5)]
     best = fit(family("cauchy", beta={"fixed": 1.2}), y := y * 1.3, **by("profile"))
-    workings = best.workings()
+    state = best.state
     with np.errstate(all="ignore"):
-        lesser = resume(workings.model, workings.observations.dataset, np.array([0.2, 1.2]))
+        lesser = resume(state.model, state.observations.dataset, np.array([0.2, 1.2]))
         taken = assess(lesser, best.config, None).solution
     assert lesser.log_likelihood < best.log_likelihood - 0.1
     assert taken.log_likelihood == approx(best.log_likelihood)

@@ -14,18 +14,17 @@ from pmle.data import dataset
 from pmle.data.rows import Rows, Totals
 from pmle.errors import PmleError
 from pmle.fitting.prepare import cannot_draw
-from pmle.fitting.workings import Workings
+from pmle.fitting.state import FitState
 from pmle.model import Model
 from pmle.model.nesting import CHI_SQUARE, nesting
 from pmle.parallel.workers import Workers
-from pmle.result.record import Json
+from pmle.result.encoding import Json, or_nan
 from pmle.solve.solver import solve
-from pmle.status import USABLE
 from pmle.uncertainty.bootstrap import MOST_FAILED
 from pmle.uncertainty.resample import Plan, from_model
 
 
-def compare(fits: Mapping[str, Workings], simulations: int, workers: Workers) -> pd.DataFrame:
+def compare(fits: Mapping[str, FitState], simulations: int, workers: Workers) -> pd.DataFrame:
     (first, reference), *others = fits.items()
     for name, fit in others:
         if not np.allclose(fit.fingerprint, reference.fingerprint, rtol=1e-11, atol=0):
@@ -38,11 +37,7 @@ def compare(fits: Mapping[str, Workings], simulations: int, workers: Workers) ->
             "A density cannot be ranked against a probability mass. Compare families for counts "
             "with each other, and continuous families with each other."
         )
-    usable = {
-        n: fit
-        for n, fit in fits.items()
-        if fit.result["status"] in USABLE and "groups" not in fit.result
-    }
+    usable = {n: fit for n, fit in fits.items() if fit.result.is_usable and not fit.result.groups}
     rows = {
         name: _row(fit) | (_test(fit, usable, simulations, workers) if name in usable else {})
         for name, fit in fits.items()
@@ -56,29 +51,35 @@ def compare(fits: Mapping[str, Workings], simulations: int, workers: Workers) ->
     return table.sort_values("bic", kind="stable")
 
 
-def _is_discrete(fit: Workings) -> bool:
+def _is_discrete(fit: FitState) -> bool:
     return (
-        fit.group(next(iter(fit.result["groups"]))) if "groups" in fit.result else fit
+        fit.group(next(iter(fit.result.groups))) if fit.result.groups else fit
     ).model.is_discrete
 
 
-def _row(fit: Workings) -> Json:
+def _row(fit: FitState) -> Json:
     result = fit.result
-    row = {"model": result["model"]["title"]}
-    row |= {key: result[key] for key in ("status", "log_likelihood", "n_parameters", "aic", "bic")}
-    row["icl"] = math.nan if result["bic"] is None else result["bic"] + 2 * _entropy(fit)
-    if "posterior" in result:
+    row: Json = {
+        "model": result.model.title,
+        "status": result.status,
+        "log_likelihood": result.log_likelihood,
+        "n_parameters": result.n_parameters,
+        "aic": result.aic,
+        "bic": result.bic,
+    }
+    row["icl"] = math.nan if result.bic is None else result.bic + 2 * _entropy(fit)
+    if result.posterior:
         row |= {
-            "elpd_loo": result["posterior"]["loo"]["elpd"],
-            "elpd_loo_se": result["posterior"]["loo"]["se"],
+            "elpd_loo": result.posterior.loo.elpd,
+            "elpd_loo_se": result.posterior.loo.se,
         }
     return row
 
 
-def _entropy(fit: Workings) -> float:
+def _entropy(fit: FitState) -> float:
     """How unsure the split into components is."""
-    if "groups" in fit.result:
-        return sum(_entropy(fit.group(name)) for name in fit.result["groups"])
+    if fit.result.groups:
+        return sum(_entropy(fit.group(name)) for name in fit.result.groups)
     if fit.model.count == 1:
         return 0.0
     try:
@@ -93,7 +94,7 @@ def _block_entropy(model: Model, values: np.ndarray, rows: Rows) -> Totals:
     return (-np.nansum(shares * np.log(shares), 0)[0] @ rows.weights[0],)
 
 
-def _both_rows(small: Workings, large: Workings) -> Rows | None:
+def _both_rows(small: FitState, large: FitState) -> Rows | None:
     """Rows with the covariates of both fits, if they can be lined up."""
     try:
         ours, theirs = small.observations.rows, large.observations.rows
@@ -117,7 +118,7 @@ def _both_rows(small: Workings, large: Workings) -> Rows | None:
 
 
 def _test(
-    large: Workings, fits: Mapping[str, Workings], simulations: int, workers: Workers
+    large: FitState, fits: Mapping[str, FitState], simulations: int, workers: Workers
 ) -> Json:
     """The likelihood-ratio test against the largest other fit that is nested in this one."""
     for name, small in sorted(fits.items(), key=lambda item: -item[1].model.free_count):
@@ -127,9 +128,10 @@ def _test(
         )
         if not rows or not method:
             continue
-        statistic = max(2 * (large.result["log_likelihood"] - small.result["log_likelihood"]), 0.0)
+        gain = or_nan(large.result.log_likelihood) - or_nan(small.result.log_likelihood)
+        statistic = max(2 * gain, 0.0)
         test = {"lr_against": name, "lr_statistic": statistic, "lr_method": method}
-        if method == CHI_SQUARE and small.result["status"] == large.result["status"]:
+        if method == CHI_SQUARE and small.result.status == large.result.status:
             from scipy.special import chdtrc
 
             return test | {

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pmle.config.formula import offset_expression
 from pmle.data.roles import Roles
 from pmle.model import GaussianSpec, GeneralSpec, Model
-from pmle.result.record import Json
+from pmle.result.schema import ModelDescription
 
 _COVARIANCES = {
     "full": "each with its own covariance",
@@ -16,17 +16,17 @@ _COVARIANCES = {
 }
 
 
-def describe(model: Model, roles: Roles, candidate: int = 0) -> Json:
-    return {
-        "family": model.family_name,
-        "title": model.title,
-        "observed": list(roles.observed),
-        "covariance": model.covariance,
-        "candidate": candidate,
-        "order": list(model.order),
-        "description": list(_sentences(model, roles)),
-        "density": list(_density(model)),
-    }
+def describe(model: Model, roles: Roles, candidate: int = 0) -> ModelDescription:
+    return ModelDescription(
+        family=model.family_name,
+        title=model.title,
+        observed=roles.observed,
+        covariance=model.covariance,
+        candidate=candidate,
+        order=tuple(map(int, model.order)),
+        description=tuple(_sentences(model, roles)),
+        density=tuple(_density(model)),
+    )
 
 
 def _sentences(model: Model, roles: Roles) -> Iterator[str]:

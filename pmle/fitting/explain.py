@@ -52,7 +52,7 @@ def explain(config: Config, data: Any) -> list[Block]:
         held = [
             f"{entry.label} = {entry.fixed:g}" for entry in model.entries if entry.fixed is not None
         ]
-        lines = [f"Model: {model.title}", *describe(model, roles)["description"]]
+        lines = [f"Model: {model.title}", *describe(model, roles).description]
         lines += [f"{count(model.free_count, 'free parameter')}: {listed(free)}"]
         lines += [f"Fixed: {listed(held)}"] if held else []
         lines += [f"Left out: {candidate.unsuitable}"] if candidate.unsuitable else []

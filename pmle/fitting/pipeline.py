@@ -12,13 +12,13 @@ from pmle.errors import ConfigError, PmleError
 from pmle.fitting import prepare
 from pmle.fitting.groups import fit_groups
 from pmle.fitting.single import choose, fit_one
-from pmle.fitting.workings import Origin, Workings
+from pmle.fitting.state import FitState, InMemory, Origin
 from pmle.parallel.threads import numerics
 from pmle.parallel.workers import Workers
 from pmle.uncertainty.wald import square_root
 
 
-def run(config: Config, data: Any, workers: Workers) -> Workings:
+def run(config: Config, data: Any, workers: Workers) -> FitState:
     with numerics():
         observations = prepare.read(config, data, workers)
         if observations.roles.groups:
@@ -31,7 +31,9 @@ def run(config: Config, data: Any, workers: Workers) -> Workings:
         origin = Origin(os.getcwd(), os.fspath(data))
     elif data is None and config.data.path:
         origin = Origin(str(config.folder), config.data.path)
-    return Workings.fresh(config, result, observations, origin, outcomes)
+    draws = {name: outcome.draws for name, outcome in outcomes.items() if outcome.draws}
+    solved = None if result.groups else outcomes[""].solution
+    return FitState(config, result, InMemory(observations, draws), origin, solved)
 
 
 def build(config: Config, data: Any) -> pm.Model:

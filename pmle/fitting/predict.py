@@ -16,17 +16,16 @@ from pmle.data.clean import check_cells, typed
 from pmle.data.observations import group_members, join, read_tables
 from pmle.data.roles import Roles
 from pmle.errors import PmleError, listed
-from pmle.fitting.workings import Workings
+from pmle.fitting.state import FitState
 from pmle.io import files
 from pmle.io.table import Table, folded
-from pmle.status import USABLE
 
 MAX_SIMULATED = 100_000_000
 
 
-def _read(workings: Workings, data: Any, roles: Roles, needs_outcome: bool) -> tuple[Table, Roles]:
+def _read(state: FitState, data: Any, roles: Roles, needs_outcome: bool) -> tuple[Table, Roles]:
     """Every row stays, so that the answer lines up with the input."""
-    config, roles = workings.config, replace(roles, weights=None)
+    config, roles = state.config, replace(roles, weights=None)
     if not isinstance(data, str | os.PathLike):
         return _read_with(config, data, roles, needs_outcome)
     # A new file speaks for itself where it can, and otherwise is taken to be like the fitted one.
@@ -48,30 +47,28 @@ def _read_with(config: Config, data: Any, roles: Roles, needs_outcome: bool) -> 
     return join([typed(table, roles) for table in tables]), roles
 
 
-def predict(workings: Workings, data: Any) -> pd.DataFrame:
-    roles = workings.encoder.roles
-    groups = tuple(workings.result["model"].get("group_by", ()))
+def predict(state: FitState, data: Any) -> pd.DataFrame:
+    roles = state.encoder.roles
+    groups = state.result.model.group_by
     has_inputs = bool(roles.covariates or roles.known)
-    table, used = _read(workings, data, replace(roles, groups=groups), needs_outcome=not has_inputs)
+    table, used = _read(state, data, replace(roles, groups=groups), needs_outcome=not has_inputs)
     frame = table.frame
     inputs = [name for name in frame if name not in used.observed or name in used.covariates]
     complete = table.with_frame(frame.dropna(subset=inputs))
     check_cells(complete, used)
     if not groups or not len(complete.frame):
-        scored = _score(workings, complete)
+        scored = _score(state, complete)
     else:
         parts = []
         for name, positions in group_members(complete, used).items():
-            if name not in workings.result["groups"]:
-                known = listed(workings.result["groups"])
+            if name not in state.result.groups:
+                known = listed(state.result.groups)
                 raise complete.fault(
                     positions[0], groups[0], f"the fit has no group '{name}'. It has: {known}."
                 )
-            if workings.result["groups"][name]["status"] in USABLE:
+            if state.result.groups[name].is_usable:
                 parts.append(
-                    _score(
-                        workings.group(name), complete.with_frame(complete.frame.iloc[positions])
-                    )
+                    _score(state.group(name), complete.with_frame(complete.frame.iloc[positions]))
                 )
         scored = pd.concat(parts) if parts else pd.DataFrame(columns=["log_density"])
     scored = scored.reindex(frame.index)
@@ -81,10 +78,10 @@ def predict(workings: Workings, data: Any) -> pd.DataFrame:
     return scored
 
 
-def _score(workings: Workings, table: Table) -> pd.DataFrame:
+def _score(state: FitState, table: Table) -> pd.DataFrame:
     if not len(table.frame):
         return pd.DataFrame({"log_density": []})
-    model, values, encoder = workings.model, workings.values[None], workings.encoder
+    model, values, encoder = state.model, state.values[None], state.encoder
     columns: dict[str, Any] = {}
     rows = encoder.rows(table)
     fitted = distribution(model, values, rows)
@@ -105,37 +102,32 @@ def _score(workings: Workings, table: Table) -> pd.DataFrame:
     return pd.DataFrame(columns, table.frame.index)
 
 
-def simulate(workings: Workings, n: int | None, seed: int | None, data: Any) -> pd.DataFrame:
+def simulate(state: FitState, n: int | None, seed: int | None, data: Any) -> pd.DataFrame:
     if n is not None and not (isinstance(n, int | np.integer) and 0 < n <= MAX_SIMULATED):
         raise PmleError(
             f"Cannot simulate {n!r} rows. Ask for a whole number up to {MAX_SIMULATED:,}."
         )
-    seed = workings.config.seed if seed is None else seed
+    seed = state.config.seed if seed is None else seed
     if not (isinstance(seed, int | np.integer) and seed >= 0):
         raise PmleError(f"{seed!r} is not a seed. Give a whole number from 0 up.")
     rng = np.random.default_rng([seed, 6])
-    if "groups" not in workings.result:
-        return _draw(workings, n, rng, data)
-    usable = [
-        name for name, group in workings.result["groups"].items() if group["status"] in USABLE
-    ]
-    drawn = {name: _draw(workings.group(name), n, rng, data) for name in usable}
+    if not state.result.groups:
+        return _draw(state, n, rng, data)
+    drawn = {name: _draw(state.group(name), n, rng, data) for name in state.result.usable_groups}
     if not drawn:
         raise PmleError("No group has an estimate to simulate from.")
-    key = ", ".join(workings.result["model"]["group_by"])
+    key = ", ".join(state.result.model.group_by)
     return pd.concat(drawn, names=[key, None]).reset_index(0).reset_index(drop=True)
 
 
-def _draw(workings: Workings, n: int | None, rng: np.random.Generator, data: Any) -> pd.DataFrame:
-    model, values, encoder = workings.model, workings.values[None], workings.encoder
+def _draw(state: FitState, n: int | None, rng: np.random.Generator, data: Any) -> pd.DataFrame:
+    model, values, encoder = state.model, state.values[None], state.encoder
     if not model.has_covariates:
-        count = n or min(max(round(workings.result["n_observations"]), 1), MAX_SIMULATED)
+        count = n or min(max(round(state.result.n_observations), 1), MAX_SIMULATED)
         inputs, rows = pd.DataFrame(index=range(count)), None
     else:
         roles = encoder.roles
-        table = (
-            workings.observations.table if data is None else _read(workings, data, roles, False)[0]
-        )
+        table = state.observations.table if data is None else _read(state, data, roles, False)[0]
         names = list(dict.fromkeys((*roles.covariates, *roles.known)))
         frame = table.frame.dropna(subset=names)
         if not len(frame):

@@ -1,6 +1,7 @@
 """One fit, from observations to its result."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from pmle.config.schema import Config
 from pmle.data.observations import Observations
@@ -8,13 +9,20 @@ from pmle.data.rows import Rows
 from pmle.errors import Finding
 from pmle.fitting import prepare
 from pmle.fitting.describe import describe
-from pmle.fitting.record import criteria, record, table
+from pmle.fitting.estimates import Criteria, criteria, estimates
 from pmle.parallel.progress import progress
 from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import analyse
 from pmle.posterior.requests import requested_priors
 from pmle.posterior.sampler import Draws
-from pmle.result.record import Json, plain
+from pmle.result.schema import (
+    CandidateFit,
+    Estimate,
+    Evidence,
+    GoodnessTest,
+    IntervalMethod,
+    Result,
+)
 from pmle.solve.kinks import has_kink
 from pmle.solve.solution import Solution
 from pmle.solve.solver import solve
@@ -28,12 +36,12 @@ UNSUITABLE = "unsuitable"
 
 @dataclass(frozen=True)
 class Outcome:
-    result: Json
+    result: Result
     solution: Solution | None = None
     draws: Draws | None = None
 
 
-def _criteria(solution: Solution) -> Json:
+def _criteria(solution: Solution) -> Criteria:
     total = solution.dataset.total
     return criteria(solution.status, solution.log_likelihood, total, solution.model.free_count)
 
@@ -48,86 +56,81 @@ def choose(
             if not candidate.unsuitable:
                 solutions[number] = solve(candidate.model, observations.dataset, config.seed)
             advance(1)
-    return (
-        candidates,
-        solutions,
-        min(solutions, key=lambda number: _rank(_criteria(solutions[number]))),
-    )
+    best = min(solutions, key=lambda number: _rank(_criteria(solutions[number])["bic"]))
+    return candidates, solutions, best
 
 
-def _rank(row: Json) -> tuple[bool, float]:
-    return row["bic"] is None, row["bic"] or 0.0
+def _rank(bic: float | None) -> float:
+    return math.inf if bic is None else bic
 
 
 def fit_one(config: Config, observations: Observations, workers: Workers) -> Outcome:
     candidates, solutions, best = choose(config, observations)
-    solution, findings, extras = solutions[best], list[Finding](), Json()
-    model, dataset = solution.model, observations.dataset
-    method, parameters = method_of(config, has_kink(model)), table(model.entries, None)
+    solution, dataset = solutions[best], observations.dataset
+    method = method_of(config, has_kink(solution.model))
+    parameters = estimates(solution.model.entries, None)
+    derived: dict[str, Estimate] = {}
+    findings: list[Finding] = []
+    tests = None
     if solution.status in USABLE:
         assessed = assess(solution, config, workers)
         solution = solutions[best] = assessed.solution
-        model, method, findings = solution.model, assessed.method, list(assessed.findings)
-        rows = list(
-            table(assessed.quantities.entries, (assessed.estimates, *assessed.intervals)).items()
-        )
-        parameters, derived = dict(rows[: len(model.entries)]), dict(rows[len(model.entries) :])
-        extras |= {"derived": derived} if derived else {}
-        findings += filter(None, misfit(model, solution.estimate.values[None], dataset.sample))
+        method = assessed.method
+        derived = estimates(assessed.quantities.entries, (assessed.estimates, *assessed.intervals))
+        parameters = {entry.label: derived.pop(entry.label) for entry in solution.model.entries}
+        departures = misfit(solution.model, solution.estimate.values[None], dataset.sample)
+        findings += [*assessed.findings, *filter(None, departures)]
         if config.goodness:
             assert isinstance(dataset.blocks, Rows)
             simulations = config.goodness.simulations
-            extras["goodness"], notes = goodness(
+            found, notes = goodness(
                 solution.estimate, dataset.blocks, simulations, config.seed, workers
             )
+            tests = {name: GoodnessTest(**test) for name, test in found.items()}
             findings += notes
-    if model.is_mixture:
-        extras["components"] = model.count
-    if len(candidates) > 1:
-        extras["candidates"] = _ranking(candidates, solutions, best, dataset.total)
-    draws = None
-    if config.posterior:
-        requests = requested_priors(
-            config.posterior, model, [model, *(c.model for c in candidates)]
-        )
-        summary, draws, notes = analyse(solution, config, requests, parameters)
-        extras |= {"posterior": summary} if summary else {}
-        findings += notes
-    result = record(
-        config.name,
-        solution.status,
-        (*solution.findings, *observations.findings, *findings),
-        describe(model, observations.roles, best),
+    model = solution.model
+    result = Result(
+        name=config.name,
+        status=solution.status,
+        findings=(*solution.findings, *observations.findings, *findings),
+        model=describe(model, observations.roles, best),
         **_criteria(solution),
         parameters=parameters,
-        intervals=method,
-        evidence=solution.evidence,
-        **extras,
+        intervals=IntervalMethod(**method),
+        evidence=Evidence(**solution.evidence),
+        derived=derived,
+        goodness=tests,
+        components=model.count if model.is_mixture else None,
+        candidates=_ranking(candidates, solutions, best) if len(candidates) > 1 else (),
     )
-    return Outcome(plain(result), solution, draws)
+    if not config.posterior:
+        return Outcome(result, solution)
+    requests = requested_priors(config.posterior, model, [model, *(c.model for c in candidates)])
+    summary, draws, notes = analyse(solution, config, requests, parameters)
+    result = replace(result, posterior=summary, findings=(*result.findings, *notes))
+    return Outcome(result, solution, draws)
 
 
 def _ranking(
-    candidates: list[prepare.Candidate], solutions: dict[int, Solution], best: int, total: float
-) -> list[Json]:
-    rows = []
+    candidates: list[prepare.Candidate], solutions: dict[int, Solution], best: int
+) -> tuple[CandidateFit, ...]:
+    rows, total = [], solutions[best].dataset.total
     for number, candidate in enumerate(candidates):
-        model, solution = candidate.model, solutions.get(number)
-        status, reason = solution.status if solution else UNSUITABLE, candidate.unsuitable
-        if solution and status not in USABLE:
-            reason = solution.findings[0].message
+        model = candidate.model
+        status, reason, log_likelihood = UNSUITABLE, candidate.unsuitable, None
+        if solution := solutions.get(number):
+            status, log_likelihood = solution.status, solution.log_likelihood
+            reason = None if status in USABLE else solution.findings[0].message
         rows.append(
-            {
-                "model": model.title,
-                "family": model.family_name,
-                "components": model.count if model.is_mixture else None,
-                "covariance": model.covariance,
-                "status": status,
-                "reason": reason,
-                "chosen": number == best,
-                **criteria(
-                    status, solution.log_likelihood if solution else None, total, model.free_count
-                ),
-            }
+            CandidateFit(
+                model=model.title,
+                family=model.family_name,
+                components=model.count if model.is_mixture else None,
+                covariance=model.covariance,
+                status=status,
+                reason=reason,
+                chosen=number == best,
+                **criteria(status, log_likelihood, total, model.free_count),
+            )
         )
-    return sorted(rows, key=_rank)
+    return tuple(sorted(rows, key=lambda row: _rank(row.bic)))

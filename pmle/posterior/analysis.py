@@ -1,17 +1,17 @@
 """The whole posterior step of a fit."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from pmle.config.schema import Config
 from pmle.errors import Finding
 from pmle.posterior import diagnostics
-from pmle.posterior.comparison import compare
+from pmle.posterior.comparison import compare, distrusted
 from pmle.posterior.priors import JointPrior
 from pmle.posterior.requests import Requested
 from pmle.posterior.sampler import Draws, sample, whitened
+from pmle.result.encoding import or_nan
+from pmle.result.schema import Estimate, PosteriorSummary, Result
 from pmle.solve.solution import Solution
 from pmle.solve.solver import sufficient
 from pmle.status import USABLE
@@ -21,7 +21,7 @@ _INTERRUPTED = "posterior_interrupted"
 
 
 class Sampled(NamedTuple):
-    summary: dict[str, Any] | None
+    summary: PosteriorSummary | None
     draws: Draws | None
     findings: list[Finding]
 
@@ -30,16 +30,16 @@ def _not_sampled(code: str, message: str) -> Sampled:
     return Sampled(None, None, [Finding(code, message)])
 
 
-def was_interrupted(result: Mapping[str, Any]) -> bool:
-    fits = result["groups"].values() if "groups" in result else [result]
-    return any(finding["code"] == _INTERRUPTED for fit in fits for finding in fit["findings"])
+def was_interrupted(result: Result) -> bool:
+    fits = result.groups.values() or [result]
+    return any(finding.code == _INTERRUPTED for fit in fits for finding in fit.findings)
 
 
 def analyse(
     solution: Solution,
     config: Config,
     requests: Mapping[int, Requested],
-    estimates: Mapping[str, Any],
+    estimates: Mapping[str, Estimate],
 ) -> Sampled:
     """Whatever goes wrong in the sampler, the caller still has the estimate."""
     options, model, dataset = config.posterior, solution.model, solution.dataset
@@ -71,17 +71,24 @@ def analyse(
             model, flat, point.values, point.standard_errors, prior.exchangeable(solution)
         )
         draws = draws._replace(values=aligned.reshape(draws.values.shape))
-    summary: dict[str, Any] = {
-        "priors": prior.texts,
-        "chains": options.chains,
-        "draws": options.draws,
-        **diagnostics.sampler_health(draws),
-        "parameters": diagnostics.summarise(model, draws.values, config.uncertainty.level),
-    }
-    failures = diagnostics.failures(summary)
-    summary["trusted"] = not failures
-    height = np.nan if solution.log_likelihood is None else solution.log_likelihood
-    summary["loo"] = diagnostics.loo(model, draws.values, dataset, point.values, height)
+    marginals = diagnostics.summarise(model, draws.values, config.uncertainty.level)
+    divergences, bfmi = diagnostics.sampler_health(draws)
+    failures = diagnostics.failures(marginals, options.chains, divergences, bfmi)
+    loo = diagnostics.loo(
+        model, draws.values, dataset, point.values, or_nan(solution.log_likelihood)
+    )
     asked = {model.entries[position].label for position in requests}
-    summary["comparison"] = compare(estimates, summary, asked, dataset.total / len(point.theta))
-    return Sampled(summary, draws, failures + diagnostics.loo_findings(summary["loo"]))
+    per_parameter = dataset.total / len(point.theta)
+    comparison = compare(estimates, marginals, prior.texts, asked, per_parameter)
+    summary = PosteriorSummary(
+        priors=prior.texts,
+        chains=options.chains,
+        draws=options.draws,
+        divergences=divergences,
+        bfmi=bfmi,
+        parameters=marginals,
+        trusted=not failures,
+        loo=loo,
+        comparison=distrusted(comparison) if failures else comparison,
+    )
+    return Sampled(summary, draws, failures + diagnostics.loo_findings(loo))

@@ -1,6 +1,6 @@
 """ArviZ's diagnostics of the draws, and what they mean for the user."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -12,13 +12,16 @@ from pmle.errors import Finding, listed
 from pmle.model import Model
 from pmle.parallel.threads import in_threads
 from pmle.posterior.sampler import Draws
+from pmle.result.encoding import or_nan
+from pmle.result.schema import Loo, Marginal
 
 LOO_ROWS = 2000
 _LOO_DRAWS = 4000
 _R_HAT, _ESS_PER_CHAIN, _BFMI = 1.01, 100, 0.3  # Vehtari and others (2021); Betancourt (2016)
+_PARETO_K = 0.7  # the largest that is reliable, as in ArviZ; less with few draws
 
 
-def summarise(model: Model, values: Array, level: float) -> dict[str, dict[str, float]]:
+def summarise(model: Model, values: Array, level: float) -> dict[str, Marginal]:
     from arviz_stats.base import array_stats as stats
 
     free = [i for i, entry in enumerate(model.entries) if entry.fixed is None]
@@ -39,14 +42,14 @@ def summarise(model: Model, values: Array, level: float) -> dict[str, dict[str, 
         "ess_tail": stats.ess(standard, method="tail", prob=(0.05, 0.95)),
     }
     return {
-        model.entries[i].label: {name: float(column[row]) for name, column in columns.items()}
+        model.entries[i].label: Marginal(**{name: column[row] for name, column in columns.items()})
         for row, i in enumerate(free)
     }
 
 
 def loo(
-    model: Model, values: Array, dataset: Dataset, estimate: Array, height: float
-) -> dict[str, Any]:
+    model: Model, values: Array, dataset: Dataset, estimate: Array, log_likelihood: float
+) -> Loo:
     """Leaves out one observation, not one row: a row of weight w counts w times.
 
     On many rows, a sample of them estimates how far LOO falls below the log-likelihood.
@@ -63,18 +66,18 @@ def loo(
     weights = rows.weights[0] * dataset.total / rows.weights.sum()
     total = weights @ elpd
     if is_partial := dataset.is_sampled or len(rows) < len(dataset.sample):
-        total = height + weights @ (
+        total = log_likelihood + weights @ (
             elpd - distribution(model, estimate[None], rows).log_density(rows)[0]
         )
-    limit = min(1 - 1 / np.log10(values[..., 0].size), 0.7)
-    return {
-        "elpd": total,
-        "se": np.sqrt(weights @ (elpd - weights @ elpd / dataset.total) ** 2),
-        "p_loo": weights @ effective,
-        "pareto_k_max": k.max(),
-        "pareto_k_high": int((k > limit).sum()),
-        "subsampled": is_partial,
-    }
+    limit = min(1 - 1 / np.log10(values[..., 0].size), _PARETO_K)
+    return Loo(
+        elpd=total,
+        se=np.sqrt(weights @ (elpd - weights @ elpd / dataset.total) ** 2),
+        p_loo=weights @ effective,
+        pareto_k_max=k.max(),
+        pareto_k_high=int((k > limit).sum()),
+        subsampled=is_partial,
+    )
 
 
 def pointwise_log_likelihood(model: Model, values: Array, rows: Rows) -> Array:
@@ -88,21 +91,24 @@ def pointwise_log_likelihood(model: Model, values: Array, rows: Rows) -> Array:
     return np.concatenate(list(parts)).reshape(*values.shape[:2], -1)
 
 
-def sampler_health(draws: Draws) -> dict[str, Any]:
+def sampler_health(draws: Draws) -> tuple[int, float]:
+    """The number of divergences, and the worst chain's BFMI."""
     from arviz_stats.base import array_stats as stats
 
-    return {
-        "divergences": int(draws.statistics["diverging"].sum()),
-        "bfmi": float(stats.bfmi(draws.statistics["energy"]).min()),
-    }
+    divergences = int(draws.statistics["diverging"].sum())
+    return divergences, float(stats.bfmi(draws.statistics["energy"]).min())
 
 
-def failures(summary: dict[str, Any]) -> list[Finding]:
-    """The diagnostics that make the draws untrustworthy."""
-    table, least = summary["parameters"], _ESS_PER_CHAIN * summary["chains"]
-    unmixed = [label for label, row in table.items() if not row["r_hat"] <= _R_HAT]
+def failures(
+    marginals: Mapping[str, Marginal], chains: int, divergences: int, bfmi: float
+) -> list[Finding]:
+    """The diagnostics that make the draws untrustworthy. One that has no value fails."""
+    least = _ESS_PER_CHAIN * chains
+    unmixed = [label for label, own in marginals.items() if not or_nan(own.r_hat) <= _R_HAT]
     scarce = [
-        label for label, row in table.items() if not min(row["ess_bulk"], row["ess_tail"]) >= least
+        label
+        for label, own in marginals.items()
+        if min(own.ess_bulk or 0, own.ess_tail or 0) < least
     ]
     messages = {
         "r_hat": unmixed
@@ -111,22 +117,21 @@ def failures(summary: dict[str, Any]) -> list[Finding]:
         "low_ess": scarce
         and f"The effective sample size is below {least} for {listed(scarce, 6)}. Raise "
         "posterior.draws.",
-        "divergences": summary["divergences"]
-        and f"{summary['divergences']:,} draw(s) diverged, so part of the posterior was missed. "
+        "divergences": divergences
+        and f"{divergences:,} draw(s) diverged, so part of the posterior was missed. "
         "Raise posterior.target_accept to 0.95, or give tighter priors.",
-        "low_bfmi": summary["bfmi"] < _BFMI
-        and f"BFMI is {summary['bfmi']:.2f}: the sampler explores the tails poorly. Give tighter "
-        "priors.",
+        "low_bfmi": bfmi < _BFMI
+        and f"BFMI is {bfmi:.2f}: the sampler explores the tails poorly. Give tighter priors.",
     }
     return [Finding(code, message) for code, message in messages.items() if message]
 
 
-def loo_findings(result: dict[str, Any]) -> list[Finding]:
-    if not result["pareto_k_high"]:
+def loo_findings(result: Loo) -> list[Finding]:
+    if not result.pareto_k_high:
         return []
     message = (
-        f"Pareto k is too high for {result['pareto_k_high']} row(s), up to "
-        f"{result['pareto_k_max']:.2f}, so LOO is unreliable. Those rows sway the fit: check "
+        f"Pareto k is too high for {result.pareto_k_high} row(s), up to "
+        f"{or_nan(result.pareto_k_max):.2f}, so LOO is unreliable. Those rows sway the fit: check "
         "them, or try a family with heavier tails."
     )
     return [Finding("pareto_k", message)]

@@ -16,13 +16,13 @@ _LAYOUT = {"layout": "constrained"}
 def trace(view: View) -> Figure:
     from arviz_plots import plot_trace
 
-    values, shown = view.workings.draws.values, shown_entries(view)
+    values, shown = view.state.draws.values, shown_entries(view)
     draws = {
         literal(view.model.entries[i].label).replace("/", "∕"): (("chain", "draw"), values[..., i])
         for i in shown
     }
     coords = {"chain": np.arange(values.shape[0]), "draw": np.arange(values.shape[1])}
-    diverging = {"diverging": (("chain", "draw"), view.workings.draws.statistics["diverging"])}
+    diverging = {"diverging": (("chain", "draw"), view.state.draws.statistics["diverging"])}
     groups = {
         "posterior": xarray.Dataset(draws, coords),
         "sample_stats": xarray.Dataset(diverging, coords),
@@ -43,7 +43,7 @@ def predictive(view: View) -> Figure:
     from arviz_plots import plot_ppc_dist
 
     rows, rng = view.typical, np.random.default_rng(0)
-    values = view.workings.draws.values.reshape(-1, len(view.model.entries))
+    values = view.state.draws.values.reshape(-1, len(view.model.entries))
     values = values[rng.choice(len(values), min(_PREDICTIVE_DRAWS, len(values)), replace=False)]
     drawn = distribution(view.model, values, rows).draw(rng, (len(values), len(rows)))
     names = [name.replace("/", "∕") + " " for name in view.names[:4]]  # never a dimension's name

@@ -106,17 +106,17 @@ def scatter(axes: Axes, x: Array, y: Array, colours: str | list[str]) -> None:
 
 
 def lone_covariate(view: View) -> str | None:
-    roles, frame = view.workings.encoder.roles, view.workings.observations.table.frame
+    roles, frame = view.state.encoder.roles, view.state.observations.table.frame
     alone = len(roles.covariates) == 1 and not roles.known and not view.is_censored
     return roles.covariates[0] if alone and frame[roles.covariates[0]].dtype == float else None
 
 
 def regression(figure: FigureBase, view: View) -> None:
-    axes, table, name = figure.subplots(), view.workings.observations.table, lone_covariate(view)
+    axes, table, name = figure.subplots(), view.state.observations.table, lone_covariate(view)
     frame = table.frame.iloc[:: len(table.frame) // 4000 + 1]
     x = np.linspace(frame[name].min(), frame[name].max(), 100)
     line = frame.iloc[np.zeros(len(x), int)].assign(**{str(name): x})
-    fitted = view.fitted(view.workings.encoder.rows(table.with_frame(line))).marginal(0)
+    fitted = view.fitted(view.state.encoder.rows(table.with_frame(line))).marginal(0)
     low, middle, high = np.broadcast_to(
         fitted.quantile(np.array([[0.05], [0.5], [0.95]])), (3, len(x))
     )

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 from pmle.errors import PmleError, suggest
-from pmle.fitting.workings import Workings
+from pmle.fitting.state import FitState
 from pmle.report import arviz_plots, check_plots, data_plots, inference_plots
 from pmle.report.style import png, styled
 from pmle.report.view import View
-from pmle.status import USABLE
 
 _HALF, _FULL, _HEIGHT = 4.4, 8.8, 3.2  # inches
 
@@ -51,20 +50,20 @@ def _of_panels(count: int) -> tuple[float, float]:
     return _FULL, 0.6 + 2.1 * (1 if count <= 3 else 2)
 
 
-def _panels(workings: Workings) -> dict[str, Panel]:
+def _panels(state: FitState) -> dict[str, Panel]:
     """Each kind is named after the function that draws it."""
-    result = workings.result
-    if "groups" in result:
+    result = state.result
+    if result.groups:
         count = len(inference_plots.by_parameter(result))
         size = (_FULL, 1.6 * _of_panels(count)[1])
         return (
             {"groups": Panel(partial(inference_plots.groups, result=result), size)} if count else {}
         )
-    if result["status"] not in USABLE:
+    if not result.is_usable:
         return {}
-    view = View(workings)
-    model, event, columns = view.model, workings.encoder.roles.event, len(view.names)
-    seen, sampled = columns == 1 and not view.is_censored, "posterior" in result
+    view = View(state)
+    model, event, columns = view.model, state.encoder.roles.event, len(view.names)
+    seen, sampled = columns == 1 and not view.is_censored, result.posterior
     shown, half = len(inference_plots.shown_entries(view)), (_HALF, _HEIGHT)
     offered: list[tuple[Callable[..., Any], tuple[float, float] | None, object]] = [
         (data_plots.pairs, (_FULL, min(_FULL, 3.2 + 1.4 * columns)), columns > 1),
@@ -76,7 +75,7 @@ def _panels(workings: Workings) -> dict[str, Panel]:
         (check_plots.residuals, half, model.has_covariates),
         (check_plots.qq, half if columns == 1 else _of_panels(columns), True),
         (check_plots.cdf, half, columns == 1 and not event),
-        (inference_plots.criteria, half, "candidates" in result),
+        (inference_plots.criteria, half, result.candidates),
         (inference_plots.likelihood, _of_panels(shown), shown),
         (inference_plots.comparison, _of_panels(shown), sampled),
         (arviz_plots.trace, None, sampled),
@@ -87,8 +86,8 @@ def _panels(workings: Workings) -> dict[str, Panel]:
     }
 
 
-def kinds(workings: Workings) -> list[str]:
-    return list(_panels(workings))
+def kinds(state: FitState) -> list[str]:
+    return list(_panels(state))
 
 
 def _alone(panel: Panel, new_figure: Callable[..., Figure]) -> Figure:
@@ -99,14 +98,12 @@ def _alone(panel: Panel, new_figure: Callable[..., Figure]) -> Figure:
     return figure
 
 
-def for_screen(workings: Workings, kind: str | None) -> Figure:
+def for_screen(state: FitState, kind: str | None) -> Figure:
     from matplotlib import pyplot
 
-    panels = _panels(workings)
+    panels = _panels(state)
     if not panels:
-        raise PmleError(
-            f"There is nothing to plot: the fit's status is {workings.result['status']}."
-        )
+        raise PmleError(f"There is nothing to plot: the fit's status is {state.result.status}.")
     if kind is not None and kind not in panels:
         raise PmleError(f"This fit has no plot '{kind}'. {suggest(kind, panels, 'plots')}")
     with styled():
@@ -125,10 +122,10 @@ def for_screen(workings: Workings, kind: str | None) -> Figure:
         return figure
 
 
-def pictures(workings: Workings) -> list[Picture]:
+def pictures(state: FitState) -> list[Picture]:
     found = []
     with styled():
-        for kind, panel in _panels(workings).items():
+        for kind, panel in _panels(state).items():
             figure = _alone(panel, Figure)
             found.append(
                 Picture(kind, _CAPTIONS[kind], png(figure), panel.size != (_HALF, _HEIGHT))

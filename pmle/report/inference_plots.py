@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator
 from pmle.config.schema import Derived
 from pmle.report.style import BAND, DATA, INK, MODEL, POSTERIOR, colour, grid, literal
 from pmle.report.view import View
-from pmle.result.record import Json
-from pmle.status import USABLE
+from pmle.result.encoding import or_nan
+from pmle.result.schema import Estimate, Result
 from pmle.uncertainty.quantities import Quantities
 from pmle.uncertainty.spring import Springs
 from pmle.uncertainty.wald import critical
@@ -28,19 +28,19 @@ def shown_entries(view: View) -> list[int]:
 
 
 def likelihood(figure: FigureBase, view: View) -> None:
-    solution, shown = view.workings.solution, shown_entries(view)
+    solution, shown = view.state.solution, shown_entries(view)
     springs = Springs(solution, Quantities(view.model, Derived(), view.rows))
-    errors, z = solution.estimate.standard_errors, critical(view.result["intervals"]["level"])
+    errors, z = solution.estimate.standard_errors, critical(view.result.intervals.level)
     profiled = (
         not view.dataset.is_sampled
         and len(view.rows) * len(errors) <= _PROFILED_WORK
         and len(errors) < 80
     )
     for position, axes in zip(shown, grid(figure, len(shown))):
-        entry, estimate = view.model.entries[position], view.workings.values[position]
-        link, numbers = entry.range.link, view.result["parameters"][entry.label]
+        entry, estimate = view.model.entries[position], view.state.values[position]
+        link, numbers = entry.range.link, view.result.parameters[entry.label]
         centre = link.forward(estimate)
-        ends = link.forward(np.array([numbers["lower"], numbers["upper"]], float))
+        ends = link.forward(np.array([numbers.lower, numbers.upper], float))
         if errors[position] > 0:
             unit = errors[position] / entry.range.slope(estimate)
             low, high = np.where(np.isfinite(ends), ends - centre, [-z * unit, z * unit])
@@ -57,11 +57,9 @@ def likelihood(figure: FigureBase, view: View) -> None:
         if np.isfinite(estimate):
             axes.plot(estimate, 0, "o", color=MODEL, markersize=5)
         left, right = axes.get_xlim()
-        if numbers["lower"] is not None or numbers["upper"] is not None:
-            lower, upper = (
-                end if numbers[name] is None else numbers[name]
-                for name, end in (("lower", left), ("upper", right))
-            )
+        if numbers.lower is not None or numbers.upper is not None:
+            lower = left if numbers.lower is None else numbers.lower
+            upper = right if numbers.upper is None else numbers.upper
             axes.axvspan(lower, upper, color=BAND, linewidth=0, zorder=0)
         axes.axhline(-z * z / 2, color=DATA, linewidth=0.8, linestyle="--")
         axes.set(xlabel=literal(entry.label), ylim=(-1.4 * z * z, 0.1 * z * z), xlim=(left, right))
@@ -74,18 +72,16 @@ def likelihood(figure: FigureBase, view: View) -> None:
 
 def criteria(figure: FigureBase, view: View) -> None:
     axes = figure.subplots()
-    ranked = [c for c in view.result["candidates"] if c["bic"] is not None]
-    if all(c["covariance"] for c in ranked):
-        for number, kind in enumerate(dict.fromkeys(c["covariance"] for c in ranked)):
-            own = sorted(
-                (c["components"], c["bic"], c["aic"]) for c in ranked if c["covariance"] == kind
-            )
+    ranked = [c for c in view.result.candidates if c.bic is not None]
+    if all(c.covariance for c in ranked):
+        for number, kind in enumerate(dict.fromkeys(c.covariance for c in ranked)):
+            own = sorted((c.components, c.bic, c.aic) for c in ranked if c.covariance == kind)
             counts, bic, aic = zip(*own)
             axes.plot(counts, bic, "o-", color=colour(number), markersize=4, label=f"BIC, {kind}")
             axes.plot(counts, aic, ":", color=colour(number), label=f"AIC, {kind}")
         axes.plot(
-            ranked[0]["components"],
-            ranked[0]["bic"],
+            or_nan(ranked[0].components),
+            or_nan(ranked[0].bic),
             "o",
             color=MODEL,
             markersize=11,
@@ -96,31 +92,30 @@ def criteria(figure: FigureBase, view: View) -> None:
         axes.legend()
         return
     ranked = ranked[:_NAMED_GROUPS]
-    gaps = [c["bic"] - ranked[0]["bic"] for c in ranked]
+    gaps = [or_nan(c.bic) - or_nan(ranked[0].bic) for c in ranked]
     axes.bar_label(axes.barh(range(len(gaps)), gaps, 0.6, color=DATA), fmt="%.1f", padding=3)
-    axes.set_yticks(range(len(gaps)), [literal(c["model"], 30) for c in ranked])
+    axes.set_yticks(range(len(gaps)), [literal(c.model, 30) for c in ranked])
     axes.invert_yaxis()
     axes.margins(x=0.15)
     axes.set(title="Candidates", xlabel="BIC above the best")
 
 
-def by_parameter(result: Json) -> dict[str, list[tuple[str, Json]]]:
+def by_parameter(result: Result) -> dict[str, list[tuple[str, Estimate]]]:
     found = defaultdict(list)
-    for name, group in result["groups"].items():
-        for label, numbers in group["parameters"].items() if group["status"] in USABLE else ():
-            if numbers["estimate"] is not None and not numbers.get("fixed"):
+    for name, group in result.usable_groups.items():
+        for label, numbers in group.parameters.items():
+            if numbers.estimate is not None and not numbers.fixed:
                 found[label].append((name, numbers))
     return dict(list(found.items())[:MOST_PANELS])
 
 
-def groups(figure: FigureBase, result: Json) -> None:
+def groups(figure: FigureBase, result: Result) -> None:
     """A few groups are named, in their own order; many are sorted by their estimate."""
-    panels, named = by_parameter(result), len(result["groups"]) <= _NAMED_GROUPS
+    panels, named = by_parameter(result), len(result.groups) <= _NAMED_GROUPS
     for axes, (label, rows) in zip(grid(figure, len(panels)), panels.items()):
-        rows = rows if named else sorted(rows, key=lambda row: row[1]["estimate"])
-        estimate, lower, upper = (
-            np.array([own[key] for _, own in rows], float) for key in ("estimate", "lower", "upper")
-        )
+        rows = rows if named else sorted(rows, key=lambda row: or_nan(row[1].estimate))
+        numbers = [(own.estimate, own.lower, own.upper) for _, own in rows]
+        estimate, lower, upper = np.array(numbers, float).T
         axes.hlines(range(len(rows)), lower, upper, color=DATA, linewidth=1.5 if named else 0.4)
         axes.plot(estimate, range(len(rows)), "o", color=MODEL, markersize=4 if named else 1)
         if named:
@@ -131,28 +126,21 @@ def groups(figure: FigureBase, result: Json) -> None:
 
 
 def comparison(figure: FigureBase, view: View) -> None:
-    shown, sampled = shown_entries(view), view.result["posterior"]["parameters"]
+    assert view.result.posterior
+    shown, sampled = shown_entries(view), view.result.posterior.parameters
     for position, axes in zip(shown, grid(figure, len(shown))):
-        label, draws = view.model.entries[position].label, view.workings.draws.values[..., position]
-        mle, post = view.result["parameters"][label], sampled[label]
+        label, draws = view.model.entries[position].label, view.state.draws.values[..., position]
+        mle, post = view.result.parameters[label], sampled[label]
         heights, edges = np.histogram(draws, 40, tuple(np.quantile(draws, [0.001, 0.995])))
         axes.stairs(heights / heights.max(), edges, fill=True, color=POSTERIOR, alpha=0.25)
-        for height, own, centre, shade, name in (
-            (-0.12, post, "mean", POSTERIOR, "posterior mean"),
-            (-0.26, mle, "estimate", MODEL, "MLE"),
+        for height, centre, ends, shade, name in (
+            (-0.12, post.mean, (post.lower, post.upper), POSTERIOR, "posterior mean"),
+            (-0.26, mle.estimate, (mle.lower, mle.upper), MODEL, "MLE"),
         ):
-            axes.plot(
-                np.array([own["lower"], own["upper"]], float),
-                [height] * 2,
-                color=shade,
-                linewidth=2,
-            )
-            axes.plot(
-                np.array(own[centre], float), height, "o", color=shade, markersize=5, label=name
-            )
-        axes.plot(
-            post["median"], -0.12, "|", color=POSTERIOR, markersize=10, label="posterior median"
-        )
+            axes.plot(np.array(ends, float), [height] * 2, color=shade, linewidth=2)
+            axes.plot(or_nan(centre), height, "o", color=shade, markersize=5, label=name)
+        median = or_nan(post.median)
+        axes.plot(median, -0.12, "|", color=POSTERIOR, markersize=10, label="posterior median")
         axes.set(xlabel=literal(label), yticks=[], ylim=(-0.36, 1.05))
         axes.spines["left"].set_visible(False)
         axes.xaxis.set_major_locator(MaxNLocator(4))

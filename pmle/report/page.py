@@ -10,9 +10,9 @@ from markupsafe import Markup
 from pmle.report.figures import Picture
 from pmle.result import summary
 from pmle.result.document import Block, Table, Text, as_html
+from pmle.result.encoding import Json
 from pmle.result.numbers import brief, fixed
-from pmle.result.record import Json
-from pmle.status import USABLE
+from pmle.result.schema import Result
 
 _EVIDENCE = {
     "score": "The score is checked as a",
@@ -25,28 +25,25 @@ _EVIDENCE = {
 }
 
 
-def _diagnostics(result: Json) -> list[Block]:
+def _diagnostics(result: Result) -> list[Block]:
     def worded(value: object) -> str:
         if isinstance(value, bool):
             return "yes" if value else "no"
         return brief(value, 2) if isinstance(value, float) else str(value)
 
-    rows = [
-        [words, worded(result["evidence"][key])]
-        for key, words in _EVIDENCE.items()
-        if key in result["evidence"]
-    ]
+    evidence = result.evidence.to_dict()
+    rows = [[words, worded(evidence[key])] for key, words in _EVIDENCE.items() if key in evidence]
     blocks: list[Block] = [Table(["Evidence for the verdict", ""], rows)] if rows else []
-    if "posterior" in result:
+    if result.posterior:
         rows = [
             [
                 label,
-                fixed(own["r_hat"], 3),
-                brief(own["ess_bulk"]),
-                brief(own["ess_tail"]),
-                brief(own["mcse_mean"], 2),
+                fixed(own.r_hat, 3),
+                brief(own.ess_bulk),
+                brief(own.ess_tail),
+                brief(own.mcse_mean, 2),
             ]
-            for label, own in result["posterior"]["parameters"].items()
+            for label, own in result.posterior.parameters.items()
         ]
         blocks += [
             Text(["Sampler"], "heading"),
@@ -55,7 +52,7 @@ def _diagnostics(result: Json) -> list[Block]:
     return [*summary.checks(result), *blocks]
 
 
-def page(result: Json, pictures: Sequence[Picture], config: str, manifest: Json) -> str:
+def page(result: Result, pictures: Sequence[Picture], config: str, manifest: Json) -> str:
     """`as_html` escapes users' text in the summary's blocks, and the template escapes the rest."""
     source = files("pmle.report").joinpath("report.html.jinja").read_text(encoding="utf-8")
     template = Environment(
@@ -68,10 +65,10 @@ def page(result: Json, pictures: Sequence[Picture], config: str, manifest: Json)
         "diagnostics": _diagnostics(result),
     }
     return template.render(
-        title=result["name"] or summary.headline(result),
+        title=result.name or summary.headline(result),
         headline=summary.headline(result),
-        usable=result["status"] in USABLE,
-        model=result["model"],
+        usable=result.is_usable,
+        model=result.model,
         pictures=[(picture, base64.b64encode(picture.png).decode()) for picture in pictures],
         config=config,
         manifest=manifest,

@@ -7,7 +7,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.distribution import Multivariate, Univariate, distribution
 from pmle.data.rows import Rows
-from pmle.fitting.workings import Workings
+from pmle.fitting.state import FitState
 from pmle.report.style import literal
 from pmle.uncertainty.resample import uniform_residuals
 
@@ -18,16 +18,16 @@ _DRAWN_ROWS = 5000
 class View:
     """On a large table, plots show the solver's random sample."""
 
-    def __init__(self, workings: Workings) -> None:
-        self.workings, self.model, self.result = workings, workings.model, workings.result
-        self.dataset = workings.observations.dataset
+    def __init__(self, state: FitState) -> None:
+        self.state, self.model, self.result = state, state.model, state.result
+        self.dataset = state.observations.dataset
         self.rows = self.dataset.sample
         self.y, self.weights = self.rows.y[0, 0], self.rows.weights[0]
         self.names = [literal(name) for name in self.model.columns]
         self.is_censored = self.rows.upper is not None
 
     def fitted(self, rows: Rows | None = None) -> Univariate | Multivariate:
-        return distribution(self.model, self.workings.values[None], rows)
+        return distribution(self.model, self.state.values[None], rows)
 
     @cached_property
     def typical(self) -> Rows:

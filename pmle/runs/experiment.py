@@ -24,9 +24,10 @@ from pmle.parallel.threads import numerics
 from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import was_interrupted
 from pmle.result.document import Block, Table, Text, as_html, as_text
+from pmle.result.encoding import Json, plain
 from pmle.result.numbers import brief, to_precision
-from pmle.result.record import Json, parameter_rows, plain
 from pmle.result.summary import count
+from pmle.result.table import parameter_rows
 from pmle.runs.journal import journal, write_whole
 from pmle.runs.performance import performance, true_values, truth_for
 from pmle.runs.tables import to_csv
@@ -176,14 +177,15 @@ def _task(data: Any, task: tuple[Cell, int]) -> list[Json]:
     truth = truth_for(cell.truth, result) if cell.truth and data is None else None
     rows = []
     for row in parameter_rows(result):
-        own = result["groups"][row["group"]] if "group" in row else result
-        fitted = {key: own[key] for key in ("status", "log_likelihood", "aic", "bic")}
-        fitted |= {
-            f"{test}_p_value": tested["p_value"] for test, tested in own.get("goodness", {}).items()
-        }
-        is_held = own["parameters"].get(row["parameter"], {}).get("fixed")
-        known = {} if truth is None else {"truth": None if is_held else truth.get(row["parameter"])}
-        rows.append(first | {"fitted": own["model"]["title"]} | row | known | fitted)
+        own = result.groups[row["group"]] if result.groups else result
+        if truth is not None:
+            label = row["parameter"]
+            is_fixed = label in own.parameters and own.parameters[label].fixed
+            row["truth"] = None if is_fixed else truth.get(label)
+        row |= {"status": own.status, "log_likelihood": own.log_likelihood}
+        row |= {"aic": own.aic, "bic": own.bic}
+        row |= {f"{name}_p_value": test.p_value for name, test in (own.goodness or {}).items()}
+        rows.append(first | {"fitted": own.model.title} | row)
     return plain(rows)
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pmle.errors import PmleError, listed
-from pmle.result.record import Json
+from pmle.result.encoding import Json
+from pmle.result.schema import Result
 
 FORMAT = 1
 KIND = "pmle run"
@@ -28,16 +29,14 @@ _CLUTTER = (".DS_Store", "Thumbs.db")  # file browsers leave these behind
 class Run(NamedTuple):
     path: Path
     manifest: Json
-    result: Json
+    result: Result
 
 
-def posterior_file(result: Json, group: str) -> str:
+def posterior_file(result: Result, group: str) -> str:
     """Groups go by number, since their names need not be valid in a path."""
-    return (
-        f"posterior-{list(result['groups']).index(group)}.nc"
-        if "groups" in result
-        else "posterior.nc"
-    )
+    if not result.groups:
+        return "posterior.nc"
+    return f"posterior-{list(result.groups).index(group)}.nc"
 
 
 def read_json(path: Path) -> Json:
@@ -68,11 +67,12 @@ def open_run(path: Path) -> Run:
             f"{path}: the run has format {manifest.get('format')}, and this pmle reads "
             f"{FORMAT}. Upgrade pmle."
         )
-    result = read_json(path / RESULT)
-    if not {"status", "model", "parameters"} <= result.keys():
+    try:
+        result = Result.from_dict(read_json(path / RESULT))
+    except (TypeError, RecursionError):
         raise PmleError(
             f"{path / RESULT}: it is damaged. Restore it, or fit the run's config again."
-        )
+        ) from None
     return Run(path, manifest, result)
 
 

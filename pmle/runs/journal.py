@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pmle.errors import PmleError
-from pmle.result.record import Json, to_json
+from pmle.result.encoding import Json, to_json
 from pmle.runs.folder import read_json
 
 KIND = "pmle experiment"

@@ -10,7 +10,8 @@ from pmle.config.schema import Config
 from pmle.data.rows import unweighted
 from pmle.fitting.simulated import truth_of
 from pmle.model.entry import in_component_order
-from pmle.result.record import Json
+from pmle.result.encoding import Json
+from pmle.result.schema import Result
 from pmle.status import USABLE
 from pmle.uncertainty.quantities import Quantities
 
@@ -40,9 +41,9 @@ def true_values(config: Config) -> Json:
     return {"kind": (model.family_name, model.count), "parameters": table, "derived": derived}
 
 
-def truth_for(truth: Json, result: Json) -> Json:
+def truth_for(truth: Json, result: Result) -> Json:
     """Under another model only derived quantities keep their meaning."""
-    same = truth["kind"] == (result["model"]["family"], result.get("components", 1))
+    same = truth["kind"] == (result.model.family, result.components or 1)
     return truth["parameters" if same else "derived"]
 
 

@@ -1,22 +1,32 @@
-"""The workings of a saved run."""
+"""A saved run as the state of a fit."""
+
+from dataclasses import dataclass
 
 from pmle.config import load_config
+from pmle.config.schema import Config
 from pmle.data.observations import Observations, observe
 from pmle.errors import PmleError
 from pmle.fitting.prepare import read
-from pmle.fitting.workings import Origin, Workings
+from pmle.fitting.state import FitState, Origin
 from pmle.model import Model
 from pmle.parallel.workers import Workers
 from pmle.posterior.sampler import Draws
 from pmle.runs import folder
 
 
-def reopen(run: folder.Run) -> Workings:
-    config, data = load_config(run.path / folder.CONFIG), run.manifest["data"]
-    origin = data["origin"] and Origin(**data["origin"])
+@dataclass(frozen=True)
+class _SavedRun:
+    run: folder.Run
+    config: Config
+    origin: Origin | None
 
-    def observations() -> Observations:
-        if data["saved"]:
+    @property
+    def is_at_hand(self) -> bool:
+        return self.run.manifest["data"]["saved"]
+
+    def observations(self) -> Observations:
+        run, config, origin = self.run, self.config, self.origin
+        if self.is_at_hand:
             found = observe(config, [run.path / folder.DATA])
         elif origin and origin.exists():
             found = read(config, origin.files(), Workers())
@@ -27,18 +37,18 @@ def reopen(run: folder.Run) -> Workings:
                 f"{run.path}: the data were too large to save, and their files are gone. "
                 "Restore them."
             )
-        if found.digest != data["sha256"]:
+        if found.digest != run.manifest["data"]["sha256"]:
             raise PmleError(
                 f"{run.path}: its data have changed since it was saved. Restore them, or fit again."
             )
         return found
 
-    def draws(group: str, model: Model) -> Draws:
+    def draws(self, group: str, model: Model) -> Draws:
         import xarray
 
         from pmle.posterior.tree import from_datatree
 
-        file = run.path / folder.posterior_file(run.result, group)
+        file = self.run.path / folder.posterior_file(self.run.result, group)
         try:
             with xarray.open_datatree(file, engine="h5netcdf") as tree:
                 return from_datatree(model, tree)
@@ -47,7 +57,15 @@ def reopen(run: folder.Run) -> Workings:
                 f"{file}: it is missing or damaged. Restore it, or fit again."
             ) from None
 
-    designs = folder.read_json(run.path / folder.DESIGNS)
-    return Workings(
-        config, run.result, observations, origin, None, draws, designs, data["fingerprint"]
+
+def reopen(run: folder.Run) -> FitState:
+    config, data = load_config(run.path / folder.CONFIG), run.manifest["data"]
+    origin = data["origin"] and Origin(**data["origin"])
+    return FitState(
+        config,
+        run.result,
+        _SavedRun(run, config, origin),
+        origin,
+        saved_designs=folder.read_json(run.path / folder.DESIGNS),
+        saved_fingerprint=data["fingerprint"],
     )

@@ -2,18 +2,21 @@
 
 import math
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pmle.errors import PmleError
 from pmle.fitting import pipeline
 from pmle.parallel.workers import Workers
+from pmle.result.encoding import Record, plain
+from pmle.result.schema import Estimate
 from pmle.runs import folder
 from pmle.runs.reopen import reopen
 from pmle.runs.save import versions
 
 _RELATIVE = 1e-6
-_IN_ERRORS = 1e-3
+_ABSOLUTE = 1e-9
+_IN_ERRORS = 1e-3  # standard errors by which an estimate or its limits may move
 # These say how the answer was reached or worded, and differ harmlessly between machines.
 _NOT_COMPARED = ("evidence", "findings", "model", "reason", "sentences")
 
@@ -58,19 +61,21 @@ def rerun(run: folder.Run, data: str | None, workers: Workers) -> tuple[bool, li
     ]
 
 
-def _differences(then: Any, now: Any, path: str, slack: float = 1e-9) -> Iterator[str]:
-    if isinstance(then, dict) and isinstance(now, dict):
-        if "estimate" in then:
-            slack = _IN_ERRORS * (then["se"] or 0.0)
-        for key in (
-            key for key in then if key not in _NOT_COMPARED
-        ):  # a later release may add keys
+def _differences(then: object, now: object, path: str, slack: float = _ABSOLUTE) -> Iterator[str]:
+    if isinstance(then, Estimate):
+        slack = _IN_ERRORS * (then.se or 0.0)
+    if isinstance(then, Record) and isinstance(now, Record):
+        # Only what the run holds is compared, since a later release may add fields.
+        held = {name: value for name, value in then.written().items() if name not in _NOT_COMPARED}
+        yield from _differences(held, vars(now), path, slack)
+    elif isinstance(then, Mapping) and isinstance(now, Mapping):
+        for key in then:
             yield from _differences(then[key], now.get(key), f"{path}.{key}".lstrip("."), slack)
-    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
-        for position, pair in enumerate(zip(then, now)):
-            yield from _differences(pair[0], pair[1], f"{path}.{position}", slack)
+    elif isinstance(then, tuple) and isinstance(now, tuple) and len(then) == len(now):
+        for position, (before, after) in enumerate(zip(then, now)):
+            yield from _differences(before, after, f"{path}.{position}", slack)
     elif isinstance(then, float) and isinstance(now, float):
         if not math.isclose(then, now, rel_tol=_RELATIVE, abs_tol=slack):
             yield f"{path} was {then:.8g} and is {now:.8g}"
     elif then != now:
-        yield f"{path} was {str(then)[:40]} and is {str(now)[:40]}"
+        yield f"{path} was {str(plain(then))[:40]} and is {str(plain(now))[:40]}"

@@ -8,13 +8,13 @@ from pathlib import Path
 import pandas as pd
 
 from pmle.config import yaml
-from pmle.fitting.workings import Workings
+from pmle.fitting.state import FitState
 from pmle.report.figures import pictures
 from pmle.report.page import page
-from pmle.result.record import Json, parameter_rows, to_json
+from pmle.result.encoding import Json, to_json
+from pmle.result.table import parameter_rows
 from pmle.runs import folder
 from pmle.runs.tables import to_csv
-from pmle.status import USABLE
 
 MAX_SAVED_CELLS = 20_000_000
 _SAVED_DRAW_CELLS = 2_000_000  # draws × observations; larger groups are rebuilt when a run opens
@@ -25,34 +25,30 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
 
 
-def save(workings: Workings, path: Path) -> Path:
-    observations, result = workings.observations, workings.result
+def save(state: FitState, path: Path) -> Path:
+    observations, result = state.observations, state.result
     keeps_data = not observations.is_streamed and observations.table.frame.size <= MAX_SAVED_CELLS
     manifest: Json = {
         "kind": folder.KIND,
         "format": folder.FORMAT,
-        "seed": workings.config.seed,
+        "seed": state.config.seed,
         "data": {
             "sha256": observations.digest,
-            "fingerprint": workings.fingerprint,
+            "fingerprint": state.fingerprint,
             "saved": keeps_data,
-            "origin": workings.origin and asdict(workings.origin),
+            "origin": state.origin and asdict(state.origin),
         },
         "versions": versions(),
         "platform": platform.platform(),
     }
-    config = _resolved_config(workings, keeps_data)
+    config = _resolved_config(state, keeps_data)
     with folder.replacing(path) as draft:
         if keeps_data:
             observations.table.frame.to_parquet(draft / folder.DATA, index=False)
-        parts = (
-            {name: workings.group(name) for name in result["groups"]}
-            if "groups" in result
-            else {"": workings}
-        )
-        images = pictures(workings)
+        parts = state.parts() if result.groups else {"": state}
+        images = pictures(state)
         texts = {
-            folder.RESULT: to_json(result),
+            folder.RESULT: to_json(result.to_dict()),
             folder.CONFIG: config,
             folder.DESIGNS: to_json(
                 {name: designs for name, part in parts.items() if (designs := _designs(part))}
@@ -66,7 +62,7 @@ def save(workings: Workings, path: Path) -> Path:
             (draft / "figures").mkdir(exist_ok=True)
             (draft / "figures" / f"{image.kind}.png").write_bytes(image.png)
         for name, part in parts.items():
-            if "posterior" in part.result:
+            if part.result.posterior:
                 _write_posterior(part, draft / folder.posterior_file(result, name))
         manifest["files"] = sorted(
             f.relative_to(draft).as_posix() for f in draft.rglob("*") if f.is_file()
@@ -75,35 +71,31 @@ def save(workings: Workings, path: Path) -> Path:
     return path
 
 
-def _resolved_config(workings: Workings, keeps_data: bool) -> str:
+def _resolved_config(state: FitState, keeps_data: bool) -> str:
     """With every default written out, and reading the saved columns, so it runs from the folder."""
-    config = workings.config.to_dict()
-    data, observed = config["data"], workings.result["model"]["observed"]
+    config = state.config.to_dict()
+    data, observed = config["data"], list(state.result.model.observed)
     data.setdefault("observed", observed if len(observed) > 1 else observed[0])
-    if workings.name:  # one group, saved as a fit of its own
+    if state.name:  # one group, saved as a fit of its own
         del data["group_by"]
     if keeps_data:
         config["data"] = {
             "path": folder.DATA,
             **{k: v for k, v in data.items() if k not in ("path", "values", "simulate")},
         }
-    elif workings.origin:
-        data["path"] = Path(workings.origin.pattern).name
+    elif state.origin:
+        data["path"] = Path(state.origin.pattern).name
     return yaml.dump(config)
 
 
-def _designs(part: Workings) -> Json:
-    roles = (
-        part.observations.roles
-        if part.result["status"] in USABLE or "posterior" in part.result
-        else None
-    )
+def _designs(part: FitState) -> Json:
+    roles = part.observations.roles if part.result.is_usable or part.result.posterior else None
     if not (roles and (roles.formulas or roles.offsets)):
         return {}
     return {text: design.to_json() for text, design in part.encoder.designs.items()}
 
 
-def _write_posterior(part: Workings, file: Path) -> None:
+def _write_posterior(part: FitState, file: Path) -> None:
     from pmle.posterior.tree import to_datatree
 
     tree = to_datatree(

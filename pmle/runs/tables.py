@@ -6,7 +6,15 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
-from pmle.result.record import spreadsheet_safe
+
+def spreadsheet_safe(cell: object) -> object:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
+        try:
+            float(cell)
+        except ValueError:
+            return f"'{cell}"
+    return cell
 
 
 def to_csv(table: pd.DataFrame) -> str:

@@ -1,11 +1,11 @@
 """What stands behind a result: its model, data and draws, each rebuilt only when first needed."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,15 +18,13 @@ from pmle.data.roles import roles_of
 from pmle.data.rows import Rows, Totals
 from pmle.errors import PmleError
 from pmle.fitting.groups import group_config
-from pmle.fitting.single import Outcome
 from pmle.io.files import find_files
 from pmle.model import Model
 from pmle.model.declare import declare
 from pmle.posterior.sampler import Draws
-from pmle.result.record import Json
+from pmle.result.schema import Result
 from pmle.solve.solution import Solution
 from pmle.solve.solver import resume
-from pmle.status import USABLE
 from pmle.uncertainty.wald import normal_draws
 
 _APPROXIMATE_SHAPE = (4, 250)  # chains, draws
@@ -49,53 +47,85 @@ class Origin:
             return False
 
 
+class Source(Protocol):
+    """Where a fit's data and posterior draws are kept."""
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether the data can be had without reading the original files again."""
+
+    def observations(self) -> Observations: ...
+
+    def draws(self, group: str, model: Model) -> Draws:
+        """`group` is "" for a fit without groups."""
+
+
+@dataclass(frozen=True)
+class InMemory:
+    data: Observations
+    draws_by_group: Mapping[str, Draws]
+    is_at_hand = True
+
+    def observations(self) -> Observations:
+        return self.data
+
+    def draws(self, group: str, model: Model) -> Draws:
+        return self.draws_by_group[group]
+
+
+@dataclass(frozen=True)
+class _OneGroup:
+    whole: "FitState"
+    name: str
+
+    @property
+    def is_at_hand(self) -> bool:
+        return self.whole.source.is_at_hand
+
+    def observations(self) -> Observations:
+        return self.whole.observations.of_group(self.name)
+
+    def draws(self, group: str, model: Model) -> Draws:
+        return self.whole.source.draws(group, model)
+
+
 @dataclass
-class Workings:
+class FitState:
     config: Config
-    result: Json
-    read: Callable[[], Observations]
+    result: Result
+    source: Source
     origin: Origin | None = None
     solved: Solution | None = None
-    # The rest is by group, under "" for a fit without groups.
-    draws_of: Callable[[str, Model], Draws | None] = lambda group, model: None
-    saved_designs: Mapping[str, Mapping[str, Any]] | None = None
+    saved_designs: Mapping[str, Mapping[str, Any]] | None = None  # by group, and then by formula
     saved_fingerprint: list[float] | None = None
-    name: str = ""
+    name: str = ""  # of the group that this is
 
-    @classmethod
-    def fresh(
-        cls,
-        config: Config,
-        result: Json,
-        observations: Observations,
-        origin: Origin | None,
-        outcomes: Mapping[str, Outcome],
-    ) -> "Workings":
-        draws = {name: outcome.draws for name, outcome in outcomes.items()}
-        solved = outcomes[""].solution if "groups" not in result else None
-        return cls(
-            config,
-            result,
-            lambda: observations,
-            origin,
-            solved,
-            lambda group, model: draws.get(group),
-        )
-
-    def group(self, name: str) -> "Workings":
-        return replace(
-            self,
-            config=group_config(self.config, name),
-            result=self.result["groups"][name],
-            read=lambda: self.observations.of_group(name),
-            origin=None,
-            saved_fingerprint=None,
+    def group(self, name: str) -> "FitState":
+        designs = self.saved_designs
+        return FitState(
+            group_config(self.config, name),
+            self.result.groups[name],
+            _OneGroup(self, name),
+            saved_designs=None if designs is None else {name: designs.get(name, {})},
             name=name,
         )
 
+    def parts(self) -> dict[str, "FitState"]:
+        """Each group or, if there are none, the fit itself."""
+        return {name: self.group(name) for name in self.result.groups} or {self.name: self}
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy carries its own data and draws, so it needs no run folder and no other group."""
+        kept = {field.name: getattr(self, field.name) for field in fields(self)}
+        if self.source.is_at_hand:
+            sampled = {name: part for name, part in self.parts().items() if part.result.posterior}
+            draws = {name: part.draws for name, part in sampled.items()}
+            kept["source"] = InMemory(self.observations, draws)
+        return kept
+
     @cached_property
     def observations(self) -> Observations:
-        return self.read()
+        return self.source.observations()
 
     def rows_if_kept(self) -> Rows | None:
         return None if self.observations.is_streamed else self.observations.rows
@@ -104,31 +134,29 @@ class Workings:
     def encoder(self) -> Encoder:
         if self.saved_designs is None:
             return self.observations.encoder
-        roles = replace(
-            roles_of(self.config), observed=tuple(self.result["model"]["observed"]), groups=()
-        )
+        roles = replace(roles_of(self.config), observed=self.result.model.observed, groups=())
         saved = self.saved_designs.get(self.name, {})
         return Encoder(roles, {text: Design.from_json(design) for text, design in saved.items()})
 
     @cached_property
     def model(self) -> Model:
-        if "groups" in self.result:
+        if self.result.groups:
             raise PmleError("This fit has groups. Take one first, as in fit.groups['name'].")
         if self.solved:
             return self.solved.model
-        described = self.result["model"]
+        described = self.result.model
         models = declare(self.config, self.encoder.roles, self.encoder.designs)
-        return models[described["candidate"]].reordered(described["order"])
+        return models[described.candidate].reordered(described.order)
 
     @cached_property
     def values(self) -> Array:
         model = self.model
-        if self.result["status"] not in USABLE:
+        if not self.result.is_usable:
             raise PmleError(
-                f"There is no estimate to use: the fit's status is {self.result['status']}. "
-                f"{self.result['findings'][0]['message']}"
+                f"There is no estimate to use: the fit's status is {self.result.status}. "
+                f"{self.result.findings[0].message}"
             )
-        estimates = (self.result["parameters"][entry.label]["estimate"] for entry in model.entries)
+        estimates = (self.result.parameters[entry.label].estimate for entry in model.entries)
         return np.array([math.inf if estimate is None else estimate for estimate in estimates])
 
     @cached_property
@@ -139,8 +167,8 @@ class Workings:
     @cached_property
     def draws(self) -> Draws:
         """The posterior's if it was sampled, and otherwise the normal approximation's."""
-        if "posterior" in self.result and (sampled := self.draws_of(self.name, self.model)):
-            return sampled
+        if self.result.posterior:
+            return self.source.draws(self.name, self.model)
         rng = np.random.default_rng([self.config.seed, 5])
         values = normal_draws(self.solution.estimate, rng, math.prod(_APPROXIMATE_SHAPE))
         return Draws(values.reshape(*_APPROXIMATE_SHAPE, -1), {})

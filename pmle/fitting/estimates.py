@@ -1,0 +1,45 @@
+"""A fit's numbers in the result's terms: the table of estimates, and the information criteria."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TypedDict
+
+from pmle.arrays import Array
+from pmle.model.entry import Entry
+from pmle.result.schema import Estimate
+from pmle.status import USABLE
+
+
+class Criteria(TypedDict):
+    """The fields that a result and a candidate share."""
+
+    log_likelihood: float | None
+    n_observations: float
+    n_parameters: int
+    aic: float | None
+    bic: float | None
+
+
+def estimates(entries: Sequence[Entry], columns: Iterable[Array] | None) -> dict[str, Estimate]:
+    """`columns` are the estimates, errors and limits. Without them, only fixed values show."""
+    rows: Iterable[tuple] = [()] * len(entries)
+    if columns is not None:
+        rows = zip(*(column.tolist() for column in columns))
+    return {
+        entry.label: Estimate(*row) if entry.fixed is None else Estimate(entry.fixed, fixed=True)
+        for entry, row in zip(entries, rows)
+    }
+
+
+def criteria(status: str, log_likelihood: float | None, total: float, free: int) -> Criteria:
+    aic = bic = None
+    if status in USABLE and log_likelihood is not None:
+        aic = -2 * log_likelihood + 2 * free
+        bic = -2 * log_likelihood + free * math.log(total)
+    return Criteria(
+        log_likelihood=log_likelihood,
+        n_observations=int(total) if float(total).is_integer() else total,
+        n_parameters=free,
+        aic=aic,
+        bic=bic,
+    )

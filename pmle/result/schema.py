@@ -1,0 +1,176 @@
+"""The result of a fit, as frozen records. docs/results.md says what each field means.
+
+To add a key to the JSON, add a field here. Make it `optional`, so that earlier runs still open.
+A number is None wherever it is not valid.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pmle.errors import Finding
+from pmle.result.encoding import Record, optional
+from pmle.status import USABLE
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Estimate(Record):
+    """A parameter or a derived quantity. One limit of None is an open end."""
+
+    estimate: float | None = None
+    se: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    fixed: bool = optional(False)
+
+
+@dataclass(frozen=True)
+class ModelDescription(Record):
+    family: str
+    title: str
+    observed: tuple[str, ...]
+    covariance: str | None
+    candidate: int  # its position among the config's candidates
+    order: tuple[int, ...]  # of the components, as the config declares them
+    description: tuple[str, ...]
+    density: tuple[str, ...]
+    group_by: tuple[str, ...] = optional(())
+
+
+@dataclass(frozen=True)
+class IntervalMethod(Record):
+    method: str
+    level: float
+    information: str  # observed or expected
+    resample: str | None = optional()  # a bootstrap's source: model or rows
+    resamples: int | None = optional()
+    failed: int | None = optional()
+
+
+@dataclass(frozen=True)
+class Evidence(Record):
+    """The grounds for a status."""
+
+    gain_left: float | None = optional(beside="negative_definite")
+    negative_definite: bool | None = optional()
+    largest_variance_inflation: float | None = optional()
+    score: str | None = optional()  # gradient or subgradient
+    starts: int | None = optional()
+    starts_reaching_best: int | None = optional()
+    pymc_gap: float | None = optional()
+
+
+@dataclass(frozen=True)
+class GoodnessTest(Record):
+    statistic: float | None
+    p_value: float | None
+    simulations: int
+
+
+@dataclass(frozen=True)
+class CandidateFit(Record):
+    model: str
+    family: str
+    components: int | None
+    covariance: str | None
+    status: str
+    reason: str | None  # why it has no estimate
+    chosen: bool
+    log_likelihood: float | None
+    n_observations: float
+    n_parameters: int
+    aic: float | None
+    bic: float | None
+
+
+@dataclass(frozen=True)
+class Marginal(Record):
+    """One parameter's posterior, and the diagnostics of its draws."""
+
+    mean: float | None
+    sd: float | None
+    median: float | None
+    lower: float | None
+    upper: float | None
+    mcse_mean: float | None
+    r_hat: float | None
+    ess_bulk: float | None
+    ess_tail: float | None
+
+
+@dataclass(frozen=True)
+class Loo(Record):
+    """Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
+
+    elpd: float | None
+    se: float | None
+    p_loo: float | None
+    pareto_k_max: float | None
+    pareto_k_high: int  # how many rows have too high a k
+    subsampled: bool
+
+
+@dataclass(frozen=True)
+class Difference(Record):
+    """Of one parameter's posterior from its MLE."""
+
+    shift_in_se: float | None
+    width_ratio: float | None
+
+
+@dataclass(frozen=True)
+class PosteriorComparison(Record):
+    parameters: Mapping[str, Difference]
+    sentences: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PosteriorSummary(Record):
+    priors: Mapping[str, str]
+    chains: int
+    draws: int
+    divergences: int
+    bfmi: float | None
+    parameters: Mapping[str, Marginal]
+    trusted: bool
+    loo: Loo
+    comparison: PosteriorComparison
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Record):
+    """A fit with `groups` has no parameters of its own, and its criteria are their sums."""
+
+    format: int = FORMAT
+    name: str | None
+    status: str
+    findings: tuple[Finding, ...]
+    model: ModelDescription
+    log_likelihood: float | None
+    n_observations: float
+    n_parameters: int
+    aic: float | None
+    bic: float | None
+    parameters: Mapping[str, Estimate]
+    intervals: IntervalMethod
+    evidence: Evidence
+    derived: Mapping[str, Estimate] = optional({})
+    goodness: Mapping[str, GoodnessTest] | None = optional()  # empty if no test applies
+    components: int | None = optional()
+    candidates: tuple[CandidateFit, ...] = optional(())
+    posterior: PosteriorSummary | None = optional()
+    groups: Mapping[str, "Result"] = optional({})
+
+    @property
+    def is_usable(self) -> bool:
+        return self.status in USABLE
+
+    @property
+    def quantities(self) -> dict[str, Estimate]:
+        """The parameters, and then the derived quantities."""
+        return {**self.parameters, **self.derived}
+
+    @property
+    def usable_groups(self) -> dict[str, "Result"]:
+        return {name: group for name, group in self.groups.items() if group.is_usable}
