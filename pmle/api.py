@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     import pymc as pm
 
     from pmle.config.load import ConfigLike
+    from pmle.experiments.outcome import Experiment
     from pmle.parallel.workers import Workers
-    from pmle.runs.experiment import Experiment
 
 _SOURCES = ("data.path", "data.values", "data.simulate")
 Folder = str | os.PathLike[str]
@@ -89,8 +89,8 @@ def compare(
 
     `simulations` is the size of the bootstrap where a chi-square test would not hold.
     """
-    from pmle.fitting.compare import compare as compare_states
     from pmle.parallel.threads import numerics
+    from pmle.postestimation.compare import compare as compare_states
 
     named: dict[str, Fit] = {}
     for given in fits[0] if len(fits) == 1 and isinstance(fits[0], list | tuple) else fits:
@@ -118,7 +118,7 @@ def experiment(
 ) -> Experiment:
     """Runs a config's grid and replicates. With `out`, an interrupted one resumes from there."""
     from pmle.config import load_config
-    from pmle.runs.experiment import plan, run
+    from pmle.experiments.run import plan, run
 
     loaded = load_config(config, overrides)
     with loaded.locating():

@@ -128,7 +128,7 @@ class Fit:
 
     def predict(self, data: Any) -> pd.DataFrame:
         """Each new row's log-density; for a mixture its class, and with covariates its mean."""
-        from pmle.fitting.predict import predict
+        from pmle.postestimation.predict import predict
 
         with self._working() as state:
             return predict(state, data)
@@ -137,7 +137,7 @@ class Fit:
         self, n: int | None = None, *, seed: int | None = None, data: Any = None
     ) -> pd.DataFrame:
         """Seeded draws. Covariates come from `data`, or else from the fitted rows."""
-        from pmle.fitting.predict import simulate
+        from pmle.postestimation.simulate import simulate
 
         with self._working() as state:
             return simulate(state, n, seed, data)

@@ -1,5 +1,6 @@
 """Groups, experiments, streaming and clusters."""
 
+import pickle
 import socket
 import subprocess
 import sys
@@ -15,8 +16,8 @@ from models import column, family, fit, gaussians
 from pytest import approx
 
 import pmle
+from pmle.experiments import run as experiment
 from pmle.io import files
-from pmle.runs import experiment
 
 STUDY = {
     "data": {"simulate": {"n": 10, "parameters": {"mu": 3, "sigma": 2}}},
@@ -242,6 +243,14 @@ def cluster(tmp_path):
 def test_a_cluster_changes_nothing(cluster, large, rng, small_parts):
     for work in workloads(large, rng):
         assert work(scheduler=cluster[0].scheduler.address).to_dict() == work().to_dict()
+
+
+def test_a_fit_streamed_on_a_cluster_outlives_the_connection(cluster, large, tmp_path):
+    config = {"model": family("logistic"), "data": {"observed": "x", "stream": True}}
+    remote = pmle.fit(config, large / "t.parquet", scheduler=cluster[0].scheduler.address)
+    local = pmle.fit(config, large / "t.parquet")
+    assert pmle.compare(pickle.loads(pickle.dumps(remote)), local)["delta_bic"].tolist() == [0, 0]
+    assert pmle.load(remote.save(tmp_path / "run")).to_dict() == local.to_dict()
 
 
 @pytest.mark.parametrize("workload", [2, 6], ids=["experiment", "blocks"])

@@ -55,8 +55,9 @@ def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
     if missing:
         dropped = np.logical_or.reduce(list(missing.values()))
         counted = np.full(dropped.sum(), not raw.has_empty_rows)
-        for _, column in raw.frame[dropped].items() if raw.has_empty_rows else ():
-            counted |= (column.notna() & (column.astype("str").str.strip() != "")).to_numpy()
+        if raw.has_empty_rows:  # a row with no cells at all is not counted as left out
+            for _, column in raw.frame[dropped].items():
+                counted |= (column.notna() & (column.astype("str").str.strip() != "")).to_numpy()
         left_out.update({name: int(gap[dropped][counted].sum()) for name, gap in missing.items()})
         left_out[ANY_COLUMN] = int(counted.sum())
         table = table.with_frame(frame[~dropped])
@@ -106,8 +107,10 @@ def check_cells(table: Table, roles: Roles) -> None:
 def lookalike_findings(table: Table) -> Iterator[Finding]:
     """Case and punctuation can carry meaning, as in genotypes, so such levels stay apart."""
     for name, dtype in table.frame.dtypes.items():
+        if not isinstance(dtype, pd.CategoricalDtype):
+            continue
         seen: dict[str, str] = {}
-        for level in dtype.categories if isinstance(dtype, pd.CategoricalDtype) else ():
+        for level in dtype.categories:
             plain = unicodedata.normalize("NFKC", level).casefold().strip(" .,;\0")
             if seen.setdefault(plain, level) != level:
                 yield Finding(

@@ -1,8 +1,8 @@
 """Formulas -> design matrices, with an encoding that new rows and saved runs can reuse."""
 
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from pmle.io.table import Table
 from pmle.parallel.threads import in_threads
 
 MAX_COLUMNS = 2_000
-_DEPENDENT = 1e-11  # of a term's own size, the part that earlier terms must leave unexplained
+_BLOCK_ROWS = 8192
 _FUNCTIONS = {"log1p": np.log1p, "sqrt": np.sqrt, "abs": np.abs, "sin": np.sin, "cos": np.cos}
 
 
@@ -44,13 +44,13 @@ class Design:
         whitened = np.empty((len(columns), len(table.frame)))
 
         def fill(start: int) -> bool:
-            block = slice(start, start + 8192)
+            block = slice(start, start + _BLOCK_ROWS)
             raw = np.stack([column[block] for column in columns])
             np.matmul(self.basis.T, raw, out=whitened[:, block])
             return bool(np.isfinite(whitened[-1, block].sum() + raw.sum()))
 
-        if not all(list(in_threads(fill, range(0, len(table.frame), 8192)))):
-            _refuse_non_finite(self, columns, table)
+        if not all(list(in_threads(fill, range(0, len(table.frame), _BLOCK_ROWS)))):
+            refuse_non_finite(self, columns, table)
         return whitened
 
     def to_json(self) -> dict[str, Any]:
@@ -106,15 +106,12 @@ def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design
     widths = {
         alias: len(levels.get(name, "")) - 1.0 for alias, name in zip(uses.aliases, uses.columns)
     }
-    width = sum(
-        np.prod(
-            [
-                max([1.0, *(w for alias, w in widths.items() if alias in f.expr)])
-                for f in term.factors
-            ]
-        )
-        for term in Formula(uses.aliased)
-    )
+    width = 0.0
+    for term in Formula(uses.aliased):
+        term_width = 1.0
+        for factor in term.factors:
+            term_width *= max([1.0, *(w for alias, w in widths.items() if alias in factor.expr)])
+        width += term_width
     if width > 2 * MAX_COLUMNS:
         raise PmleError(
             f"The formula '{text}' would have over {MAX_COLUMNS:,} coefficients. Use fewer "
@@ -125,34 +122,6 @@ def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design
     return Design(
         text, levels, state, tuple(map(uses.named, matrix.columns)), np.eye(count), np.ones(count)
     )
-
-
-def triangle(design: Design, table: Table) -> tuple[list[Array], int, list[Array]]:
-    """A table's share of the design's QR factor, its row count and its largest terms."""
-    columns = design.raw(table)
-    raw = np.stack(columns)
-    if not np.isfinite(raw.sum()):
-        _refuse_non_finite(design, columns, table)
-    extreme = np.unique(np.r_[raw.argmax(1), raw.argmin(1)]) if raw.size else np.empty(0, int)
-    return [np.linalg.qr(raw.T, "r")], raw.shape[1], [raw[:, extreme]]
-
-
-def whiten(design: Design, sample: Table, everything: Callable[[Design], Any]) -> Design:
-    """`everything` gives `triangle` summed over all rows, should the sample miss a rare term."""
-    for measure in (lambda design: triangle(design, sample), everything):
-        triangles, count, extremes = measure(design)
-        size = len(design.terms)
-        factor = np.linalg.qr(np.vstack([*triangles, np.zeros((size, size))]), "r")
-        lengths = np.linalg.norm(factor, axis=0)
-        redundant = np.abs(np.diag(factor)) <= _DEPENDENT * lengths
-        if not redundant.any():
-            basis = np.linalg.inv(factor / lengths) / lengths[:, None] * np.sqrt(count)
-            reach = np.abs(basis.T @ np.hstack(extremes)).max(1)
-            return replace(design, basis=basis, reach=np.maximum(reach, 1.0))
-    first = int(np.argmax(redundant))
-    shares = np.linalg.solve(factor[:first, :first], factor[:first, first]) * lengths[:first]
-    partners = np.flatnonzero(np.abs(shares) > 1e-7 * lengths[first])
-    return replace(design, dependent=tuple(design.terms[i] for i in (first, *partners)))
 
 
 def _expand(
@@ -181,7 +150,7 @@ def _expand(
     return matrix.__wrapped__, matrix.model_spec.transform_state
 
 
-def _refuse_non_finite(design: Design, columns: list[Array], table: Table) -> None:
+def refuse_non_finite(design: Design, columns: list[Array], table: Table) -> None:
     names = formula.inspect(design.formula).columns
     for term, values in zip(design.terms, columns):
         if not np.isfinite(values).all():

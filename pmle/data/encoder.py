@@ -3,15 +3,16 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from pmle.arrays import Array
 from pmle.config import formula
 from pmle.data import design
 from pmle.data.design import Design
 from pmle.data.roles import Roles
 from pmle.data.rows import Rows, Totals
+from pmle.data.whitening import triangle, whiten
 from pmle.errors import PmleError
 from pmle.io.table import Table
 
@@ -29,7 +30,7 @@ class Encoder:
         frame, roles = table.frame, self.roles
         count = len(frame)
 
-        def column(name: str | None, default: float) -> Any:
+        def column(name: str | None, default: float) -> Array:
             present = name is not None and name in frame
             return frame[name].to_numpy()[None] if present else np.broadcast_to(default, (1, count))
 
@@ -62,7 +63,7 @@ def learn(
         teacher = _repeated(table, roles) if formula.inspect(text).stateful else few
         encoded = design.encoding(text, teacher, design.factor_levels(text, table))
         if text in roles.formulas:
-            encoded = design.whiten(encoded, few, lambda d: over_all(partial(design.triangle, d)))
+            encoded = whiten(encoded, few, lambda d: over_all(partial(triangle, d)))
         elif len(encoded.terms) != 1 or encoded.levels:
             offset = formula.offset_expression(text)
             raise PmleError(f"The offset {offset} must give one number for each row.")

@@ -12,19 +12,14 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.config.schema import Config
 from pmle.data import dataset
+from pmle.data.blocks import PartBlocks
 from pmle.data.clean import clean, left_out_finding, lookalike_findings
 from pmle.data.dataset import SAMPLE_ROWS, Dataset
 from pmle.data.encoder import Encoder, learn
-from pmle.data.observations import (
-    Observations,
-    digest_of,
-    join,
-    refuse_empty,
-    request_for,
-    with_options,
-)
+from pmle.data.observations import Observations, refuse_empty
 from pmle.data.roles import Roles, roles_of
 from pmle.data.rows import Rows, Totals, add_up
+from pmle.data.tables import digest_of, join, request_for, with_options
 from pmle.io import files
 from pmle.io.table import Table
 from pmle.parallel.workers import Workers
@@ -114,8 +109,8 @@ class Streamed(Observations):
     def dataset(self) -> Dataset:
         if self.survey.count <= SAMPLE_ROWS:
             return dataset.from_rows(self.rows, self.seed)
-        blocks = self.workers.hold([partial(part.rows, self.encoder) for part in self.parts])
-        return dataset.from_blocks(blocks, self.rows, self.seed)
+        held = self.workers.hold([partial(part.rows, self.encoder) for part in self.parts])
+        return dataset.from_blocks(PartBlocks(held), self.rows, self.seed)
 
     @property
     def is_streamed(self) -> bool:
@@ -135,9 +130,9 @@ def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
     refuse_empty(len(first), str(paths[0]), ())
     top = next(first[0]())
     roles = roles.settled(top)
-    pieces = first + [
-        p for path in paths[1:] for p in files.split_file(path, request_for(config, roles))
-    ]
+    pieces = list(first)
+    for path in paths[1:]:
+        pieces += files.split_file(path, request_for(config, roles))
     parts = [CleanPart(part, config, roles, number) for number, part in enumerate(pieces)]
     (survey,) = add_up(workers.map(_survey, parts, "Reading"))
     findings = (*top.findings, *left_out_finding(survey.left_out))

@@ -1,1 +1,1 @@
-"""The steps of a fit, in order: prepare, solve, choose, assess, record."""
+"""The steps of a fit in order, for one table or for each group, and the state they leave."""

@@ -38,9 +38,10 @@ def read(config: Config, data: Any, workers: Workers) -> Observations:
     if data is None and options.simulate:
         return observe(config, simulated_table(config))
     paths = data_files(config, data)
-    if paths and (
-        files.is_large(paths) and not options.group_by if options.stream is None else options.stream
-    ):
+    streams = options.stream
+    if streams is None:
+        streams = not options.group_by and bool(paths) and files.is_large(paths)
+    if paths and streams:
         if options.group_by:
             raise ConfigError(("data", "stream"), "groups are fitted in memory. Remove one key.")
         return stream(config, paths, workers)
@@ -52,11 +53,9 @@ def data_files(config: Config, data: Any) -> list[Path]:
         return data
     if isinstance(data, str | os.PathLike):
         return files.find_files(os.fspath(data), Path())
-    return (
-        files.find_files(config.data.path, config.folder)
-        if data is None and config.data.path
-        else []
-    )
+    if data is None and config.data.path:
+        return files.find_files(config.data.path, config.folder)
+    return []
 
 
 def candidates(config: Config, observations: Observations) -> list[Candidate]:
@@ -71,11 +70,7 @@ def candidates(config: Config, observations: Observations) -> list[Candidate]:
         except PmleError as error:
             if len(models) == 1:
                 raise
-            reason = str(error)  # it goes into the result, which should not hold a local path
-            for table in (*observations.pieces, observations.table):
-                name = f"{Path(table.source).name}, " if observations.pieces else ""
-                reason = reason.replace(f"{table.source}, ", name)
-            found.append(Candidate(model, reason))
+            found.append(Candidate(model, _without_paths(str(error), observations)))
     suited = [candidate.model for candidate in found if not candidate.unsuitable]
     if not suited:
         reasons = " ".join(dict.fromkeys(str(candidate.unsuitable) for candidate in found))
@@ -88,6 +83,14 @@ def candidates(config: Config, observations: Observations) -> list[Candidate]:
         "counts. Fit it on its own."
     )
     return [c if c.unsuitable or c.model.is_discrete else Candidate(c.model, reason) for c in found]
+
+
+def _without_paths(message: str, observations: Observations) -> str:
+    """For the result, which should not hold a local path."""
+    for table in (*observations.pieces, observations.table):
+        name = f"{Path(table.source).name}, " if observations.pieces else ""
+        message = message.replace(f"{table.source}, ", name)
+    return message
 
 
 def _check_methods(config: Config, observations: Observations) -> None:
@@ -108,8 +111,8 @@ def _check_methods(config: Config, observations: Observations) -> None:
             raise ConfigError(
                 at, "this needs the rows in memory. Remove it, or set data.stream: false."
             )
-    for at in (at for at, asked in drawing.items() if asked):
-        if problem := cannot_draw(observations):
+    for at, asked in drawing.items():
+        if asked and (problem := cannot_draw(observations)):
             raise ConfigError(
                 at,
                 f"this draws whole rows, but {problem}. Use profile or Wald intervals, "

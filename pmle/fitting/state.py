@@ -13,9 +13,10 @@ from pmle.arrays import Array
 from pmle.config.schema import Config
 from pmle.data.design import Design
 from pmle.data.encoder import Encoder
+from pmle.data.fingerprint import fingerprint
 from pmle.data.observations import Observations
 from pmle.data.roles import roles_of
-from pmle.data.rows import Rows, Totals
+from pmle.data.rows import Rows
 from pmle.errors import PmleError
 from pmle.fitting.groups import group_config
 from pmle.io.files import find_files
@@ -175,18 +176,4 @@ class FitState:
 
     @cached_property
     def fingerprint(self) -> list[float]:
-        """Equal for the same observations, in any row order and with repeats as weights or not."""
-        return self.saved_fingerprint or list(
-            map(float, self.observations.dataset.blocks.sum(_scramble))
-        )
-
-
-def _scramble(rows: Rows) -> Totals:
-    limits = np.concatenate([rows.y[0], rows.y[0, :1] if rows.upper is None else rows.upper])
-    mixed = np.zeros(len(rows), np.uint64)
-    for bits in np.ascontiguousarray(limits + 0.0).view(np.uint64):
-        for _ in range(2):
-            mixed = (mixed ^ bits ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9) + (
-                bits >> np.uint64(32)
-            )
-    return rows.weights.sum(), rows.weights[0] @ (mixed / 2.0**64)
+        return self.saved_fingerprint or fingerprint(self.observations.dataset.blocks)

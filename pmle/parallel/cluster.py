@@ -2,23 +2,36 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field
+from threading import Event
+from typing import TYPE_CHECKING
 
-from pmle.data.rows import Blocks, Rows, Totals, add_up
 from pmle.errors import PmleError
-from pmle.parallel.workers import Loader, Workers, sum_part
+from pmle.parallel.workers import Loader, Parts, Workers
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 _PATIENCE = 5  # seconds
-_IN_FLIGHT = 2000
+_IN_FLIGHT = 2000  # tasks sent at a time, which bounds the results that wait on the workers
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cluster(Workers):
-    client: Any = None
+    """A fit outlives its connection. After that, and in a copy, work runs in this process."""
+
+    client: "Client"
+    released: Event = field(default_factory=Event)
+
+    def __reduce__(self) -> tuple[type[Workers], tuple[()]]:
+        return Workers, ()
 
     def _results[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
+        if self.released.is_set():
+            return map(function, items)
+        return self._remote_results(function, items)
+
+    def _remote_results[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
         from distributed import KilledWorker
 
         try:
@@ -33,22 +46,30 @@ class Cluster(Workers):
                 "Give the workers more memory, or add workers."
             ) from None
 
-    def hold(self, loaders: Sequence[Loader]) -> Blocks:
-        return _OnWorkers(self, self.client.map(_load, loaders, pure=False))
+    def hold[T](self, loaders: Sequence[Loader[T]]) -> Parts[T]:
+        if self.released.is_set():
+            return super().hold(loaders)
+        return _OnWorkers(self, loaders, self.client.map(_load, loaders, pure=False))
 
 
-def _load(load: Loader) -> list[Rows]:
+def _load[T](load: Loader[T]) -> list[T]:
     return list(load())
 
 
 @dataclass(frozen=True)
-class _OnWorkers(Blocks):
-    cluster: Cluster
-    parts: list[Any]  # futures
+class _OnWorkers[T](Parts[T]):
+    """Parts that are read once, and stay in the workers' memory."""
 
-    def sum(self, term: Callable[[Rows], Totals], width: int = 4) -> Totals:
-        parts = self.cluster.map(partial(sum_part, term, width), self.parts, "Summing")
-        return add_up(totals for part in parts for totals in part)
+    workers: Cluster
+    loaded: list["Future"]
+
+    def __reduce__(self) -> tuple[type[Parts], tuple[Workers, Sequence[Loader[T]]]]:
+        return Parts, (Workers(), self.loaders)
+
+    def map[R](self, function: Callable[[Iterable[T]], R]) -> Iterator[R]:
+        if self.workers.released.is_set():
+            return super().map(function)
+        return self.workers.map(function, self.loaded, "Summing")
 
 
 @contextmanager
@@ -71,4 +92,8 @@ def connect(address: str) -> Iterator[Cluster]:
             raise PmleError(
                 f"The Dask scheduler at {address} has no workers. Start `dask worker {address}`."
             ) from None
-        yield Cluster(client=client)
+        cluster = Cluster(client=client)
+        try:
+            yield cluster
+        finally:
+            cluster.released.set()

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+_SLOW = 1.5  # seconds
+
 
 @contextmanager
 def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], object]]:
@@ -14,5 +16,5 @@ def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], ob
     from tqdm import tqdm
 
     shape = None if total else "{desc}: {n} [{elapsed}]"
-    with tqdm(desc=what, total=total, delay=1.5, leave=False, bar_format=shape) as bar:
+    with tqdm(desc=what, total=total, delay=_SLOW, leave=False, bar_format=shape) as bar:
         yield bar.update

@@ -12,13 +12,16 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 _PREFIX = "pmle-block"
+_MOST_THREADS = 8
+_LARGE_MATRIX = 1500  # rows of a square matrix
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool for each process id, because threads do not survive a fork."""
-    return ThreadPoolExecutor(min(CORES, 8), _PREFIX, initializer=lambda: np.seterr(all="ignore"))
+    threads = min(CORES, _MOST_THREADS)
+    return ThreadPoolExecutor(threads, _PREFIX, initializer=lambda: np.seterr(all="ignore"))
 
 
 @cache
@@ -44,7 +47,9 @@ def numerics() -> Iterator[None]:
 @contextmanager
 def blas_for(size: int) -> Iterator[None]:
     """A matrix this large is one job, which BLAS itself must spread over the cores."""
-    with _blas(True).limit(limits=CORES, user_api="blas") if size > 1500 else nullcontext():
+    with (
+        _blas(True).limit(limits=CORES, user_api="blas") if size > _LARGE_MATRIX else nullcontext()
+    ):
         yield
 
 

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from pmle.data.rows import Blocks, Rows, Totals, add_up
 from pmle.parallel.progress import progress
 from pmle.parallel.threads import numerics
 
-Loader = Callable[[], Iterator[Rows]]
+type Loader[T] = Callable[[], Iterator[T]]
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,8 @@ class Workers:
 
         return Parallel(self.jobs, return_as="generator")(map(delayed(function), items))
 
-    def hold(self, loaders: Sequence[Loader]) -> Blocks:
-        """Blocks whose sums run where the rows are."""
-        return _FromDisk(self, loaders)
+    def hold[T](self, loaders: Sequence[Loader[T]]) -> "Parts[T]":
+        return Parts(self, loaders)
 
 
 def _run[T, R](function: Callable[[T], R], item: T) -> R:
@@ -40,22 +38,16 @@ def _run[T, R](function: Callable[[T], R], item: T) -> R:
 
 
 @dataclass(frozen=True)
-class _FromDisk(Blocks):
-    """Reads every part again for each sum, so that memory holds one at a time."""
+class Parts[T]:
+    """The parts of a large table. Each is read anew for each pass, so memory holds only one."""
 
     workers: Workers
-    loaders: Sequence[Loader]
+    loaders: Sequence[Loader[T]]
 
-    def sum(self, term: Callable[[Rows], Totals], width: int = 4) -> Totals:
-        parts = self.workers.map(partial(_load_and_sum, term, width), self.loaders, "Reading")
-        return add_up(totals for part in parts for totals in part)
-
-
-def _load_and_sum(term: Callable[[Rows], Totals], width: int, load: Loader) -> list[Totals]:
-    return sum_part(term, width, load())
+    def map[R](self, function: Callable[[Iterable[T]], R]) -> Iterator[R]:
+        """Applies the function to each part, where that part is."""
+        return self.workers.map(partial(_on_loaded, function), self.loaders, "Reading")
 
 
-def sum_part(term: Callable[[Rows], Totals], width: int, blocks: Iterable[Rows]) -> list[Totals]:
-    """The sum over one part, or nothing if the part is empty."""
-    totals = [rows.sum(term, width) for rows in blocks]
-    return [add_up(totals)] if totals else []
+def _on_loaded[T, R](function: Callable[[Iterable[T]], R], load: Loader[T]) -> R:
+    return function(load())

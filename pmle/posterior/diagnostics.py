@@ -1,5 +1,6 @@
 """ArviZ's diagnostics of the draws, and what they mean for the user."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -57,7 +58,8 @@ def loo(
     from arviz_stats.base import array_stats as stats
 
     rows = dataset.sample.thinned(LOO_ROWS)
-    values = values[:, :: -(-values[..., 0].size // _LOO_DRAWS)]
+    thinning = math.ceil(values[..., 0].size / _LOO_DRAWS)
+    values = values[:, ::thinning]
     pointwise = pointwise_log_likelihood(model, values, rows)
     constant = np.ptp(pointwise, axis=(0, 1)) < 1e-12
     elpd, k, effective = pointwise[0, 0].copy(), *np.zeros((2, len(rows)))

@@ -5,9 +5,11 @@ from matplotlib.figure import FigureBase
 
 from pmle.arrays import Array
 from pmle.report.data_plots import MOST_COLUMNS, scatter
-from pmle.report.style import BAND, DATA, INK, MODEL, grid
+from pmle.report.style import BAND, DATA, INK, MODEL, Z_95, grid
 from pmle.report.view import View
 from pmle.uncertainty.resample import product_limit
+
+_MOST_CENSORING_MARKS = 300
 
 
 def _band(count: int) -> tuple[Array, Array, Array, Array]:
@@ -89,7 +91,7 @@ def survival(figure: FigureBase, view: View) -> None:
         linewidth=1,
         label="Kaplan-Meier",
     )
-    if len(censored := view.y[~seen]) <= 300:
+    if len(censored := view.y[~seen]) <= _MOST_CENSORING_MARKS:
         axes.plot(
             censored, outlasting[np.searchsorted(times, censored)], "|", color=INK, label="censored"
         )
@@ -104,7 +106,7 @@ def residuals(figure: FigureBase, view: View) -> None:
     centre, name = fitted.moments()[0], "mean"
     if not np.isfinite(centre).all():
         centre, name = fitted.quantile(np.full((1, 1), 0.5)), "median"
-    axes.axhspan(-1.96, 1.96, color=BAND, linewidth=0)
+    axes.axhspan(-Z_95, Z_95, color=BAND, linewidth=0)
     axes.axhline(0, color=MODEL, linewidth=1)
     scatter(axes, np.broadcast_to(centre[0], len(rows)), view.residuals(), INK)
     axes.set(

@@ -13,6 +13,8 @@ from pmle.report.view import View
 
 MOST_COLUMNS = 5
 _MOST_BARS = 60
+_MOST_IN_LEGEND = 6  # components
+_ELLIPSE_RADIUS = 2.448  # holds 95% of a bivariate normal: √(-2 ln 0.05)
 
 
 def _histogram(axes: Axes, view: View, column: int, with_legend: bool) -> None:
@@ -32,14 +34,10 @@ def _histogram(axes: Axes, view: View, column: int, with_legend: bool) -> None:
     axes.stairs(heights, edges, fill=True, color=DATA, alpha=0.6, label="data")
     at = np.linspace(edges[0], edges[-1], 500)
     parts = np.exp(view.fitted().marginal(column).log_joint(unweighted(at[None, None])))[:, 0]
-    for k, part in enumerate(parts) if len(parts) > 1 else ():
-        axes.plot(
-            at,
-            part,
-            color=colour(k),
-            linewidth=1.2,
-            label=f"component {k}" if len(parts) < 7 else None,
-        )
+    if len(parts) > 1:
+        for k, part in enumerate(parts):
+            label = f"component {k}" if len(parts) <= _MOST_IN_LEGEND else None
+            axes.plot(at, part, color=colour(k), linewidth=1.2, label=label)
     axes.plot(
         at,
         parts.sum(0),
@@ -159,7 +157,7 @@ def pairs(figure: FigureBase, view: View) -> None:
                     np.sin(turn),
                 ]
                 axes.plot(
-                    *(mean[[j, i], None] + 2.448 * ring),
+                    *(mean[[j, i], None] + _ELLIPSE_RADIUS * ring),
                     color=colour(k),
                     linewidth=1.2,
                     label=f"component {k}",

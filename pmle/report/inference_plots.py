@@ -17,14 +17,14 @@ from pmle.uncertainty.wald import critical
 
 MOST_PANELS = 6
 _PROFILED_WORK = 300_000  # rows × parameters; beyond this the curve is a parabola to the eye
+_PROFILED_PARAMETERS = 80
 _NAMED_GROUPS = 30
 
 
 def shown_entries(view: View) -> list[int]:
-    entries = view.model.entries
-    return [i for i, entry in enumerate(entries) if entry.fixed is None and not entry.shared][
-        :MOST_PANELS
-    ]
+    entries = enumerate(view.model.entries)
+    free = [i for i, entry in entries if entry.fixed is None and not entry.shared]
+    return free[:MOST_PANELS]
 
 
 def likelihood(figure: FigureBase, view: View) -> None:
@@ -34,7 +34,7 @@ def likelihood(figure: FigureBase, view: View) -> None:
     profiled = (
         not view.dataset.is_sampled
         and len(view.rows) * len(errors) <= _PROFILED_WORK
-        and len(errors) < 80
+        and len(errors) < _PROFILED_PARAMETERS
     )
     for position, axes in zip(shown, grid(figure, len(shown))):
         entry, estimate = view.model.entries[position], view.state.values[position]

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pmle.report.style import DATA, MODEL, POSTERIOR, colour, literal, png, styled
+from pmle.report.style import DATA, MODEL, POSTERIOR, Z_95, colour, literal, png, styled
 
 _MOST_PARAMETERS = 6
+_DODGE = 0.25  # of the step along the axis, over which the lines are set apart
 
 
 def draw_study(figure: Figure, table: pd.DataFrame, keys: Sequence[str], level: float) -> Figure:
@@ -38,12 +39,10 @@ def draw_study(figure: Figure, table: pd.DataFrame, keys: Sequence[str], level: 
             for axes, (measure, ideal) in zip(row, measures.items()):
                 for i, name in enumerate(names):
                     own = table[(table["parameter"] == parameter) & (series == name)]
-                    x = along[own.index].map(places) + 0.25 * (i - (len(names) - 1) / 2) / len(
-                        names
-                    )
-                    error = 1.96 * np.nan_to_num(
-                        own[f"{measure}_mcse" if known else "se"].astype(float)
-                    )
+                    dodge = _DODGE * (i - (len(names) - 1) / 2) / len(names)
+                    x = along[own.index].map(places) + dodge
+                    se = own[f"{measure}_mcse" if known else "se"].astype(float)
+                    error = Z_95 * np.nan_to_num(se)
                     axes.errorbar(
                         x,
                         own[measure],

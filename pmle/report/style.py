@@ -35,6 +35,7 @@ _SETTINGS: Any = {
     "legend.fontsize": 8,
     "text.usetex": False,
 }
+Z_95 = 1.96  # the half-width of a 95% normal interval, in standard errors
 
 
 @contextmanager

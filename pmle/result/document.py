@@ -6,6 +6,9 @@ from html import escape
 from typing import NamedTuple
 
 WIDTH = 80
+_WIDEST_COLUMN = 44
+_NARROWEST_LABELS = 16
+_GAP, _ROOMY_GAP = 2, 3  # spaces between columns
 
 
 class Text(NamedTuple):
@@ -47,14 +50,18 @@ def _text_lines(block: Text) -> list[str]:
     ]
 
 
+def _span(widths: Sequence[int], gap: int = _GAP) -> int:
+    return sum(widths) + gap * (len(widths) - 1)
+
+
 def _table_lines(table: Table) -> list[str]:
     """Columns that do not fit go to a second table, and long labels to a line of their own."""
     rows = [table.header, *table.rows]
-    widths = [min(max(map(len, column)), 44) for column in zip(*rows)]
-    if sum(widths) + 2 * (len(widths) - 1) > WIDTH:
-        widths[0] = min(widths[0], max(WIDTH - sum(widths[1:]) - 2 * (len(widths) - 1), 16))
-    count = max(n for n in range(1, len(widths) + 1) if sum(widths[:n]) + 2 * (n - 1) <= WIDTH)
-    gap = " " * (3 if sum(widths[:count]) + 3 * (count - 1) <= WIDTH else 2)
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows)]
+    room_for_labels = WIDTH - _span([0, *widths[1:]])
+    widths[0] = min(widths[0], max(room_for_labels, _NARROWEST_LABELS))
+    count = max(n for n in range(1, len(widths) + 1) if _span(widths[:n]) <= WIDTH)
+    gap = " " * (_ROOMY_GAP if _span(widths[:count], _ROOMY_GAP) <= WIDTH else _GAP)
     lines = []
     for label, *rest in rows:
         if len(label) > widths[0]:

@@ -4,18 +4,23 @@ import math
 from collections.abc import Sequence
 
 ABSENT = "-"
+_MOST_DIGITS = 12  # before the point; a longer number gets an exponent
+_PLAIN_PLACES = range(-7, 5)  # so does one whose last digit stands for any other power of ten
+_DOUBLE_DIGITS = 15
 
 
 def brief(number: float | None, digits: int = 3) -> str:
     if number is None:
         return ABSENT
-    return f"{number:,.0f}" if 10**digits <= abs(number) < 1e12 else f"{number:.{digits}g}"
+    return (
+        f"{number:,.0f}" if 10**digits <= abs(number) < 10**_MOST_DIGITS else f"{number:.{digits}g}"
+    )
 
 
 def fixed(number: float | None, decimals: int = 2) -> str:
     if number is None:
         return ABSENT
-    return f"{number:z.{decimals}f}" if abs(number) < 1e12 else f"{number:.10g}"
+    return f"{number:z.{decimals}f}" if abs(number) < 10**_MOST_DIGITS else f"{number:.10g}"
 
 
 def to_precision(numbers: Sequence[float | None], error: float | None) -> list[str]:
@@ -28,8 +33,10 @@ def to_precision(numbers: Sequence[float | None], error: float | None) -> list[s
         if number is None:
             return ABSENT
         size = math.floor(math.log10(abs(number))) if number else last
-        if (-7 <= last <= 4 and size < 12) and (size >= last or abs(number) < 1e-300 or number < 0):
+        rounds_to_zero = size < last and number >= 1e-300  # a small positive limit is not 0
+        if last in _PLAIN_PLACES and size < _MOST_DIGITS and not rounds_to_zero:
             return f"{number:z.{max(-last, 0)}f}"
-        return f"{number:.{min(max(size - last, 1), 15)}e}"
+        decimals = min(max(size - last, 1), _DOUBLE_DIGITS)
+        return f"{number:.{decimals}e}"
 
     return [shown(number) for number in numbers]

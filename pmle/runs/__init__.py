@@ -1,1 +1,1 @@
-"""Run folders and experiments."""
+"""Run folders: saving, opening and repeating a fit."""

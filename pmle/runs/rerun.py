@@ -14,6 +14,7 @@ from pmle.runs import folder
 from pmle.runs.reopen import reopen
 from pmle.runs.save import versions
 
+_SHOWN = 6  # differences
 _RELATIVE = 1e-6
 _ABSOLUTE = 1e-9
 _IN_ERRORS = 1e-3  # standard errors by which an estimate or its limits may move
@@ -51,8 +52,9 @@ def rerun(run: folder.Run, data: str | None, workers: Workers) -> tuple[bool, li
         lines.append(f"The versions changed: {'; '.join(changed)}.")
     differences = list(_differences(run.result, again.result, ""))
     if differences:
-        more = f"; and {len(differences) - 6} more" if len(differences) > 6 else ""
-        lines.append(f"The numbers changed: {'; '.join(differences[:6])}{more}.")
+        hidden = len(differences) - _SHOWN
+        more = f"; and {hidden} more" if hidden > 0 else ""
+        lines.append(f"The numbers changed: {'; '.join(differences[:_SHOWN])}{more}.")
     reproduces = same_data and not differences
     exact = " exactly" if again.result == run.result else ""
     return reproduces, [

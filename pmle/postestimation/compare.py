@@ -23,11 +23,15 @@ from pmle.solve.solver import solve
 from pmle.uncertainty.bootstrap import MOST_FAILED
 from pmle.uncertainty.resample import Plan, from_model
 
+_SAME_DATA = 1e-11  # how far rounding can move a fingerprint, relatively
+_NESTING_ROWS = 5000  # enough to tell whether one design spans another
+_TIE = 1e-6  # simulated statistics this close to the observed one count as reaching it
+
 
 def compare(fits: Mapping[str, FitState], simulations: int, workers: Workers) -> pd.DataFrame:
     (first, reference), *others = fits.items()
     for name, fit in others:
-        if not np.allclose(fit.fingerprint, reference.fingerprint, rtol=1e-11, atol=0):
+        if not np.allclose(fit.fingerprint, reference.fingerprint, rtol=_SAME_DATA, atol=0):
             raise PmleError(
                 f"{first} and {name} are fits of different data, so their likelihoods cannot be "
                 "compared. Fit the same observed values, with the same rows left out."
@@ -52,9 +56,9 @@ def compare(fits: Mapping[str, FitState], simulations: int, workers: Workers) ->
 
 
 def _is_discrete(fit: FitState) -> bool:
-    return (
-        fit.group(next(iter(fit.result.groups))) if fit.result.groups else fit
-    ).model.is_discrete
+    if fit.result.groups:
+        return _is_discrete(fit.group(next(iter(fit.result.groups))))
+    return fit.model.is_discrete
 
 
 def _row(fit: FitState) -> Json:
@@ -124,7 +128,7 @@ def _test(
     for name, small in sorted(fits.items(), key=lambda item: -item[1].model.free_count):
         rows = _both_rows(small, large)
         method = rows and nesting(
-            small.model, large.model, rows.take(slice(None, None, len(rows) // 5000 + 1))
+            small.model, large.model, rows.take(slice(None, None, len(rows) // _NESTING_ROWS + 1))
         )
         if not rows or not method:
             continue
@@ -143,7 +147,7 @@ def _test(
         task = partial(_null_statistic, small.model, large.model, plan, seed)
         null = np.array(list(workers.map(task, range(simulations), "Likelihood-ratio test")))
         failed = int(np.isnan(null).sum())
-        p_value = (1 + int((null >= statistic - 1e-6).sum())) / (1 + simulations - failed)
+        p_value = (1 + int((null >= statistic - _TIE).sum())) / (1 + simulations - failed)
         p_value = p_value if failed <= MOST_FAILED * simulations else math.nan
         return test | {"lr_method": "bootstrap", "lr_p_value": p_value, "lr_failed": failed}
     return {}
@@ -155,11 +159,7 @@ def _null_statistic(small: Model, large: Model, plan: Plan, seed: int, number: i
     low, high = (solve(model, drawn, seed).log_likelihood for model in (small, large))
     if low is None:
         return math.nan
-    # Extra components that only collapse gain nothing that the search would have reported.
-    return (
-        max(2 * (high - low), 0.0)
-        if high is not None
-        else 0.0
-        if large.count > small.count
-        else math.nan
-    )
+    if high is None:
+        # Extra components that only collapse gain nothing that the search would have reported.
+        return 0.0 if large.count > small.count else math.nan
+    return max(2 * (high - low), 0.0)

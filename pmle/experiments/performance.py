@@ -1,6 +1,7 @@
 """Bias, RMSE and coverage against known truth, with Monte Carlo errors."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,21 @@ _METHODS = {
 }
 
 
-def true_values(config: Config) -> Json:
-    """The true model's kind, and its parameters and derived quantities as a fit labels them."""
+class TrueValues(NamedTuple):
+    """Of the model that the data are drawn from, by the labels that a fit uses."""
+
+    family: str
+    components: int
+    quantities: dict[str, float]  # the parameters and the derived quantities
+    derived: dict[str, float]
+
+    def comparable_with(self, result: Result) -> dict[str, float]:
+        """Under another model only derived quantities keep their meaning."""
+        same = (self.family, self.components) == (result.model.family, result.components or 1)
+        return self.quantities if same else self.derived
+
+
+def true_values(config: Config) -> TrueValues:
     model, values = truth_of(config)
     if model.is_mixture:
         parts = distribution(model, values[None]).marginal(0).parts
@@ -38,13 +52,7 @@ def true_values(config: Config) -> Json:
     table = dict(zip((entry.label for entry in quantities.entries), quantities.of(values[None])[0]))
     labels = [entry.label for entry in model.entries]
     derived = {label: value for label, value in table.items() if label not in labels}
-    return {"kind": (model.family_name, model.count), "parameters": table, "derived": derived}
-
-
-def truth_for(truth: Json, result: Result) -> Json:
-    """Under another model only derived quantities keep their meaning."""
-    same = truth["kind"] == (result.model.family, result.components or 1)
-    return truth["parameters" if same else "derived"]
+    return TrueValues(model.family_name, model.count, table, derived)
 
 
 def performance(fits: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:

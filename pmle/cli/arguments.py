@@ -1,16 +1,9 @@
-"""The command line: its arguments, and how a command's end becomes an exit code."""
+"""The commands and their options."""
 
 import argparse
-import gc
-import io
-import os
-import sys
-from collections.abc import Sequence
-from typing import NoReturn
 
-from pmle import __version__, commands
-from pmle.errors import PmleError
-from pmle.result.document import printable
+from pmle import __version__
+from pmle.cli import commands
 
 _OPTIONS: dict[str, dict] = {
     "--json": {"action": "store_true", "help": "print JSON at full precision"},
@@ -27,7 +20,7 @@ _OPTIONS: dict[str, dict] = {
 }
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pmle",
         description="Checked maximum-likelihood fits from a YAML file.",
@@ -81,28 +74,3 @@ def _parser() -> argparse.ArgumentParser:
     command("families", "list the families")
     command("schema", "print the config's JSON Schema")
     return parser
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
-    try:
-        return options.command(options)
-    except PmleError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 130
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-
-
-def run() -> NoReturn:
-    # The objects that importing PyMC makes all live to the end, so collecting early is wasted.
-    gc.set_threshold(200_000, 50, 50)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a config or CSV in a pipe must keep its names
-        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
-    code = main()
-    gc.freeze()
-    sys.exit(code)

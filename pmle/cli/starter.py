@@ -17,14 +17,14 @@ _WEIGHT_NAMES = ("count", "counts", "freq", "frequency", "n", "times", "weights"
 _EVENT_NAMES = ("event", "status", "failed", "died", "dead")
 _READING_KEYS = {"sheet", "delimiter", "decimal", "encoding", "header", "columns", "missing"}
 _LABEL_NAMES = ("id", "index", "row", "no", "year", "date")
+_YAML_WORDS = ("null", "true", "false")
+_LEAST_COUNTER = 13  # rows; fewer values could count up by chance
+_COUNTS_START_BY = 5  # whole numbers that all lie above this are more likely rounded measurements
+_LEAST_FOR_MIXTURE = 30  # distinct values
 
 
 def _quoted(text: str) -> str:
-    plain = re.fullmatch(r"[A-Za-z_][\w./-]*", text) and text.lower() not in (
-        "null",
-        "true",
-        "false",
-    )
+    plain = re.fullmatch(r"[A-Za-z_][\w./-]*", text) and text.lower() not in _YAML_WORDS
     return text if plain else json.dumps(text, ensure_ascii=not text.isprintable())
 
 
@@ -48,15 +48,25 @@ def _numeric_columns(table: Table) -> dict[str, Array]:
 def _candidates(y: Array) -> list[str]:
     if np.isin(y, (0, 1)).all():
         return ["bernoulli"]
-    if (y == np.floor(y)).all() and 0 <= y.min() <= 5:
-        return [
-            "poisson",
-            "negative_binomial",
-            *(["zero_inflated_poisson"] if y.min() == 0 else []),
-        ]
+    if (y == np.floor(y)).all() and 0 <= y.min() <= _COUNTS_START_BY:
+        inflated = ["zero_inflated_poisson"] if y.min() == 0 else []
+        return ["poisson", "negative_binomial", *inflated]
     positive = ["gamma", "log_normal", "weibull"] if y.min() > 0 else ["student_t"]
-    mixture = ["gaussian_mixture, components: [2, 3]"] if len(np.unique(y)) >= 30 else []
+    mixture = (
+        ["gaussian_mixture, components: [2, 3]"] if len(np.unique(y)) >= _LEAST_FOR_MIXTURE else []
+    )
     return ["normal", "laplace", *positive, *mixture]
+
+
+def _row_labels(numeric: dict[str, Array]) -> list[str]:
+    """The columns that name or number the rows."""
+    is_tallied = folded(list(numeric)[-1]) in _WEIGHT_NAMES  # its values may well count up
+    found = []
+    for name, values in numeric.items():
+        may_count = not is_tallied and (len(values) >= _LEAST_COUNTER or name == "column_1")
+        if folded(name) in _LABEL_NAMES or (may_count and (np.diff(values) == 1).all()):
+            found.append(name)
+    return found
 
 
 def starter_config(path: str, written_as: str, options: DataConfig) -> str:
@@ -72,28 +82,18 @@ def starter_config(path: str, written_as: str, options: DataConfig) -> str:
     events = [
         n for n, x in numeric.items() if folded(n) in _EVENT_NAMES and np.isin(x, (0, 1)).all()
     ]
-    is_tallied = folded(list(numeric)[-1]) in _WEIGHT_NAMES  # its values may well count up
-    counters = [
-        name
-        for name, x in numeric.items()
-        if folded(name) in _LABEL_NAMES
-        or ((len(x) > 12 or name == "column_1") and (np.diff(x) == 1).all() and not is_tallied)
-    ]
-    observed = (
-        str(options.observed)
-        if str(options.observed) in numeric
-        else next(
-            (name for name in numeric if name not in (*events, *counters)), next(iter(numeric))
-        )
-    )
+    observed = str(options.observed)
+    if observed not in numeric:
+        passed_over = (*events, *_row_labels(numeric))
+        measured = [name for name in numeric if name not in passed_over] or list(numeric)
+        observed = measured[0]
     y, others = numeric[observed], [name for name in numeric if name != observed]
     is_tally = table.frame.shape[1] == 2 and len(np.unique(y)) == len(y)
     weights = [
         n for n in others if is_tally and folded(n) in _WEIGHT_NAMES and (numeric[n] >= 0).all()
     ]
-    rest = printable(listed(name for name in table.frame.columns if name != observed)).replace(
-        "\n", " "
-    )
+    unused = listed(name for name in table.frame.columns if name != observed)
+    rest = printable(unused).replace("\n", " ")
     lines = [
         "# Run this with `pmle fit`. `pmle check` says how it is understood, and an editor can",
         "# complete it from the output of `pmle schema`.",

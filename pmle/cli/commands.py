@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pmle import api
 from pmle.errors import PmleError
@@ -14,6 +14,12 @@ from pmle.result.encoding import plain, to_json
 from pmle.result.summary import comparison
 from pmle.runs import folder
 from pmle.status import USABLE
+
+if TYPE_CHECKING:
+    from pmle.config import Config
+
+_NOT_REPRODUCED, _NO_ESTIMATE = 1, 3  # exit codes
+_SCHEMA_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
 def _overrides(options: Namespace) -> dict[str, Any]:
@@ -28,7 +34,7 @@ def _overrides(options: Namespace) -> dict[str, Any]:
     return overrides
 
 
-def _config(path: str, options: Namespace) -> Any:
+def _config(path: str, options: Namespace) -> "Config":
     from pmle.config import load_config
 
     config = load_config(path, _overrides(options))
@@ -37,18 +43,26 @@ def _config(path: str, options: Namespace) -> Any:
 
 
 def _exit_code(*fits: Fit) -> int:
-    return 0 if all(one.status in USABLE for one in fits) else 3
+    return 0 if all(one.status in USABLE for one in fits) else _NO_ESTIMATE
+
+
+def _run_folders(configs: list[str], out: str | None) -> list[Path | None]:
+    """Where each config's run goes: `out` itself or, with several, a subfolder of it."""
+    if not out:
+        return [None] * len(configs)
+    if len(configs) == 1:
+        return [Path(out)]
+    names = [Path(config).stem for config in configs]
+    if len(set(names)) < len(names):
+        raise PmleError(
+            "Two configs have the same file name, and would share a run folder. Rename one."
+        )
+    return [Path(out, name) for name in names]
 
 
 def fit(options: Namespace) -> int:
     configs = [_config(path, options) for path in options.configs]
-    folders: list[Path | None] = [options.out and Path(options.out)] * len(configs)
-    if options.out and len(configs) > 1:
-        folders = [Path(options.out, Path(path).stem) for path in options.configs]
-        if len(set(folders)) < len(folders):
-            raise PmleError(
-                "Two configs have the same file name, and would share a run folder. Rename one."
-            )
+    folders = _run_folders(options.configs, options.out)
     for path in filter(None, folders):
         folder.check_replaceable(path)
     fits: list[Fit] = []
@@ -66,7 +80,7 @@ def fit(options: Namespace) -> int:
 
 
 def check(options: Namespace) -> int:
-    from pmle.fitting.explain import explain
+    from pmle.cli.explain import explain
 
     config = _config(options.config, options)
     with config.locating():
@@ -75,8 +89,8 @@ def check(options: Namespace) -> int:
 
 
 def init(options: Namespace) -> int:
+    from pmle.cli.starter import starter_config
     from pmle.config import load_config
-    from pmle.fitting.starter import starter_config
 
     reading = load_config({"model": {"family": "normal"}}, _overrides(options)).data
     if options.out and Path(options.out).is_dir():
@@ -109,7 +123,7 @@ def rerun(options: Namespace) -> int:
     with api.workers_for(options.jobs, options.scheduler) as workers:
         reproduces, lines = repeat(folder.open_run(Path(options.run)), options.data, workers)
     print(as_text([Text(lines[:1], "verdict"), Text(lines[1:], "findings")]))
-    return 0 if reproduces else 1
+    return 0 if reproduces else _NOT_REPRODUCED
 
 
 def compare(options: Namespace) -> int:
@@ -163,13 +177,5 @@ def families(options: Namespace) -> int:
 def schema(options: Namespace) -> int:
     from pmle.config import Config
 
-    print(
-        to_json(
-            {
-                "$schema": "https://json-schema.org/draft/2020-12/schema",
-                **Config.model_json_schema(),
-            }
-        ),
-        end="",
-    )
+    print(to_json({"$schema": _SCHEMA_DIALECT, **Config.model_json_schema()}), end="")
     return 0

@@ -4,11 +4,10 @@ import hashlib
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -17,111 +16,28 @@ from pmle.config.schema import Config
 from pmle.config.schema import Experiment as Options
 from pmle.data.roles import Roles
 from pmle.errors import ConfigError, PmleError
+from pmle.experiments.journal import journal, write_whole
+from pmle.experiments.outcome import Experiment
+from pmle.experiments.performance import TrueValues, true_values
 from pmle.fitting import pipeline, prepare
 from pmle.fitting.simulated import truth_of
 from pmle.model.declare import declare
 from pmle.parallel.threads import numerics
 from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import was_interrupted
-from pmle.result.document import Block, Table, Text, as_html, as_text
 from pmle.result.encoding import Json, plain
-from pmle.result.numbers import brief, to_precision
-from pmle.result.summary import count
 from pmle.result.table import parameter_rows
-from pmle.runs.journal import journal, write_whole
-from pmle.runs.performance import performance, true_values, truth_for
 from pmle.runs.tables import to_csv
 from pmle.seeds import derived_seed
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 MAX_CELLS, MAX_FITS = 10_000, 1_000_000
 REFUSED = "refused"
-_SHOWN_ROWS = 60
 
 
 class Cell(NamedTuple):
     settings: Json
     config: Config
-    truth: Json | None
-
-
-@dataclass(frozen=True, repr=False)
-class Experiment:
-    name: str | None
-    keys: Sequence[str]  # the grid's
-    level: float
-    fits: pd.DataFrame  # a row for each parameter of each fit
-
-    @cached_property
-    def _performance(self) -> pd.DataFrame:
-        return performance(self.fits, self.keys) if "truth" in self.fits else pd.DataFrame()
-
-    def summary(self) -> pd.DataFrame:
-        """Bias, RMSE and coverage where the truth is known, and otherwise every fit."""
-        return self._performance if len(self._performance) else self.fits
-
-    def to_dict(self) -> Json:
-        rows = plain(self.summary().to_dict("records"))
-        return {"format": 1, "name": self.name, "grid": list(self.keys), "table": rows}
-
-    def plot(self) -> "Figure":
-        from matplotlib import pyplot
-
-        from pmle.report.studies import draw_study
-
-        return draw_study(
-            pyplot.figure(layout="constrained"), self.summary(), self.keys, self.level
-        )
-
-    def _blocks(self) -> list[Block]:
-        rows, cells = self.to_dict()["table"], []
-        for row in rows[:_SHOWN_ROWS]:
-            if "bias" in row:
-                pairs = ([row[name], row[f"{name}_mcse"]] for name in ("bias", "rmse", "coverage"))
-                numbers = ["{} ({})".format(*to_precision(pair, pair[1])) for pair in pairs]
-                own = [
-                    row["parameter"] + " post." * (row["method"] != "mle"),
-                    *numbers,
-                    str(row["failed"]),
-                ]
-            else:
-                own = [
-                    row["parameter"] or "",
-                    *to_precision([row["estimate"], row["se"]], row["se"]),
-                    brief(row["bic"], 6),
-                    row["status"],
-                ]
-            cells.append([", ".join(str(row[key]) for key in self.keys), *own])
-        measures = (
-            ["bias", "RMSE", "coverage", "failed"]
-            if "bias" in rows[0]
-            else ["estimate", "std. error", "BIC", "status"]
-        )
-        fitted = len(self.fits.drop_duplicates([*self.keys, "replicate"]))
-        notes = [f"Monte Carlo errors are in brackets. Intervals are at {self.level:.0%}."] * (
-            "bias" in rows[0]
-        )
-        notes += [f"{len(rows) - _SHOWN_ROWS:,} more rows are in the JSON and the saved table."] * (
-            len(rows) > _SHOWN_ROWS
-        )
-        notes += [
-            f"Refused: {reason}"
-            for reason in self.fits.get("reason", pd.Series()).dropna().unique()[:3]
-        ]
-        header = [", ".join(key.rpartition(".")[2] for key in self.keys), "", *measures]
-        return [
-            Text([f"{self.name or 'Experiment'} ({count(fitted, 'fit')})"], "title"),
-            Table(header, cells, (0, 1)),
-            Text(notes),
-        ]
-
-    def __repr__(self) -> str:
-        return as_text(self._blocks()).rstrip()
-
-    def _repr_html_(self) -> str:
-        return as_html(self._blocks())
+    truth: TrueValues | None
 
 
 def plan(config: Config, overridden: Sequence[str]) -> list[Cell]:
@@ -167,14 +83,11 @@ def _task(data: Any, task: tuple[Cell, int]) -> list[Json]:
     except PmleError as error:
         if isinstance(error, ConfigError):
             raise
-        return [
-            first
-            | dict.fromkeys(("parameter", "estimate", "se", "bic"))
-            | {"status": REFUSED, "reason": str(error)}
-        ]
+        empty = dict.fromkeys(("parameter", "estimate", "se", "bic"))
+        return [first | empty | {"status": REFUSED, "reason": str(error)}]
     if was_interrupted(result):  # it must not be written down as done
         raise KeyboardInterrupt
-    truth = truth_for(cell.truth, result) if cell.truth and data is None else None
+    truth = cell.truth.comparable_with(result) if cell.truth and data is None else None
     rows = []
     for row in parameter_rows(result):
         own = result.groups[row["group"]] if result.groups else result

@@ -1,0 +1,58 @@
+"""Draws new rows from a fitted model."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pmle.arrays import Array
+from pmle.backend.distribution import distribution
+from pmle.errors import PmleError
+from pmle.fitting.state import FitState
+from pmle.postestimation.new_rows import read_new_rows
+
+MAX_SIMULATED = 100_000_000
+
+
+def simulate(state: FitState, n: int | None, seed: int | None, data: Any) -> pd.DataFrame:
+    if n is not None and not (isinstance(n, int | np.integer) and 0 < n <= MAX_SIMULATED):
+        raise PmleError(
+            f"Cannot simulate {n!r} rows. Ask for a whole number up to {MAX_SIMULATED:,}."
+        )
+    seed = state.config.seed if seed is None else seed
+    if not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise PmleError(f"{seed!r} is not a seed. Give a whole number from 0 up.")
+    rng = np.random.default_rng([seed, 6])
+    if not state.result.groups:
+        return _draw(state, n, rng, data)
+    drawn = {name: _draw(state.group(name), n, rng, data) for name in state.result.usable_groups}
+    if not drawn:
+        raise PmleError("No group has an estimate to simulate from.")
+    key = ", ".join(state.result.model.group_by)
+    return pd.concat(drawn, names=[key, None]).reset_index(0).reset_index(drop=True)
+
+
+def _draw(state: FitState, n: int | None, rng: np.random.Generator, data: Any) -> pd.DataFrame:
+    model, values, encoder = state.model, state.values[None], state.encoder
+    if not model.has_covariates:
+        count = n or min(max(round(state.result.n_observations), 1), MAX_SIMULATED)
+        inputs, rows = pd.DataFrame(index=range(count)), None
+    else:
+        roles = encoder.roles
+        table = (
+            state.observations.table
+            if data is None
+            else read_new_rows(state, data, roles, False)[0]
+        )
+        names = list(dict.fromkeys((*roles.covariates, *roles.known)))
+        frame = table.frame.dropna(subset=names)
+        if not len(frame):
+            raise PmleError(f"{table.source}: no row has every covariate. Give at least one.")
+        if n is not None:  # otherwise, one draw for each row
+            weights = (
+                frame[roles.weights].to_numpy() if roles.weights in frame else np.ones(len(frame))
+            )
+            frame = frame.iloc[rng.choice(len(frame), n, p=weights / weights.sum())]
+        inputs, rows = frame[names].reset_index(drop=True), encoder.rows(table.with_frame(frame))
+    y: Array = distribution(model, values, rows).draw(rng, (1, len(inputs)))[0]
+    return inputs.assign(**dict(zip(model.columns, y.astype(int) if model.is_discrete else y)))
