@@ -26,6 +26,7 @@ Folder = str | os.PathLike[str]
 
 @contextmanager
 def workers_for(jobs: int, scheduler: str | None) -> Iterator[Workers]:
+    """Local processes or, for as long as the block lasts, a Dask cluster."""
     from pmle.parallel.workers import Workers
 
     if not isinstance(jobs, int) or jobs < 1:
@@ -47,11 +48,37 @@ def fit(
     jobs: int = 1,
     scheduler: str | None = None,
 ) -> Fit:
-    """Fits the model of a config: a path, a dict or a `Config`.
+    """Fits a model by maximum likelihood.
 
-    `data` replaces the config's own: an array, a DataFrame, a dict of columns or a path.
-    `overrides` maps dotted keys to new values. `jobs` local processes, or the Dask cluster at
-    `scheduler`, share the work of groups, resamples and streamed tables.
+    Parameters
+    ----------
+    config : path, dict or Config
+        A YAML file, or the same keys in Python.
+    data : DataFrame, array, dict of columns or path, optional
+        Replaces the config's own data.
+    overrides : dict, optional
+        New values by dotted key, as in ``{"model.components": 3}``.
+    jobs : int
+        How many local processes share the work.
+    scheduler : str, optional
+        The address of a Dask scheduler, whose workers share it instead.
+
+    Returns
+    -------
+    Fit
+        Read its `status` first: a likelihood with no maximum is a result, and not an error.
+
+    Raises
+    ------
+    PmleError
+        If the config or the data are wrong.
+
+    Examples
+    --------
+    >>> import pmle
+    >>> fit = pmle.fit({"model": {"family": "poisson"}}, [2, 0, 3, 1])
+    >>> fit.status, round(fit.estimates["mu"], 3)
+    ('converged', 1.5)
     """
     from pmle.config import load_config
 
@@ -74,7 +101,25 @@ def build_model(config: ConfigLike, data: Any = None) -> pm.Model:
 
 
 def load(folder: Folder) -> Fit:
-    """The fit that `Fit.save` or `pmle fit --out` wrote."""
+    """Opens a saved run.
+
+    Parameters
+    ----------
+    folder : path
+        One that `Fit.save` or ``pmle fit --out`` wrote.
+
+    Returns
+    -------
+    Fit
+        Its data and draws are read from the folder when they are first needed.
+
+    Examples
+    --------
+    >>> import pmle
+    >>> fit = pmle.fit({"model": {"family": "normal"}}, [1.0, 2.0, 6.0])
+    >>> pmle.load(fit.save("runs/normal")).estimates == fit.estimates
+    True
+    """
     run = run_folder.open_run(Path(folder))
     return Fit(run.result, run)
 
@@ -87,7 +132,30 @@ def compare(
 ) -> pd.DataFrame:
     """Ranks fits of the same data by BIC, and tests each against the largest one nested in it.
 
-    `simulations` is the size of the bootstrap where a chi-square test would not hold.
+    Parameters
+    ----------
+    *fits : Fit, path or dict
+        Two or more fits or run folders, or a dict of fits by name.
+    simulations : int
+        The size of the bootstrap where a chi-square test would not hold.
+    jobs : int
+        How many local processes share the work.
+    scheduler : str, optional
+        The address of a Dask scheduler, whose workers share it instead.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each fit, best first, with its criteria and any likelihood-ratio test.
+
+    Examples
+    --------
+    >>> import pmle
+    >>> counts = [0, 0, 1, 1, 2, 9, 14, 30]
+    >>> names = ["poisson", "negative_binomial"]
+    >>> fits = {name: pmle.fit({"model": {"family": name}}, counts) for name in names}
+    >>> pmle.compare(fits, simulations=0).index[0]
+    'negative_binomial'
     """
     from pmle.parallel.threads import numerics
     from pmle.postestimation.compare import compare as compare_states
@@ -116,7 +184,39 @@ def experiment(
     jobs: int = 1,
     scheduler: str | None = None,
 ) -> Experiment:
-    """Runs a config's grid and replicates. With `out`, an interrupted one resumes from there."""
+    """Fits each cell of a config's grid, once for each replicate.
+
+    Parameters
+    ----------
+    config : path, dict or Config
+        A YAML file, or the same keys in Python.
+    data : DataFrame, array, dict of columns or path, optional
+        Replaces the config's own data.
+    overrides : dict, optional
+        New values by dotted key, as in ``{"model.components": 3}``.
+    out : path, optional
+        A folder for the tables and the plot. An interrupted experiment resumes from it.
+    jobs : int
+        How many local processes share the work.
+    scheduler : str, optional
+        The address of a Dask scheduler, whose workers share it instead.
+
+    Returns
+    -------
+    Experiment
+        With `fits`, `summary()`, `to_dict()` and `plot()`.
+
+    Examples
+    --------
+    >>> import pmle
+    >>> config = {
+    ...     "data": {"simulate": {"n": 50, "parameters": {"mu": 3}}},
+    ...     "model": {"family": "poisson"},
+    ...     "experiment": {"replicates": 10},
+    ... }
+    >>> pmle.experiment(config).summary()[["parameter", "fits"]].values.tolist()
+    [['mu', 10]]
+    """
     from pmle.config import load_config
     from pmle.experiments.run import plan, run
 

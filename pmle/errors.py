@@ -8,7 +8,17 @@ Key = tuple[str | int, ...]
 
 
 class PmleError(Exception):
-    """A bad config or bad data. The message gives the place, the cause and the remedy."""
+    """A bad config or bad data. The message gives the place, the cause and the remedy.
+
+    Examples
+    --------
+    >>> import pmle
+    >>> try:
+    ...     pmle.fit({"model": {"family": "nrmal"}}, [1.0, 2.0])
+    ... except pmle.PmleError as error:
+    ...     print("Did you mean 'normal'?" in str(error))
+    True
+    """
 
 
 class ConfigError(PmleError):

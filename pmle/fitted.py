@@ -26,6 +26,19 @@ if TYPE_CHECKING:
 
 
 class Fit:
+    """A fitted model, from `pmle.fit` or `pmle.load`.
+
+    Printing it gives the summary. It can be pickled and copied, and the dicts and lists that it
+    gives out are copies.
+
+    Examples
+    --------
+    >>> import pmle
+    >>> fit = pmle.fit({"model": {"family": "normal"}}, [1.0, 2.0, 6.0])
+    >>> fit.status, round(fit.estimates["mu"], 3)
+    ('converged', 3.0)
+    """
+
     def __init__(self, result: Result, source: FitState | Run | tuple[Fit, str]) -> None:
         """`source` is the state itself, a saved run, or a grouped fit and a group's name."""
         self._result, self._source = result, source
@@ -47,46 +60,84 @@ class Fit:
 
     @property
     def status(self) -> str:
+        """`converged` or `boundary` if there is an estimate.
+
+        Otherwise `no_maximum`, `not_identified` or `not_converged`, and `findings` says why.
+        """
         return self._result.status
 
     @property
     def log_likelihood(self) -> float | None:
+        """At the maximum, with all constants; None if there is no maximum."""
         return self._result.log_likelihood
 
     @property
     def aic(self) -> float | None:
+        """2k - 2 log-likelihood, for k free parameters; None without an estimate."""
         return self._result.aic
 
     @property
     def bic(self) -> float | None:
+        """k ln n - 2 log-likelihood, for n observations; None without an estimate."""
         return self._result.bic
 
     @property
     def findings(self) -> list[Json]:
+        """What to know about this fit: a list of dicts with a `code` and a `message`."""
         return plain(self._result.findings)
 
     @property
     def parameters(self) -> Json:
+        """By label, a dict of `estimate`, `se`, `lower` and `upper`, each None if not valid."""
         return plain(self._result.parameters)
 
     @property
     def estimates(self) -> dict[str, float | None]:
+        """Each parameter's estimate, by label."""
         return {label: own.estimate for label, own in self._result.parameters.items()}
 
     @property
     def config(self) -> Config:
+        """The config that was fitted, with overrides and defaults applied."""
         return self.state.config
 
     @cached_property
     def groups(self) -> dict[str, Fit]:
+        """With `data.group_by`, each group's own fit by its name; otherwise empty."""
         return {name: Fit(own, (self, name)) for name, own in self._result.groups.items()}
 
     def to_dict(self) -> Json:
-        """The whole result, as `pmle fit --json` prints it."""
+        """The whole result, as ``pmle fit --json`` prints it.
+
+        Returns
+        -------
+        dict
+            Of built-in types only, with None for any number that is not valid.
+
+        Examples
+        --------
+        >>> import pmle
+        >>> fit = pmle.fit({"model": {"family": "normal"}}, [1.0, 2.0, 6.0])
+        >>> fit.to_dict()["n_parameters"]
+        2
+        """
         return self._result.to_dict()
 
     def summary(self) -> pd.DataFrame:
-        """A row for each parameter and derived quantity, of each group if there are groups."""
+        """The table of estimates.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each parameter and derived quantity, of each group if there are groups.
+
+        Examples
+        --------
+        >>> import pmle
+        >>> fit = pmle.fit({"model": {"family": "normal"}}, [1.0, 2.0, 6.0])
+        >>> list(fit.summary().columns)
+        ['estimate', 'se', 'lower', 'upper']
+        """
         import pandas as pd
 
         table = pd.DataFrame(list(parameter_rows(self._result)))
@@ -108,26 +159,87 @@ class Fit:
             yield self.state
 
     def to_datatree(self) -> xarray.DataTree:
-        """For ArviZ. Without a posterior, the draws are the MLE's normal approximation."""
+        """The draws and the data, for ArviZ.
+
+        Returns
+        -------
+        xarray.DataTree
+            Without a posterior, its draws are from the MLE's normal approximation.
+
+        Examples
+        --------
+        >>> import pmle
+        >>> fit = pmle.fit({"model": {"family": "normal"}}, [1.0, 2.0, 6.0])
+        >>> fit.to_datatree()["posterior"]["mu"].dims
+        ('chain', 'draw')
+        """
         from pmle.posterior.tree import to_datatree
 
         with self._working() as w:
             return to_datatree(w.model, w.draws, w.rows_if_kept(), w.config.seed)
 
     def plot(self, kind: str | None = None) -> Figure:
-        """An overview, or one of the figures that `plot_kinds` lists."""
+        """Draws the fit.
+
+        Parameters
+        ----------
+        kind : str, optional
+            One of `plot_kinds()`. By default, an overview of them.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import pmle
+        >>> fit = pmle.fit({"model": {"family": "normal"}}, [1.0, 2.0, 6.0])
+        >>> fit.plot("qq").savefig("qq.png")
+        """
         from pmle.report.figures import for_screen
 
         with self._working() as state:
             return for_screen(state, kind)
 
     def plot_kinds(self) -> list[str]:
+        """The names of the figures that `plot` can draw for this fit.
+
+        Returns
+        -------
+        list of str
+
+        Examples
+        --------
+        >>> import pmle
+        >>> fit = pmle.fit({"model": {"family": "normal"}}, [1.0, 2.0, 6.0])
+        >>> fit.plot_kinds()
+        ['density', 'qq', 'cdf', 'likelihood']
+        """
         from pmle.report.figures import kinds
 
         return kinds(self.state)
 
     def predict(self, data: Any) -> pd.DataFrame:
-        """Each new row's log-density; for a mixture its class, and with covariates its mean."""
+        """Scores new rows.
+
+        Parameters
+        ----------
+        data : DataFrame, array, dict of columns or path
+            With covariates, the observed column may be left out.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each input row, empty where a value is missing: `log_density`, for a
+            mixture `probability[k]` and `class`, and with covariates `mean`.
+
+        Examples
+        --------
+        >>> import pmle
+        >>> fit = pmle.fit({"model": {"family": "normal"}}, [1.0, 2.0, 6.0])
+        >>> fit.predict([3.0])["log_density"].round(2).tolist()
+        [-1.69]
+        """
         from pmle.postestimation.predict import predict
 
         with self._working() as state:
@@ -136,14 +248,54 @@ class Fit:
     def simulate(
         self, n: int | None = None, *, seed: int | None = None, data: Any = None
     ) -> pd.DataFrame:
-        """Seeded draws. Covariates come from `data`, or else from the fitted rows."""
+        """Draws new rows from the fitted model. They are truncated, but not censored.
+
+        Parameters
+        ----------
+        n : int, optional
+            How many. By default as many as were fitted, or one for each row of covariates.
+        seed : int, optional
+            By default the config's.
+        data : DataFrame, dict of columns or path, optional
+            The covariates. By default those of the fitted rows.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The covariates and the drawn columns.
+
+        Examples
+        --------
+        >>> import pmle
+        >>> fit = pmle.fit({"model": {"family": "normal"}}, [1.0, 2.0, 6.0])
+        >>> fit.simulate(100, seed=1).shape
+        (100, 1)
+        """
         from pmle.postestimation.simulate import simulate
 
         with self._working() as state:
             return simulate(state, n, seed, data)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Writes a run folder with a report. Only an earlier run there is ever replaced."""
+        """Writes a run: the result, config, data, figures and a report.
+
+        Parameters
+        ----------
+        folder : path
+            A new or empty folder, or an earlier run, which is then replaced.
+
+        Returns
+        -------
+        pathlib.Path
+            The folder, for `pmle.load`.
+
+        Examples
+        --------
+        >>> import pmle
+        >>> fit = pmle.fit({"model": {"family": "normal"}}, [1.0, 2.0, 6.0])
+        >>> (fit.save("runs/normal") / "report.html").exists()
+        True
+        """
         from pmle.runs.save import save
 
         with self._working() as state:

@@ -1,9 +1,11 @@
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from pmle.cli import main
+from pmle.io import files
 
 os.environ["MPLBACKEND"] = "agg"
 
@@ -22,3 +24,25 @@ def cli(capsys):
         return code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def large(tmp_path_factory):
+    rng, size, folder = np.random.default_rng(2), 60_000, tmp_path_factory.mktemp("large")
+    x, z = rng.normal(size=(2, size)) + 4 * (rng.random(size) < 0.3)
+    site = np.where(np.arange(size) == size - 5, "rare", rng.choice(["a", "b"], size))
+    frame = pd.DataFrame({"x": x, "z": z, "count": 1 + rng.poisson(3, size), "site": site})
+    frame = frame.assign(life=rng.weibull(2, size), seen=rng.integers(2, size=size))
+    frame.loc[[10, 50_000], "x"] = np.nan
+    frame.to_parquet(folder / "t.parquet", row_group_size=9000)
+    frame.to_csv(folder / "t.csv", index=False)
+    frame.to_csv(
+        folder / "t.csv.gz", index=False, compression={"method": "gzip", "compresslevel": 1}
+    )
+    return folder
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    monkeypatch.setattr(files, "_PART_ROWS", 9000)
+    monkeypatch.setattr(files, "_PART_BYTES", 1 << 20)

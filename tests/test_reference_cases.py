@@ -1,6 +1,9 @@
 import json
+import math
+import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from pytest import approx
 
@@ -10,21 +13,64 @@ CASES = sorted(file.parent for file in Path(__file__).parent.glob("cases/*/*/exp
 MIXTURES = [
     c for c in CASES if ("gmm" in c.name or "mixture" in c.name) and c.parent.name != "posterior"
 ]
+# A misspelt key would check nothing.
+KEYS = {
+    *("source", "reference", "about", "peers", "refused", "or_refused", "status", "mentions"),
+    *("log_likelihood", "tolerance", "n_parameters", "n_observations", "components"),
+    *("estimates", "se", "intervals", "p_values", "posterior", "ranges", "predictions", "classes"),
+}
 
 
 def name(case):
     return f"{case.parent.name}/{case.name}"
 
 
+def numbers_at(result, path):
+    """The values at a path such as `parameters/w*/se`, where a last * matches any ending."""
+    nodes = [result]
+    for step in path.split("/"):
+        pattern = re.escape(step[:-1]) + ".*" if step.endswith("*") else re.escape(step)
+        nodes = [node[key] for node in nodes for key in node if re.fullmatch(pattern, key)]
+    return nodes
+
+
+def adjusted_rand_index(known, found):
+    """Hubert and Arabie's, from the pairs of rows that each labelling puts together."""
+    labels = pd.DataFrame({"known": list(known), "found": list(found)})
+
+    def pairs(*columns):
+        return sum(math.comb(size, 2) for size in labels.value_counts(list(columns)))
+
+    by_chance = pairs("known") * pairs("found") / math.comb(len(labels), 2)
+    at_most = (pairs("known") + pairs("found")) / 2
+    return (pairs("known", "found") - by_chance) / (at_most - by_chance)
+
+
 def check(case, overrides=None):
     expected = json.loads((case / "expected.json").read_text())
-    if "refused" in expected:
-        with pytest.raises(pmle.PmleError) as refusal:
-            pmle.fit(case / "config.yaml")
-        message = str(refusal.value).replace(str(case), "").lower()
-        assert all(word.lower() in message for word in expected["refused"])
+    assert expected.keys() <= KEYS
+    try:
+        fit = pmle.fit(case / "config.yaml", overrides=overrides)
+    except pmle.PmleError as refusal:
+        words = expected.get("refused", expected.get("or_refused"))
+        if words is None:
+            raise
+        message = str(refusal).replace(str(case), "").lower()
+        assert all(word.lower() in message for word in words)
         return
-    result = pmle.fit(case / "config.yaml", overrides=overrides).to_dict()
+    assert "refused" not in expected
+    check_result(fit.to_dict(), expected)
+    if asked := expected.get("predictions"):
+        predicted = fit.predict(pd.DataFrame(asked["rows"]), **asked.get("options", {}))
+        for column, want in asked["columns"].items():
+            assert predicted[column].tolist() == approx(want, rel=0.002, abs=0)
+    if classes := expected.get("classes"):
+        rows = pd.read_csv(case / "data.csv")
+        agreement = adjusted_rand_index(rows[classes["column"]], fit.predict(rows)["class"])
+        assert agreement >= classes["agreement"]
+
+
+def check_result(result, expected):
     json.dumps(result, allow_nan=False)
     assert result["status"] in expected.get("status", ["converged"])
     messages = " ".join(finding["message"] for finding in result["findings"]).lower()
@@ -52,6 +98,16 @@ def check(case, overrides=None):
         assert got["mean"] == approx(want["mean"], abs=centre * want["sd"])
         assert got["sd"] == approx(want["sd"], rel=spread)
         assert got["r_hat"] <= 1.01
+    for path, (lower, upper) in expected.get("ranges", {}).items():
+        found = numbers_at(result, path)
+        assert found and None not in found, path
+        assert lower is None or min(found) >= lower, path
+        assert upper is None or max(found) <= upper, path
+
+
+def test_the_adjusted_rand_index_of_a_worked_example():
+    assert adjusted_rand_index("aabb", [1, 1, 0, 0]) == 1
+    assert adjusted_rand_index("aabc", [0, 0, 1, 1]) == approx(4 / 7)
 
 
 @pytest.mark.parametrize("case", CASES, ids=name)

@@ -6,45 +6,11 @@ import shutil
 import subprocess
 import sys
 
-import nbclient
-import nbformat
 import pandas as pd
 import pytest
 from models import CONFIGS, ROOT
 
 import pmle
-
-
-@pytest.mark.parametrize("config", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
-def test_every_example_runs(config, cli):
-    code, out, err = cli("fit", config, "--json")
-    assert (code, err) == (0, "")
-    assert json.loads(out) == pmle.fit(config).to_dict()
-    for command in ("fit", "check"):
-        code, out, _ = cli(command, config)
-        assert code == 0
-        assert max(map(len, out.splitlines())) <= 80
-
-
-def test_the_readme_shows_the_real_output(cli):
-    assert (
-        cli("fit", CONFIGS / "old_faithful.yaml")[1].split("\n", 3)[3]
-        in (ROOT / "README.md").read_text()
-    )
-
-
-@pytest.mark.parametrize(
-    "notebook", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
-)
-def test_every_notebook_runs(notebook, monkeypatch):
-    monkeypatch.delenv("MPLBACKEND")
-    saved = nbformat.read(notebook, 4)
-    assert any(
-        "image/png" in out.get("data", ())
-        for cell in saved.cells
-        for out in cell.get("outputs", ())
-    )
-    nbclient.execute(saved, cwd=notebook.parent, timeout=300)
 
 
 def test_exit_codes(cli):

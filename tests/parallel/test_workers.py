@@ -1,0 +1,106 @@
+"""Local processes and Dask change no answer."""
+
+import pickle
+import socket
+import subprocess
+import sys
+import threading
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+from models import family
+from workloads import STREAMED, STUDY, grouped
+
+import pmle
+
+
+def workloads(large, rng):
+    """Each takes the keywords that say where to run."""
+    bootstrap = {"uncertainty": {"intervals": "bootstrap", "resamples": 99}}
+    by_site = {"model": family("laplace"), "data": {"group_by": "site"}}
+    streamed = [{"model": model, "data": data | {"stream": True}} for model, data in STREAMED]
+    return [
+        partial(pmle.fit, by_site | bootstrap, grouped(rng)),
+        partial(pmle.fit, {"model": family("weibull")} | bootstrap, rng.weibull(2, 20_000)),
+        partial(pmle.experiment, STUDY, overrides={"experiment.replicates": 80}),
+        *(partial(pmle.fit, config, large / "t.parquet") for config in streamed),
+    ]
+
+
+def test_local_processes_change_nothing(large, rng, small_parts):
+    for work in workloads(large, rng):
+        assert work(jobs=2).to_dict() == work().to_dict()
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    from distributed import Client
+
+    dask, address = str(Path(sys.executable).with_name("dask")), free_address()
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    commands = [["scheduler", "--port", address.rpartition(":")[2], *local]]
+    commands += [["worker", address, "--nthreads", "1", "--no-nanny", *local]] * 2
+    processes = [
+        subprocess.Popen([dask, *command], cwd=tmp_path, stderr=subprocess.DEVNULL)
+        for command in commands
+    ]
+    try:
+        with Client(address, timeout=90) as client:
+            client.wait_for_workers(2, timeout=90)
+            yield client, processes[1]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_cluster_changes_nothing(cluster, large, rng, small_parts):
+    for work in workloads(large, rng):
+        assert work(scheduler=cluster[0].scheduler.address).to_dict() == work().to_dict()
+
+
+def test_a_fit_streamed_on_a_cluster_outlives_the_connection(cluster, large, tmp_path):
+    config = {"model": family("logistic"), "data": {"observed": "x", "stream": True}}
+    remote = pmle.fit(config, large / "t.parquet", scheduler=cluster[0].scheduler.address)
+    local = pmle.fit(config, large / "t.parquet")
+    assert pmle.compare(pickle.loads(pickle.dumps(remote)), local)["delta_bic"].tolist() == [0, 0]
+    assert pmle.load(remote.save(tmp_path / "run")).to_dict() == local.to_dict()
+
+
+@pytest.mark.parametrize("workload", [2, 6], ids=["experiment", "blocks"])
+def test_losing_a_worker_midway_changes_nothing(workload, cluster, large, rng, small_parts):
+    (client, victim), work, finished = cluster, workloads(large, rng)[workload], threading.Event()
+    prefix = "_load" if workload == 6 else "_run"
+
+    def kill_once_it_holds_something():
+        while not finished.is_set():
+            held = client.run_on_scheduler(
+                lambda dask_scheduler: [t.key for t in dask_scheduler.tasks.values() if t.who_has]
+            )
+            if any(prefix in key for key in held):
+                victim.kill()
+                return
+            time.sleep(0.005)
+
+    watcher = threading.Thread(target=kill_once_it_holds_something)
+    watcher.start()
+    try:
+        remote = work(scheduler=client.scheduler.address)
+    finally:
+        finished.set()
+        watcher.join()
+    assert victim.wait(5) < 0
+    assert remote.to_dict() == work().to_dict()
+
+
+def test_an_unreachable_scheduler():
+    with pytest.raises(pmle.PmleError, match="No Dask scheduler answered"):
+        pmle.experiment(STUDY, scheduler=free_address())
