@@ -7,10 +7,21 @@ from pmle.errors import PmleError
 from pmle.fitted import Fit
 
 if TYPE_CHECKING:
+    from pmle.backend.registration import register_family
     from pmle.config import Config
 
 __version__ = "0.1.0"
-__all__ = ["Config", "Fit", "PmleError", "build_model", "compare", "experiment", "fit", "load"]
+__all__ = [
+    "Config",
+    "Fit",
+    "PmleError",
+    "build_model",
+    "compare",
+    "experiment",
+    "fit",
+    "load",
+    "register_family",
+]
 
 
 def __getattr__(name: str) -> Any:
@@ -18,4 +29,8 @@ def __getattr__(name: str) -> Any:
         from pmle.config import Config
 
         return Config
+    if name == "register_family":  # it imports PyMC
+        from pmle.backend.registration import register_family
+
+        return register_family
     raise AttributeError(f"module 'pmle' has no attribute '{name}'")

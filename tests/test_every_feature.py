@@ -9,7 +9,7 @@ from matplotlib import pyplot
 from models import FAITHFUL, column, family, fit, gaussians, mixture
 from pytensor.compile.mode import Mode
 from pytest import approx
-from test_families import declared, drawn
+from twins import declared, drawn
 
 import pmle
 from pmle.backend import check, kernels

@@ -28,19 +28,27 @@ def building() -> Iterator[None]:
 
 
 def distribution(family: Family, parameters: Mapping[str, Tensor]) -> Tensor:
-    return getattr(pm, family.pymc).dist(**{name: parameters[name] for name in family.parameters})
+    """The family as an unnamed PyMC random variable."""
+    make = getattr(pm, family.pymc).dist if isinstance(family.pymc, str) else family.pymc
+    return make(**{name: parameters[name] for name in family.parameters})
 
 
 def log_density(family: Family, y: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
-    """Elementwise throughout, which PyMC's own zero-inflated mixtures are not."""
-    if family.inflates is None:
+    """Elementwise throughout, which PyMC's own zero-inflated and hurdle mixtures are not."""
+    base = family.inflates or family.hurdles
+    if base is None:
         return pm.logp(distribution(family, parameters), y)
-    psi = parameters["psi"]
-    at_zero = log_density(family.inflates, pt.constant(0.0, dtype="float64"), parameters)
-    inflated = pt.log(1 - psi) + pt.softplus(pt.log(psi) + at_zero - pt.log(1 - psi))
-    return pt.switch(
-        pt.eq(y, 0), inflated, pt.log(psi) + log_density(family.inflates, y, parameters)
-    )
+    psi, is_zero = parameters["psi"], pt.eq(y, 0)
+    at_zero, above_zero = pt.log(1 - psi), pt.log(psi)
+    if base.support.whole:
+        base_at_zero = log_density(base, pt.constant(0.0, dtype="float64"), parameters)
+        if family.inflates:
+            at_zero += pt.softplus(pt.log(psi) + base_at_zero - pt.log(1 - psi))
+        else:
+            above_zero -= pt.log1mexp(base_at_zero)
+    else:
+        y = pt.switch(is_zero, np.float64(base.support.inner), y)
+    return pt.switch(is_zero, at_zero, above_zero + log_density(base, y, parameters))
 
 
 def smoothed_log_density(
@@ -61,20 +69,33 @@ def smoothed_log_density(
     return peak + (right + left) / 2 * residual + (right - left) / 2 * distance
 
 
+def _tails_inside(family: Family, y: Tensor, own: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    if family.tails:
+        return family.tails(pt, y, **own)
+    if base := family.hurdles:
+        above = pt.log(own["psi"]) + log_tails(base, y, own)[1]
+        if base.support.whole:
+            above -= log_tails(base, pt.constant(0.0, dtype="float64"), own)[1]
+        return pt.log1mexp(above), above
+    if family.numerical_tails:
+        from pmle.backend.numerical import LogOdds  # it evaluates this module's densities
+
+        log_odds = LogOdds(family)(y, *own.values())
+        return -pt.softplus(-log_odds), -pt.softplus(log_odds)
+    variable = distribution(family, own)
+    return pm.logcdf(variable, y), pm.logccdf(variable, y)
+
+
 def log_tails(family: Family, y: Tensor, parameters: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
     """log P(Y <= y) and log P(Y > y) for any y, infinite ones too."""
     support = family.support
     own = {name: parameters[name] for name in family.parameters}
     trials = [own[name] for name, allowed in family.parameters.items() if allowed is TRIALS]
     y = pt.floor(y) if support.whole else y
-    before = y < support.lower if support.whole else y <= support.lower
+    before = y < support.lower if support.whole or family.atom_at_zero else y <= support.lower
     after = y >= (trials[0] if trials else support.upper)
     inside = pt.switch(before | after, np.float64(support.inner), y)
-    if family.tails:
-        below, above = family.tails(pt, inside, **own)
-    else:
-        variable = distribution(family, own)
-        below, above = pm.logcdf(variable, inside), pm.logccdf(variable, inside)
+    below, above = _tails_inside(family, inside, own)
     return (
         pt.switch(before, -np.inf, pt.switch(after, 0.0, below)),
         pt.switch(before, 0.0, pt.switch(after, -np.inf, above)),

@@ -1,5 +1,6 @@
 """Pointwise log-likelihoods and their derivatives, taken from PyMC once for each structure."""
 
+import math
 from functools import cache
 from itertools import combinations_with_replacement
 
@@ -10,9 +11,10 @@ import pytensor.tensor as pt
 from pmle.backend import graphs
 from pmle.backend.evaluator import Evaluator
 from pmle.backend.graphs import Tensor
+from pmle.backend.ranges import Span, finite_span
 from pmle.backend.simplify import simplify
 from pmle.families.family import Family
-from pmle.families.links import LINKS
+from pmle.families.links import LINKS, TRIALS
 from pmle.families.priors import PRIORS
 
 
@@ -25,11 +27,24 @@ def _gradient(value: Tensor, variables: list[Tensor]) -> list[Tensor]:
     return pytensor.grad(value, variables, disconnected_inputs="ignore")
 
 
+def _guaranteed(
+    family: Family, y: Tensor, parameters: dict[str, Tensor], linked: dict[Tensor, Tensor]
+) -> dict[Tensor, Span]:
+    support = family.support
+    known = {y: finite_span(support.lower, support.upper, support.closed)}
+    at_an_edge = {name for name, _ in family.limits}
+    for name, allowed in family.parameters.items():
+        if parameters[name] in linked or (name not in at_an_edge and allowed is not TRIALS):
+            known[parameters[name]] = finite_span(allowed.lower, allowed.upper)
+    return known
+
+
 @cache
 def density(family: Family, links: tuple[str | None, ...], order: int, smoothed: bool) -> Evaluator:
     """(y, smoothing width, parameters...) -> value, first derivatives, second derivatives.
 
-    A parameter with a link is passed, and differentiated, as its predictor.
+    A parameter with a link is passed, and differentiated, as its predictor. With any link, y must
+    lie in `family.support`. A limit of the support that moves with the parameters is applied here.
     """
     with graphs.building():
         y, width = pt.dscalars("y", "width")
@@ -43,13 +58,16 @@ def density(family: Family, links: tuple[str | None, ...], order: int, smoothed:
             inputs.append(pt.dscalar() if link else parameter)
             if link:
                 linked[parameter] = LINKS[link].graph(pt, inputs[-1])
-        outputs = [simplify(graph, linked)]
         predictors = [variable for variable, link in zip(inputs, links) if link]
+        known = _guaranteed(family, y, parameters, linked) if linked else {}
+        known |= dict.fromkeys(predictors, finite_span(-math.inf, math.inf))
+        outputs = [simplify(graph, linked, known, checked=family.is_registered)]
         if order >= 1 and predictors:
             first = _gradient(outputs[0], predictors)
             outputs += first
-            for i in range(len(predictors)) if order == 2 else ():
-                outputs += _gradient(first[i], predictors[i:])
+            if order == 2:
+                for i, slope in enumerate(first):
+                    outputs += _gradient(slope, predictors[i:])
         return Evaluator([y, width, *inputs], outputs)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,14 +14,17 @@ from pydantic import (
     ConfigDict,
     Discriminator,
     Field,
+    GetCoreSchemaHandler,
     PrivateAttr,
     Tag,
     model_validator,
 )
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema, core_schema
 
 from pmle.config import formula
-from pmle.errors import ConfigError, Key, PmleError
-from pmle.families import FAMILIES, GAUSSIAN_MIXTURE, MIXTURE
+from pmle.errors import ConfigError, Key, PmleError, suggest
+from pmle.families import FAMILIES, GAUSSIAN_MIXTURE, MIXTURE, registered
 from pmle.families.links import LINKS
 from pmle.families.priors import PRIORS
 
@@ -68,6 +72,31 @@ def _list_of_keys(value: Any) -> str:
     return "<keys>" if nested else _one_or_list(value)
 
 
+@dataclass(frozen=True)
+class _FamilyNames:
+    """Like a Literal, but of the names at the time of use, which `register_family` adds to."""
+
+    also: tuple[str, ...] = ()
+
+    def _known(self, name: object) -> object:
+        names = [*self.also, *FAMILIES]
+        if name not in names:
+            raise ValueError(
+                f"{repr(name)[:80]} is not known. {suggest(name, names)} `pmle families` "
+                "lists them all. For a family of your own, first call pmle.register_family "
+                "in Python."
+            )
+        return name
+
+    def __get_pydantic_core_schema__(
+        self, source: type, handler: GetCoreSchemaHandler
+    ) -> CoreSchema:
+        return core_schema.no_info_before_validator_function(self._known, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: object) -> JsonSchemaValue:
+        return {"type": "string", "enum": [*FAMILIES, *self.also]}
+
+
 Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
 Limit = Annotated[float, BeforeValidator(_not_boolean)]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
@@ -77,8 +106,8 @@ Numbers = Annotated[
     Any, AfterValidator(_numbers), Field(json_schema_extra={"type": ["number", "array", "null"]})
 ]
 Covariance = Literal["full", "tied", "diag", "spherical"]
-FamilyName = Literal[*FAMILIES]  # type: ignore[valid-type]
-ModelName = Literal[*FAMILIES, GAUSSIAN_MIXTURE, MIXTURE]  # type: ignore[valid-type]
+FamilyName = Annotated[str, _FamilyNames()]
+ModelName = Annotated[str, _FamilyNames(also=(GAUSSIAN_MIXTURE, MIXTURE))]
 LinkName = Literal[*LINKS]  # type: ignore[valid-type]
 PriorName = Literal[*PRIORS]  # type: ignore[valid-type]
 type OneOrList[T] = Annotated[
@@ -110,7 +139,21 @@ class ParameterConfig(Section):
     link: LinkName | None = key(None, "The scale on which the formula is linear.")
 
 
-class ComponentConfig(Section):
+class _NamesFamily(Section):
+    """A pickle carries the registered family that it names, so that it works in any process."""
+
+    family: str
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"registered": registered().get(self.family)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if family := state["registered"]:
+            FAMILIES.setdefault(family.name, family)
+        super().__setstate__(state)
+
+
+class ComponentConfig(_NamesFamily):
     family: FamilyName
     parameters: dict[str, ParameterConfig] = key({}, "Parameters not listed are free.")
 
@@ -120,7 +163,7 @@ class Truncation(Section):
     upper: Number | str | None = key(None, "The greatest value that could be seen, or a column.")
 
 
-class ModelConfig(Section):
+class ModelConfig(_NamesFamily):
     family: ModelName
     components: (
         Annotated[

@@ -1,15 +1,24 @@
 """What can be fitted: one frozen record for each family."""
 
-from pmle.families import continuous, discrete
+from pmle.families import bounded, continuous, discrete, positive, skewed, zeros
 from pmle.families.family import Family
 
-FAMILIES = {family.name: family for family in (*continuous.FAMILIES, *discrete.FAMILIES)}
+# The catalogue, and after it whatever `register_family` adds.
+FAMILIES = {
+    family.name: family
+    for module in (continuous, skewed, positive, bounded, discrete, zeros)
+    for family in module.FAMILIES
+}
 GAUSSIAN_MIXTURE = "gaussian_mixture"
 MIXTURE = "mixture"
 
 
 def family_named(name: str) -> Family:
     return FAMILIES[name]
+
+
+def registered() -> dict[str, Family]:
+    return {name: family for name, family in FAMILIES.items() if family.is_registered}
 
 
 def listing() -> list[list[str]]:

@@ -1,4 +1,4 @@
-"""The continuous families."""
+"""The classical continuous families, each of which can also be a prior."""
 
 import math
 from typing import Any
@@ -224,8 +224,7 @@ LOGISTIC = Family(
 
 def _gumbel_start(s: Sample) -> dict[str, Any]:
     # The lower tail is so thin that one low value would overflow a start from moments alone.
-    lowest = np.where(s.weights > 0, s.y, np.inf).min(-1, keepdims=True)
-    beta = np.maximum(s.sd / _GUMBEL_SD, (s.mean - lowest) / 8)
+    beta = np.maximum(s.sd / _GUMBEL_SD, (s.mean - s.least) / 8)
     return {"mu": s.mean - np.euler_gamma * beta, "beta": beta}
 
 

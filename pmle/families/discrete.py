@@ -1,15 +1,17 @@
 """The families for counts."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from pmle.arrays import Array
 from pmle.families import tails
-from pmle.families.family import BINARY, COUNTS, Family
+from pmle.families.family import BINARY, COUNTS, COUNTS_FROM_ONE, Family
 from pmle.families.links import POSITIVE, PROBABILITY, TRIALS
 from pmle.families.sample import Sample
+
+_SUMMED_TERMS = 1000  # of a discrete Weibull's moments; an integral gives the rest
 
 
 def _rate(s: Sample) -> Any:
@@ -67,7 +69,7 @@ BINOMIAL = Family(
     limits={("p", 0.0): None, ("p", 1.0): None},
     flat_from=0,
     flat_formula=("p",),
-    instead=("mixture",),
+    instead=("beta_binomial", "mixture"),
 )
 
 NEGATIVE_BINOMIAL = Family(
@@ -90,45 +92,89 @@ NEGATIVE_BINOMIAL = Family(
 )
 
 
-def _zero_inflated(
-    base: Family, pymc: str, limits: Mapping[tuple[str, float], Family], instead: str
-) -> Family:
-    def start(s: Sample) -> dict[str, Any]:
-        kept = Sample(s.y, s.weights * np.where(s.y > 0, 1.0, 0.25))
-        return {"psi": np.clip(kept.total / s.total, 0.05, 0.95), **base.start(kept)}
-
-    def moments(psi: Any, **rest: Any) -> tuple[Any, Any]:
-        mean, variance = base.moments(**rest)
-        return psi * mean, psi * (variance + (1 - psi) * mean**2)
-
-    def both_tails(pt: Any, y: Any, psi: Any, **rest: Any) -> tails.Tails:
-        assert base.tails
-        return tails.with_extra_zeros(pt, psi, base.tails(pt, y, **rest))
-
-    return Family(
-        f"zero_inflated_{base.name}",
-        pymc,
-        {"psi": PROBABILITY, **base.parameters},
-        COUNTS,
-        f"(1 − psi) [y = 0] + psi {base.formula}",
-        start=start,
-        moments=moments,
-        draw=lambda rng, size, psi, **rest: base.draw(rng, size, **rest) * (rng.random(size) < psi),
-        tails=both_tails,
-        limits={("psi", 1.0): base, **limits},
-        inflates=base,
-        instead=(instead,),
-    )
+def _beta_binomial_start(s: Sample, n: Array) -> dict[str, Array]:
+    """By moments, from the correlation between two trials of one row."""
+    p = _share(s, n)["p"]
+    excess = s.average((s.y - n * p) ** 2) / (p * (1 - p)) - s.average(n)
+    correlation = np.clip(excess / np.maximum(s.average(n * (n - 1)), 1), 0.01, 0.9)
+    size = 1 / correlation - 1
+    return {"alpha": p * size, "beta": (1 - p) * size}
 
 
-ZERO_INFLATED_POISSON = _zero_inflated(
-    POISSON, "ZeroInflatedPoisson", {}, "zero_inflated_negative_binomial"
+def _beta_binomial_moments(n: Array, alpha: Array, beta: Array) -> tuple[Array, Array]:
+    size = alpha + beta
+    return n * alpha / size, n * alpha * beta * (size + n) / (size**2 * (size + 1))
+
+
+BETA_BINOMIAL = Family(
+    "beta_binomial",
+    "BetaBinomial",
+    {"n": TRIALS, "alpha": POSITIVE, "beta": POSITIVE},
+    COUNTS,
+    "C(n, y) B(y + alpha, n − y + beta) / B(alpha, beta)",
+    start=_beta_binomial_start,
+    moments=_beta_binomial_moments,
+    draw=lambda rng, size, n, alpha, beta: BINOMIAL.draw(rng, size, n, rng.beta(alpha, beta, size)),
+    numerical_tails=True,
+    instead=("zero_inflated_binomial", "mixture"),
 )
-ZERO_INFLATED_NEGATIVE_BINOMIAL = _zero_inflated(
-    NEGATIVE_BINOMIAL,
-    "ZeroInflatedNegativeBinomial",
-    {("alpha", math.inf): ZERO_INFLATED_POISSON},
-    "mixture",
+
+GEOMETRIC = Family(
+    "geometric",
+    "Geometric",
+    {"p": PROBABILITY},
+    COUNTS_FROM_ONE,
+    "p (1 − p)^(y − 1)",
+    start=lambda s: {"p": 1 / (1 + _rate(Sample(s.y - 1, s.weights)))},
+    moments=lambda p: (1 / p, (1 - p) / p**2),
+    draw=lambda rng, size, p: rng.geometric(p, size),
+    tails=lambda pt, y, p: tails.cumulative_hazard(pt, pt.log(-y * pt.log1p(-p))),
+    limits={("p", 1.0): None},
+    flat_from=0,
+    instead=("discrete_weibull", "negative_binomial"),
+)
+
+
+def _discrete_weibull_start(s: Sample) -> dict[str, Array]:
+    """The exponential case. PyMC's q rounds to 1 unless the shape starts low."""
+    return {"q": _rate(s) / (1 + _rate(s)), "beta": np.ones_like(s.mean)}
+
+
+def _discrete_weibull_moments(q: Array, beta: Array) -> tuple[Array, Array]:
+    """E Y = Σ P(Y >= k) and E Y² = Σ (2k − 1) P(Y >= k), over k from 1."""
+    from scipy.special import gamma, gammaincc
+
+    rate = -np.log(q)
+
+    def beyond(power: int) -> Array:
+        """∫ k^(power − 1) P(Y >= k), past the summed terms."""
+        shape, hazard = power / beta, rate * (_SUMMED_TERMS + 0.5) ** beta
+        return gamma(shape) * gammaincc(shape, hazard) / (beta * rate**shape)
+
+    mean, square = beyond(1), 2 * beyond(2) - beyond(1)
+    for k in range(1, _SUMMED_TERMS + 1):
+        reached = np.exp(-rate * float(k) ** beta)
+        mean, square = mean + reached, square + (2 * k - 1) * reached
+        if not reached.any():
+            break
+    return mean, square - mean**2
+
+
+DISCRETE_WEIBULL = Family(
+    "discrete_weibull",
+    "DiscreteWeibull",
+    {"q": PROBABILITY, "beta": POSITIVE},
+    COUNTS,
+    "q^(y^beta) − q^((y + 1)^beta)",
+    start=_discrete_weibull_start,
+    moments=_discrete_weibull_moments,
+    draw=lambda rng, size, q, beta: np.floor(
+        (rng.exponential(size=size) / -np.log(q)) ** (1 / beta)
+    ),
+    tails=lambda pt, y, q, beta: tails.cumulative_hazard(
+        pt, pt.log(-pt.log(q)) + beta * pt.log1p(y)
+    ),
+    instead=("negative_binomial", "mixture"),
 )
 
 FAMILIES = (
@@ -136,6 +182,7 @@ FAMILIES = (
     BERNOULLI,
     BINOMIAL,
     NEGATIVE_BINOMIAL,
-    ZERO_INFLATED_POISSON,
-    ZERO_INFLATED_NEGATIVE_BINOMIAL,
+    BETA_BINOMIAL,
+    GEOMETRIC,
+    DISCRETE_WEIBULL,
 )

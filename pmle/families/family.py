@@ -30,7 +30,7 @@ class Support:
     @property
     def inner(self) -> float:
         """A harmless stand-in for rows that are masked out."""
-        return 0.0 if self.whole else 0.5
+        return max(self.lower, 0.0) if self.whole else 0.5
 
 
 ANY_NUMBER = Support("finite numbers")
@@ -38,6 +38,8 @@ ABOVE_ZERO = Support("numbers above 0", lower=0.0)
 FROM_ZERO = Support("numbers from 0 up", lower=0.0, closed=True)
 SHARES = Support("numbers strictly between 0 and 1", 0.0, 1.0)
 COUNTS = Support("whole numbers from 0 up", lower=0.0, closed=True, whole=True)
+COUNTS_FROM_ONE = Support("whole numbers from 1 up", lower=1.0, closed=True, whole=True)
+ANGLES = Support("radians from −π to π", -math.pi, math.pi, closed=True)
 BINARY = Support("0 or 1", 0.0, 1.0, closed=True, whole=True)
 
 
@@ -53,7 +55,7 @@ class Kink:
 @dataclass(frozen=True, eq=False)
 class Family:
     name: str
-    pymc: str  # the class in PyMC
+    pymc: str | Callable[..., Any]  # the class in PyMC, or a function like its `dist`
     parameters: Mapping[str, Range]
     support: Support
     formula: str  # the density, for people
@@ -61,6 +63,7 @@ class Family:
     moments: Callable[..., tuple[Any, Any]]  # mean and variance; NaN where there is none
     draw: Callable[..., Array]  # (generator, shape, **parameters)
     tails: Callable[..., tuple[Any, Any]] | None = None  # where PyMC's lose digits
+    numerical_tails: bool = False  # PyMC has no cdf for arrays, so its density is integrated
     # The parameter that moves the distribution along the scale `location_of` the data.
     location: str | None = None
     location_of: Link = IDENTITY
@@ -70,6 +73,7 @@ class Family:
     limits: Mapping[tuple[str, float], "Family | None"] = field(default_factory=dict)
     kink: Kink | None = None
     inflates: "Family | None" = None  # extra zeros on top of this family, with chance 1 - psi
+    hurdles: "Family | None" = None  # zero with chance 1 - psi, and else this family above zero
     # Parameters that are an end of the support, and which end. The data's extremes bound them.
     support_limits: Mapping[str, Literal["lower", "upper"]] = field(default_factory=dict)
     atom_at_zero: bool = False  # a probability mass at zero, beside a density above it
@@ -81,6 +85,12 @@ class Family:
     # Other families that are special cases of this one, each with our names for its parameters.
     contains: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     instead: tuple[str, ...] = ()  # what to try when it fits badly
+    # For a registered family: the function and arguments that give it in another process.
+    rebuild: tuple[Callable[..., "Family"], tuple[bytes]] | None = None
+
+    @property
+    def is_registered(self) -> bool:
+        return self.rebuild is not None
 
     def at(self, values: Mapping[str, Any]) -> "Family":
         """The family that these parameter values amount to."""
@@ -93,4 +103,4 @@ class Family:
         """Workers look a family up by name, which keeps their compiled kernels in use."""
         from pmle.families import family_named
 
-        return family_named, (self.name,)
+        return self.rebuild or (family_named, (self.name,))

@@ -10,7 +10,7 @@ UNIFORM = "uniform"  # its parameters are its support
 # name -> (the class in PyMC, parameters, support)
 PRIORS: dict[str, tuple[str, dict[str, Range], Support]] = {
     **{
-        family.name: (family.pymc, dict(family.parameters), family.support)
+        family.name: (str(family.pymc), dict(family.parameters), family.support)
         for family in continuous.FAMILIES
     },
     "half_normal": ("HalfNormal", {"sigma": POSITIVE}, ABOVE_ZERO),

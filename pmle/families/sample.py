@@ -33,6 +33,18 @@ class Sample:
         size = np.abs(self.mean)
         return np.where(sd > 1e-15 * size, sd, np.where(size > 0, size, 1.0))
 
+    @property
+    def skewness(self) -> Array:
+        return self.average(((self.y - self.mean) / self.sd) ** 3)
+
+    @property
+    def least(self) -> Array:
+        return np.where(self.weights > 0, self.y, np.inf).min(-1, keepdims=True)
+
+    @property
+    def greatest(self) -> Array:
+        return np.where(self.weights > 0, self.y, -np.inf).max(-1, keepdims=True)
+
     @cached_property
     def logs(self) -> "Sample":
         return Sample(np.log(self.y), self.weights)

@@ -75,6 +75,12 @@ def two_exponentials(pt: Any, distance: Any, kappa: Any) -> Tails:
     return _either_side(pt, is_lower, log_share + decay)
 
 
+def normal(pt: Any, z: Any) -> Tails:
+    is_lower = z < 0
+    scaled = pt.erfcx(pt.switch(is_lower, -z, z) / math.sqrt(2))
+    return _either_side(pt, is_lower, pt.log(scaled / 2) - z * z / 2)
+
+
 def student(pt: Any, t: Any, nu: Any) -> Tails:
     square = pt.maximum(t * t, _UNDERFLOW)
     x, rest = nu / (nu + square), square / (nu + square)
@@ -82,6 +88,14 @@ def student(pt: Any, t: Any, nu: Any) -> Tails:
     central = pt.log1p(-pt.betainc(0.5, nu / 2, pt.minimum(rest, 1 / (nu + 1))))
     outer = _log_incomplete_beta(pt, nu / 2, 0.5, pt.minimum(x, nu / (nu + 1)), rest)
     return _either_side(pt, t < 0, pt.switch(square < 1, central, outer) - math.log(2))
+
+
+def skew_student(pt: Any, t: Any, a: Any, b: Any) -> Tails:
+    """Jones and Faddy's: (1 + t / √(a + b + t²)) / 2 has a beta distribution."""
+    root = pt.sqrt(a + b + t * t)
+    small = (a + b) / (2 * root * (root + pt.abs(t)))
+    x, rest = pt.switch(t < 0, small, 1 - small), pt.switch(t < 0, 1 - small, small)
+    return incomplete_beta(pt, a, b, x, rest)
 
 
 def cauchy(pt: Any, z: Any) -> Tails:

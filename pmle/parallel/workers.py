@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from pmle.families import FAMILIES, registered
+from pmle.families.family import Family
 from pmle.parallel.progress import progress
 from pmle.parallel.threads import numerics
 
@@ -17,7 +19,7 @@ class Workers:
     def map[T, R](self, function: Callable[[T], R], items: Sequence[T], what: str) -> Iterator[R]:
         """The results in the order of the items, each as soon as it can be given."""
         with progress(what, len(items)) as advance:
-            for result in self._results(partial(_run, function), items):
+            for result in self._results(partial(_run, function, registered()), items):
                 advance(1)
                 yield result
 
@@ -32,7 +34,8 @@ class Workers:
         return Parts(self, loaders)
 
 
-def _run[T, R](function: Callable[[T], R], item: T) -> R:
+def _run[T, R](function: Callable[[T], R], families: dict[str, Family], item: T) -> R:
+    FAMILIES.update(families)  # a worker outlives a change to them
     with numerics():
         return function(item)
 

@@ -2,109 +2,32 @@
 
 import numpy as np
 import pytest
-from models import ROOT, column, family, fit, numeric_hessian
+from models import ROOT, column, fit
 from pytest import approx
-from scipy import integrate, stats
+from scipy import integrate
+from twins import SCIPY, assert_is_the_maximum, declared, drawn, log_density
 
 from pmle.backend import kernels
 from pmle.families import FAMILIES, listing
 
-
-class Inflated:
-    def __init__(self, psi, base):
-        self.psi, self.base = psi, base
-
-    def logpmf(self, y):
-        return np.log((1 - self.psi) * (y == 0) + self.psi * self.base.pmf(y))
-
-    def sf(self, y):
-        return np.where(y < 0, 1, self.psi * self.base.sf(y))
-
-    def cdf(self, y):
-        return 1 - self.sf(y)
-
-    def rvs(self, size, random_state):
-        return self.base.rvs(size, random_state=random_state) * (
-            random_state.random(size) < self.psi
-        )
-
-    def mean(self):
-        return self.psi * self.base.mean()
-
-    def var(self):
-        return self.psi * self.base.moment(2) - self.mean() ** 2
-
-
-def nbinom(mu, alpha):
-    return stats.nbinom(alpha, alpha / (alpha + mu))
-
-
-SCIPY = {
-    "normal": (stats.norm, (1.0, 2.0)),
-    "laplace": (stats.laplace, (1.0, 2.0)),
-    "exponential": (lambda lam: stats.expon(scale=1 / lam), (0.4,)),
-    "gamma": (lambda alpha, beta: stats.gamma(alpha, scale=1 / beta), (2.5, 0.7)),
-    "log_normal": (lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu)), (0.5, 0.6)),
-    "weibull": (lambda alpha, beta: stats.weibull_min(alpha, scale=beta), (1.7, 3.0)),
-    "beta": (stats.beta, (2.0, 3.5)),
-    "student_t": (stats.t, (4.5, 1.0, 2.0)),
-    "logistic": (stats.logistic, (1.0, 2.0)),
-    "gumbel": (stats.gumbel_r, (1.0, 2.0)),
-    "cauchy": (stats.cauchy, (1.0, 2.0)),
-    "asymmetric_laplace": (
-        lambda k, mu, b: stats.laplace_asymmetric(k, mu, 1 / b),
-        (1.5, 1.0, 0.5),
-    ),
-    "poisson": (stats.poisson, (3.2,)),
-    "bernoulli": (stats.bernoulli, (0.3,)),
-    "binomial": (stats.binom, (12, 0.3)),
-    "negative_binomial": (nbinom, (4.0, 1.5)),
-    "zero_inflated_poisson": (lambda psi, mu: Inflated(psi, stats.poisson(mu)), (0.7, 4.0)),
-    "zero_inflated_negative_binomial": (lambda p, *nb: Inflated(p, nbinom(*nb)), (0.7, 6.0, 3.0)),
-}
 every_family = pytest.mark.parametrize("name", FAMILIES)
+# A limit of the support is estimated by an extreme of the data, which no formula can give.
+FIXED_SUPPORT = [name for name, family in FAMILIES.items() if not family.support_limits]
 
 
-def declared(name, **more):
-    return family(name, **({"n": {"fixed": 12}} if name == "binomial" else {}), **more)
-
-
-def drawn(name, rng, size=2000):
-    make, truth = SCIPY[name]
-    return make(*truth).rvs(size, random_state=rng).astype(float)
-
-
-def log_density(name, values, y):
-    frozen = SCIPY[name][0](*values)
-    if name == "laplace":  # SciPy's own underflows
-        frozen = stats.laplace_asymmetric(1, *values)
-    return frozen.logpmf(y) if FAMILIES[name].support.whole else frozen.logpdf(y)
-
-
-def assert_is_the_maximum(result, height, smooth=True):
-    """`height` is an independent log-likelihood of all the parameters."""
-    values, se = column(result), column(result, "se")
-    free = ~np.isnan(se)
-
-    def of_free(own):
-        return height(np.place(whole := values.copy(), free, own) or whole)
-
-    assert result.status == "converged"
-    assert result.log_likelihood == approx(height(values), rel=1e-9)
-    for step in np.diag(se[free]) * 0.01:
-        assert (
-            max(of_free(values[free] + step), of_free(values[free] - step)) < height(values) + 1e-7
-        )
-    if smooth:
-        hessian = numeric_hessian(of_free, values[free], se[free] * 0.02)
-        assert se[free] == approx(np.sqrt(np.diag(np.linalg.inv(-hessian))), rel=2e-3)
+def assert_fits_the_twin(name, result, y, smooth):
+    limits = FAMILIES[name].support_limits
+    for parameter, side in limits.items():
+        assert result.estimates[parameter] == (y.min() if side == "lower" else y.max())
+    status = "boundary" if limits else "converged"
+    assert_is_the_maximum(result, lambda v: log_density(name, v, y).sum(), smooth, status)
 
 
 @every_family
 def test_density_derivatives_and_recovery(name, rng):
     y = drawn(name, rng)
     result = fit(declared(name), y)
-    assert_is_the_maximum(result, lambda v: log_density(name, v, y).sum(), not FAMILIES[name].kink)
+    assert_fits_the_twin(name, result, y, smooth=not FAMILIES[name].kink)
     assert not (np.abs(column(result) - SCIPY[name][1]) > 4 * column(result, "se")).any()
     assert "misfit" not in [finding["code"] for finding in result.findings]
 
@@ -136,12 +59,12 @@ def test_weights_and_row_order_do_not_matter(name, rng):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n, f in FAMILIES.items() if f.support.upper > 1 and not f.support.whole]
+    "name", [n for n, f in FAMILIES.items() if f.support.upper == np.inf and not f.support.whole]
 )
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
 def test_units_do_not_matter(name, unit, rng):
     y = drawn(name, rng, 301)
-    assert fit(name, y * unit).log_likelihood + 301 * np.log(unit) == approx(
+    assert fit(name, y * unit).log_likelihood + np.count_nonzero(y) * np.log(unit) == approx(
         fit(name, y).log_likelihood, abs=1e-6
     )
 
@@ -158,7 +81,21 @@ def test_moments_and_draws(name):
     assert (y <= at[:, None]).mean(1) == approx(frozen.cdf(at), abs=0.012)
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "bernoulli"])
+@every_family
+def test_both_tails_anywhere(name, rng):
+    make, truth = SCIPY[name]
+    y, values = drawn(name, rng, 50), np.array(truth, float)
+    far = np.array([-np.inf, -1e150, -1e30, 1e30, 1e150, np.inf])
+    lower, upper = (kernels.interval(FAMILIES[name], side, not side) for side in (False, True))
+    assert lower.is_numpy and upper.is_numpy
+    with np.errstate(all="ignore"):
+        assert np.exp(lower(y, y, *values)[0]) == approx(make(*truth).cdf(y), rel=1e-8)
+        assert np.exp(upper(y, y, *values)[0]) == approx(make(*truth).sf(y), rel=1e-8)
+        assert np.exp(lower(far, far, *values)[0]) == approx(1.0 * (far > 0))
+        assert np.exp(upper(far, far, *values)[0]) == approx(1.0 * (far < 0))
+
+
+@pytest.mark.parametrize("name", [name for name in FIXED_SUPPORT if name != "bernoulli"])
 def test_censoring_truncation_and_weights_together(name, rng):
     y = drawn(name, rng, 3000)
     least, low, high, top = np.quantile(y, [0.03, 0.6, 0.8, 0.93], method="nearest")
@@ -174,7 +111,7 @@ def test_censoring_truncation_and_weights_together(name, rng):
     def height(values):
         frozen = SCIPY[name][0](*values)
         hidden = frozen.sf(lower[~exact]) - np.nan_to_num(frozen.sf(upper[~exact]))
-        kept = frozen.sf(least - FAMILIES[name].support.whole)
+        kept = frozen.sf(least - (FAMILIES[name].support.whole or least == 0))
         seen = log_density(name, values, y[exact])
         return seen @ times[exact] + np.log(hidden) @ times[~exact] - times.sum() * np.log(kept)
 
@@ -195,6 +132,10 @@ def test_censoring_truncation_and_weights_together(name, rng):
         ("student_t", (900, 0, 1), 100.0, 1, 0.12),
         ("logistic", (1, 2), 5000.0, 1, 2),
         ("gumbel", (1, 2), 5000.0, 1, 2),
+        ("skew_normal", (1, 2, -3), 60.0, 1, 0.007),
+        ("half_normal", (2,), 200.0, 1, 0.02),
+        ("inverse_gamma", (3.5, 2), 0.001, -1, 5e-7),
+        ("geometric", (0.2,), 9000.0, 1, None),
         ("poisson", (3.2,), 900.0, 1, None),
         ("poisson", (5000,), 900.0, -1, None),
         ("binomial", (5000, 0.3), 4000.0, 1, None),
@@ -221,7 +162,7 @@ def test_tails_where_the_probability_underflows(name, values, y, side, scale):
     assert got == approx(at + np.log(ratio), abs=1e-6)
 
 
-@every_family
+@pytest.mark.parametrize("name", FIXED_SUPPORT)
 def test_a_formula_of_one_factor_fits_each_level_on_its_own(name, rng):
     y = drawn(name, rng, 1202)
     level = np.arange(len(y)) % 2
@@ -239,7 +180,7 @@ def test_many_rows_give_the_maximum_too(name, rng):
     if name == "asymmetric_laplace":
         assert result.log_likelihood == approx(log_density(name, column(result), y).sum())
     else:
-        assert_is_the_maximum(result, lambda v: log_density(name, v, y).sum(), smooth=False)
+        assert_fits_the_twin(name, result, y, smooth=False)
 
 
 def test_the_manual_lists_the_table():
