@@ -119,3 +119,34 @@ def test_reference_case(case):
 def test_mixture_case_under_ten_other_seeds(case):
     for seed in range(1, 11):
         check(case, {"seed": seed})
+
+
+def predicting(log_density):
+    return {"rows": {"y": [2.0]}, "columns": {"log_density": [log_density]}}
+
+
+@pytest.mark.parametrize(
+    ("key", "right", "wrong"),
+    [
+        (
+            "ranges",
+            {"parameters/w*/estimate": [0.49, 0.51]},
+            {"parameters/mu*/estimate": [3, None]},
+        ),
+        ("ranges", {"bic": [None, 1e3]}, {"parameters/absent/se": [None, None]}),
+        ("predictions", predicting(math.log(0.5 / math.sqrt(2 * math.pi))), predicting(-1.0)),
+        ("classes", {"column": "kind", "agreement": 1}, {"column": "other", "agreement": 0.5}),
+    ],
+)
+def test_an_expectation_can_hold_and_can_fail(key, right, wrong, tmp_path):
+    """Two distant classes, each with a standard deviation of 1."""
+    rows = {"y": [1, 3, 101, 103] * 10, "kind": list("aabb") * 10, "other": list("abab") * 10}
+    pd.DataFrame(rows).to_csv(tmp_path / "data.csv", index=False)
+    model = {"family": "gaussian_mixture", "components": 2, "parameters": {"sigma": {"fixed": 1}}}
+    config = {"data": {"path": "data.csv", "observed": "y"}, "model": model}
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    (tmp_path / "expected.json").write_text(json.dumps({key: right, "or_refused": ["never"]}))
+    check(tmp_path)
+    (tmp_path / "expected.json").write_text(json.dumps({key: wrong}))
+    with pytest.raises(AssertionError):
+        check(tmp_path)
