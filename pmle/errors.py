@@ -1,6 +1,5 @@
 """What pmle tells users when their input is wrong, or worth a remark."""
 
-import difflib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -51,6 +50,8 @@ def listed(names: Iterable[object], most: int = 12) -> str:
 
 def suggest(word: object, choices: Iterable[str], what: str = "choices") -> str:
     """The nearest valid name, if one is near, and then the valid names."""
+    import difflib
+
     names = list(choices)
     by_folded = {name.casefold(): name for name in names}
     near = difflib.get_close_matches(str(word).casefold()[:100], by_folded, n=1)

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pmle.result.document import as_html, as_text
+from pmle.result.document import as_text
 from pmle.result.encoding import Json, plain
 from pmle.result.summary import summarise
 from pmle.result.table import parameter_rows
@@ -149,6 +149,8 @@ class Fit:
         return as_text(summarise(self._result))
 
     def _repr_html_(self) -> str:
+        from pmle.result.markup import as_html
+
         return as_html(summarise(self._result))
 
     @contextmanager

@@ -61,10 +61,12 @@ def _run_folders(configs: list[str], out: str | None) -> list[Path | None]:
 
 
 def fit(options: Namespace) -> int:
+    from pmle.runs.replace import check_replaceable
+
     configs = [_config(path, options) for path in options.configs]
     folders = _run_folders(options.configs, options.out)
     for path in filter(None, folders):
-        folder.check_replaceable(path)
+        check_replaceable(path)
     fits: list[Fit] = []
     for config, target in zip(configs, folders):
         fits.append(api.fit(config, options.data, jobs=options.jobs, scheduler=options.scheduler))

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from pmle.experiments.performance import performance
-from pmle.result.document import Block, Table, Text, as_html, as_text
+from pmle.result.document import Block, Table, Text, as_text
 from pmle.result.encoding import Json, plain
+from pmle.result.markup import as_html
 from pmle.result.numbers import brief, to_precision
 from pmle.result.summary import count
 

@@ -9,8 +9,9 @@ from markupsafe import Markup
 
 from pmle.report.figures import Picture
 from pmle.result import summary
-from pmle.result.document import Block, Table, Text, as_html
+from pmle.result.document import Block, Table, Text
 from pmle.result.encoding import Json
+from pmle.result.markup import as_html
 from pmle.result.numbers import brief, fixed
 from pmle.result.schema import Result
 

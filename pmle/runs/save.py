@@ -14,6 +14,7 @@ from pmle.report.page import page
 from pmle.result.encoding import Json, to_json
 from pmle.result.table import parameter_rows
 from pmle.runs import folder
+from pmle.runs.replace import replacing
 from pmle.runs.tables import to_csv
 
 MAX_SAVED_CELLS = 20_000_000
@@ -42,7 +43,7 @@ def save(state: FitState, path: Path) -> Path:
         "platform": platform.platform(),
     }
     config = _resolved_config(state, keeps_data)
-    with folder.replacing(path) as draft:
+    with replacing(path) as draft:
         if keeps_data:
             observations.table.frame.to_parquet(draft / folder.DATA, index=False)
         parts = state.parts() if result.groups else {"": state}
