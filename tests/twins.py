@@ -219,5 +219,5 @@ def assert_is_the_maximum(result, height, smooth=True, status="converged"):
             max(of_free(values[free] + step), of_free(values[free] - step)) < height(values) + 1e-7
         )
     if smooth and free.any():
-        hessian = numeric_hessian(of_free, values[free], se[free] * 0.02)
+        hessian = numeric_hessian(of_free, values[free], se[free] * 0.004)
         assert se[free] == approx(np.sqrt(np.diag(np.linalg.inv(-hessian))), rel=2e-3)

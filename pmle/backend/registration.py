@@ -165,11 +165,21 @@ def _build(definition: _Definition, pickled: bytes) -> Family:
         shape = np.broadcast_shapes(*map(np.shape, values)) if size is None else tuple(size)
         return numerical.draw(family, rng, shape, values).astype(dtype)
 
+    def support_point(variable: Tensor, size: Tensor, *values: Tensor) -> Tensor:
+        named = dict(zip(ranges, values))
+        inside = named.get(family.location or family.scale or "", np.float64(support.inner))
+        return pt.full_like(variable, inside, dtype=dtype)
+
     def variable(**values: Tensor) -> Tensor:
         if definition.distribution:
             return definition.distribution.dist(**values)  # type: ignore[attr-defined]
         return pm.CustomDist.dist(
-            *values.values(), logp=logp, random=random, dtype=dtype, class_name=name
+            *values.values(),
+            logp=logp,
+            random=random,
+            support_point=support_point,
+            dtype=dtype,
+            class_name=name,
         )
 
     def start(sample: Sample) -> dict[str, Array]:

@@ -63,6 +63,7 @@ VON_MISES = Family(
     moments=_von_mises_moments,
     draw=lambda rng, size, mu, kappa: rng.vonmises(mu, kappa, size),
     numerical_tails=True,
+    location="mu",
     periodic="mu",
     instead=("mixture",),
 )

@@ -116,6 +116,8 @@ BETA_BINOMIAL = Family(
     moments=_beta_binomial_moments,
     draw=lambda rng, size, n, alpha, beta: BINOMIAL.draw(rng, size, n, rng.beta(alpha, beta, size)),
     numerical_tails=True,
+    approaches={"binomial": {"n": "n", "p": "alpha"}},
+    levels_off=("alpha", "beta"),
     instead=("zero_inflated_binomial", "mixture"),
 )
 
@@ -136,7 +138,7 @@ GEOMETRIC = Family(
 
 
 def _discrete_weibull_start(s: Sample) -> dict[str, Array]:
-    """The exponential case. PyMC's q rounds to 1 unless the shape starts low."""
+    """The geometric case."""
     return {"q": _rate(s) / (1 + _rate(s)), "beta": np.ones_like(s.mean)}
 
 

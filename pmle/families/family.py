@@ -84,6 +84,10 @@ class Family:
     flat_formula: tuple[str, ...] = ()  # parameters whose formulas keep that so
     # Other families that are special cases of this one, each with our names for its parameters.
     contains: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # The same for families that it becomes only as several parameters run to infinity together.
+    approaches: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # Shapes whose likelihood levels off as they grow, until rounding can pass for a maximum.
+    levels_off: tuple[str, ...] = ()
     instead: tuple[str, ...] = ()  # what to try when it fits badly
     # For a registered family: the function and arguments that give it in another process.
     rebuild: tuple[Callable[..., "Family"], tuple[bytes]] | None = None

@@ -10,12 +10,15 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from models import ROOT, column, family, fit, mixture
+from pymc.distributions.distribution import support_point
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.compile.mode import Mode
 from pytest import approx
 from scipy import optimize, stats
 from twins import assert_is_the_maximum
 
 import pmle
-from pmle.backend import kernels
+from pmle.backend import graphs, kernels
 from pmle.families import FAMILIES, registered
 
 MANUAL = re.findall(r"```python\n(.*?)```", (ROOT / "docs/custom_families.md").read_text(), re.S)
@@ -102,6 +105,15 @@ def test_intervals_and_a_posterior_agree(rng):
         assert (np.abs(column(other, "upper") - estimate - 1.96 * se) < 0.6 * se).all()
     means = [own["mean"] for own in wald.to_dict()["posterior"]["parameters"].values()]
     assert (np.abs(means - estimate) < 0.5 * se).all()
+
+
+def test_the_pymc_variable_has_the_density_and_draws_in_any_units():
+    variable = graphs.distribution(FAMILIES["gev"], {"mu": 1e9, "sigma": 2.0, "xi": [-0.2, 0.3]})
+    twin, mode = gev(1e9, 2, np.array([-0.2, 0.3])), Mode("py", None)
+    assert pm.logp(variable, 1e9 + 1).eval(mode=mode) == approx(twin.logpdf(1e9 + 1))
+    assert support_point(variable).eval(mode=mode) == approx([1e9, 1e9])
+    draws = pm.draw(change_dist_size(variable, (4000,), expand=True), random_seed=1, mode=mode)
+    assert stats.kstest(twin.cdf(draws).ravel(), "uniform").pvalue > 0.01
 
 
 def test_a_pymc_distribution(rng):
