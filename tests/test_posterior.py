@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 from models import FAITHFUL, codes, column, family, fit, gaussians
+from pmle.model.gaussian import read_gaussian
 from pytest import approx
 from scipy import stats
 
 import pmle
-from pmle.model.gaussian import read_gaussian
 from pmle.posterior import analysis, sampler
 from pmle.uncertainty.align import align
 

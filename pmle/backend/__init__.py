@@ -1,1 +1,1 @@
-"""Specs -> PyMC graphs -> likelihoods. The only package that builds PyMC graphs."""
+"""Model -> `pm.Model`, and the fast routes to its log-likelihood. Only this imports PyMC."""

@@ -14,7 +14,7 @@ from pmle.backend.gaussian import GaussianLikelihood
 from pmle.backend.graphs import Tensor
 from pmle.backend.likelihood import Objective, Unbounded
 from pmle.backend.observed import Observed, gaussians, mixed
-from pmle.backend.rowwise import Part
+from pmle.backend.univariate.rowwise import Part
 from pmle.data.rows import Rows
 from pmle.families.continuous import NORMAL
 from pmle.model import GeneralSpec

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend import rowwise
-from pmle.backend.jets import log_sum
-from pmle.backend.rowwise import Limits, Part
-from pmle.backend.sweep import Frame, Sweep, whitener
+from pmle.backend.gaussian.e_step import EStep, Features, whitener
+from pmle.backend.mixtures import log_sum
+from pmle.backend.univariate import rowwise
+from pmle.backend.univariate.rowwise import Part
 from pmle.data.rows import BLOCK_FLOATS, Rows, unweighted
 from pmle.families.continuous import NORMAL
-from pmle.model import GaussianSpec, GeneralSpec, Model
-from pmle.model.gaussian import Gaussians
-from pmle.model.general import Parameter
-from pmle.model.suitability import truncation_limits
+from pmle.model import Model
+from pmle.model.gaussians import Gaussians, GaussianStructure
+from pmle.model.observation import Window
+from pmle.model.parameters import Parameter
 
 _SUMMED_COUNTS = 5000
 _NEARLY_INFINITE = 1e8
@@ -28,22 +28,34 @@ class Univariate:
     """Parameters, arguments and results all broadcast to (batch, rows)."""
 
     parts: list[Part]
-    limits: Limits | None = None
+    limits: Window | None = None
 
     @property
     def is_discrete(self) -> bool:
         return self.parts[0].family.support.whole
 
+    @property
+    def has_atom_at_zero(self) -> bool:
+        return any(part.family.atom_at_zero for part in self.parts)
+
     def marginal(self, column: int) -> "Univariate":
         return self
 
+    def _log_untruncated(self, lower: Array, upper: Array) -> Array:
+        logs = [
+            rowwise.probability(part, lower, upper, 0).value + part.log_weight
+            for part in self.parts
+        ]
+        return logs[0] if len(logs) == 1 else log_sum(logs)[0]
+
     def _log_kept(self) -> Array | float:
-        return rowwise.log_between(self.parts, *self.limits).value if self.limits else 0.0
+        return self._log_untruncated(*self.limits) if self.limits else 0.0
 
     def log_joint(self, rows: Rows) -> list[Array]:
         """log P(component, row)"""
         y, kept = rows.y[:, 0], self._log_kept()
-        logs = [jet.value - kept for jet in rowwise.joint(self.parts, rows, self.limits)]
+        each = rowwise.log_likelihoods(self.parts, rows, self.limits)
+        logs = [own.value + (part.log_weight - kept) for part, own in zip(self.parts, each)]
         if self.limits is None:
             return logs
         lower, upper = self.limits
@@ -56,7 +68,7 @@ class Univariate:
     def log_between(self, lower: Array, upper: Array) -> Array:
         if self.limits:
             lower, upper = np.clip(lower, *self.limits), np.clip(upper, *self.limits)
-        return np.minimum(rowwise.log_between(self.parts, lower, upper).value - self._log_kept(), 0)
+        return np.minimum(self._log_untruncated(lower, upper) - self._log_kept(), 0)
 
     def below(self, y: Array) -> Array:
         """P(Y <= y)"""
@@ -120,7 +132,7 @@ class Univariate:
             replace(
                 part,
                 inputs={name: flat(values) for name, values in part.inputs.items()},
-                log_weight=None if part.log_weight is None else flat(part.log_weight),
+                log_weight=flat(part.log_weight),
             )
             for part in self.parts
         ]
@@ -188,9 +200,9 @@ class Multivariate:
 
     def log_joint(self, rows: Rows) -> list[Array]:
         mu = self.mixture.mu
-        frame = Frame(mu[0, 0], np.ones(mu.shape[-1]), correlated=True, tied=False)
-        sweep = Sweep(frame, self.mixture, whitener(self.mixture.cov, True), direct=True)
-        return list(sweep.log_joint_by_block(rows).swapaxes(0, 1))
+        features = Features(mu[0, 0], np.ones(mu.shape[-1]), correlated=True, tied=False)
+        e_step = EStep(features, self.mixture, whitener(self.mixture.cov, True), direct=True)
+        return list(e_step.log_joint_by_block(rows).swapaxes(0, 1))
 
     def log_density(self, rows: Rows) -> Array:
         return log_sum(self.log_joint(rows))[0]
@@ -210,22 +222,44 @@ def distribution(
     model: Model, values: Array, rows: Rows | None = None
 ) -> Univariate | Multivariate:
     """`values` is (batch, entries). `rows` gives the covariates, if the model has any."""
-    if isinstance(model, GaussianSpec):
-        gaussians = Multivariate(model.from_values(values))
-        return gaussians if len(model.columns) > 1 else gaussians.marginal(0)
+    if len(model.columns) > 1:
+        return Multivariate(GaussianStructure(model).from_values(values))
     rows = unweighted(np.zeros((1, 1, 1))) if rows is None else rows
     parts = []
-    for k, component in enumerate(model.components):
+    for k, component in enumerate(model.univariate):
         inputs = {p.name: _natural(model, k, p, values, rows) for p in component.parameters}
-        log_weight = np.log(values[:, model.places[k, "w"]]) if model.is_mixture else None
         family = component.family.at(inputs)
         # A batch has one family, so members at an infinite shape take a very large one.
         inputs = {name: np.where(x == np.inf, _NEARLY_INFINITE, x) for name, x in inputs.items()}
-        parts.append(Part(family, inputs, log_weight=log_weight))
-    return Univariate(parts, truncation_limits(model, rows) if model.is_truncated else None)
+        weight = values[:, model.places[k, "w"]] if model.is_mixture else np.ones((1, 1))
+        parts.append(Part(family, inputs, log_weight=np.log(weight)))
+    return Univariate(parts, model.window(rows))
 
 
-def _natural(model: GeneralSpec, k: int, p: Parameter, values: Array, rows: Rows) -> Array:
+def component_order(model: Model, values: Array, rows: Rows | None = None) -> list[int]:
+    """Components that are alike are reported in the order of their means, then variances."""
+    fitted = distribution(model, values[None], rows)
+    if isinstance(fitted, Multivariate):
+        mixture = fitted.mixture.take(0)
+        keys = np.concatenate([mixture.mu, mixture.variances], 1).tolist()
+    else:
+        keys = [_location_and_spread(part) for part in fitted.parts]
+    order = list(range(model.count))
+    for group in model.sorting_groups:
+        for place, k in zip(group, sorted(group, key=keys.__getitem__)):
+            order[place] = k
+    return order
+
+
+def _location_and_spread(part: Part) -> list[float]:
+    """The mean and variance or, where there are none, the location and scale."""
+    family, values = part.family, part.values()
+    stand_ins = (values.get(name or "", 0.0) for name in (family.location, family.scale))
+    pairs = zip(family.moments(**values), stand_ins)
+    return [float(np.mean(np.where(np.isnan(moment), other, moment))) for moment, other in pairs]
+
+
+def _natural(model: Model, k: int, p: Parameter, values: Array, rows: Rows) -> Array:
     if p.column:
         return rows.known[p.column]
     own = values[:, model.places[k, p.name]]

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pmle.backend.distribution import distribution
+from pmle.backend.distribution import component_order
 from pmle.config.schema import Config
 from pmle.data.rows import unweighted
 from pmle.fitting.simulated import truth_of
-from pmle.model.entry import in_component_order
 from pmle.result.encoding import Json
 from pmle.result.schema import Result
 from pmle.status import USABLE
@@ -39,15 +38,7 @@ class TrueValues(NamedTuple):
 def true_values(config: Config) -> TrueValues:
     model, values = truth_of(config)
     if model.is_mixture:
-        parts = distribution(model, values[None]).marginal(0).parts
-        keys = [
-            tuple(np.nan_to_num(np.ravel(part.family.moments(**part.values())))) for part in parts
-        ]
-        order = np.arange(model.count)
-        for family in {part.family for part in parts}:
-            alike = [k for k, part in enumerate(parts) if part.family is family]
-            order[alike] = sorted(alike, key=lambda k: keys[k])
-        values = in_component_order(model.entries, values, order)
+        values = model.reordered_values(values, component_order(model, values))
     quantities = Quantities(model, config.uncertainty.derived, unweighted(np.zeros((1, 1, 1))))
     table = dict(zip((entry.label for entry in quantities.entries), quantities.of(values[None])[0]))
     labels = [entry.label for entry in model.entries]

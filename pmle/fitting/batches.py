@@ -1,26 +1,25 @@
 """Fits a simple model to many small groups at once."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend.check import check_against_pymc
-from pmle.backend.general import GeneralLikelihood
+from pmle.backend.objective import Objective, objective_for
 from pmle.config.schema import Config, Uncertainty
+from pmle.data.dataset import whole
 from pmle.data.observations import Observations
 from pmle.data.rows import BLOCK_FLOATS, Rows
 from pmle.fitting.describe import describe
 from pmle.fitting.estimates import criteria, estimates
-from pmle.model import GeneralSpec, Model
+from pmle.model import Model
 from pmle.parallel.threads import in_threads
-from pmle.result.schema import Evidence, IntervalMethod, Result
-from pmle.solve.general import automatic_start
-from pmle.solve.kinks import has_kink
-from pmle.solve.matrices import invert
-from pmle.solve.newton import maximise_newton
-from pmle.solve.verdict import interior_evidence, is_interior
+from pmle.result.schema import Result
+from pmle.solve.estimate import estimate
+from pmle.solve.starts import from_moments
 from pmle.status import CONVERGED
 from pmle.uncertainty import wald
 from pmle.uncertainty.assess import method_of
@@ -29,6 +28,7 @@ from pmle.uncertainty.quantities import Scales
 
 _BATCHED_ROWS = 2000  # larger groups gain nothing from a batch
 _CHECKED_ROWS = 4
+_FLOATS_PER_ROW = 16  # that a Newton step keeps alive
 
 
 def in_batches(
@@ -36,29 +36,30 @@ def in_batches(
 ) -> Iterator[tuple[str, Result]]:
     """Only groups with a clean interior maximum; the others get a fit of their own."""
     wald_only = config.uncertainty == Uncertainty(level=config.uncertainty.level)
-    if not isinstance(model, GeneralSpec) or not wald_only or config.goodness or config.posterior:
+    if not wald_only or config.goodness or config.posterior or not _has_one_start(model):
         return
-    by_formula = any(p.formula for p in model.parameters)
-    if (
-        model.is_mixture
-        or by_formula
-        or has_kink(model)
-        or model.components[0].family.multimodal
-        or not model.free_count
-    ):
-        return
-    objective = GeneralLikelihood(model, observations.dataset.sample)
+    objective = objective_for(model, observations.dataset.sample)
     small = sorted(
         (item for item in observations.members.items() if len(item[1]) <= _BATCHED_ROWS),
         key=lambda item: -len(item[1]),
     )
     batches = []
     while small:
-        size = BLOCK_FLOATS // (16 * len(small[0][1])) + 1
+        size = BLOCK_FLOATS // (_FLOATS_PER_ROW * len(small[0][1])) + 1
         batches.append(dict(small[:size]))
         small = small[size:]
     for results in in_threads(partial(_fit_batch, config, observations, objective), batches):
         yield from results
+
+
+def _has_one_start(model: Model) -> bool:
+    """Whether one smooth family's start serves, in coordinates that all the groups can share."""
+    if model.is_mixture or not model.univariate or model.has_kink or not model.free_count:
+        return False
+    family = model.univariate[0].family
+    return not (
+        family.multimodal or family.support_limits or any(p.formula for p in model.parameters)
+    )
 
 
 def _padded(rows: Rows, members: list[Array]) -> Rows:
@@ -78,33 +79,27 @@ def _padded(rows: Rows, members: list[Array]) -> Rows:
 def _fit_batch(
     config: Config,
     observations: Observations,
-    objective: GeneralLikelihood,
+    objective: Objective,
     members: dict[str, Array],
 ) -> list[tuple[str, Result]]:
     model, level = objective.model, config.uncertainty.level
     rows = _padded(observations.rows, list(members.values()))
-    optimum = maximise_newton(objective, automatic_start(objective, rows), rows, most_steps=30)
-    covariance = invert(-optimum.hessian)
-    clean = np.flatnonzero(
-        is_interior(objective, optimum, covariance, np.ones(objective.size, bool))
-    )
+    found = estimate(objective, objective.theta_of(from_moments(objective, rows)), whole(rows))
+    clean = np.flatnonzero([verdict.status == CONVERGED for verdict in found.verdicts])
     if not len(clean):
         return []
-    rows, optimum, covariance = rows.members(clean), optimum.one(clean), covariance[clean]
-    values, jacobian = objective.values(optimum.theta), objective.jacobian(optimum.theta)
+    rows, optimum = rows.members(clean), found.optimum.take(clean)
+    values, covariance, evidence = found.values[clean], found.covariance[clean], found.evidence()
+    jacobian = objective.jacobian(optimum.theta)
     se = np.sqrt(((jacobian @ covariance) * jacobian).sum(-1))
     columns = np.stack([values, *wald.limits(Scales(model.entries), values, se, level)], 1)
     few = rows.take(slice(_CHECKED_ROWS))
     gaps = check_against_pymc(model, values, few, objective.pointwise(optimum.theta, few))
     poor = wald.poor_intervals(objective, optimum.theta, covariance, optimum.value, rows, level)
     names, totals = list(members), rows.weights.sum(1)
-    described, method = (
-        describe(model, observations.roles),
-        IntervalMethod(**method_of(config, False)),
-    )
+    described, method = describe(model, observations.roles), method_of(config, False)
     results = []
     for i, findings in enumerate(zip(poor, misfit(model, values, rows))):
-        evidence = interior_evidence(optimum.gain[i], covariance[i], -optimum.hessian[i])
         result = Result(
             name=None,
             status=CONVERGED,
@@ -113,7 +108,7 @@ def _fit_batch(
             **criteria(CONVERGED, optimum.value[i], totals[i], objective.size),
             parameters=estimates(model.entries, columns[i]),
             intervals=method,
-            evidence=Evidence(**evidence, score="gradient", pymc_gap=gaps[i]),
+            evidence=replace(evidence[clean[i]], pymc_gap=gaps[i]),
         )
         results.append((names[clean[i]], result))
     return results

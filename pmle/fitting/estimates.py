@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
 from pmle.arrays import Array
-from pmle.model.entry import Entry
+from pmle.model.parameters import Entry
 from pmle.result.schema import Estimate
 from pmle.status import USABLE
 

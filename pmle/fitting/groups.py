@@ -16,9 +16,8 @@ from pmle.model import Model
 from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import was_interrupted
 from pmle.result.encoding import or_nan
-from pmle.result.schema import Evidence, IntervalMethod, Result
+from pmle.result.schema import Evidence, Result
 from pmle.seeds import derived_seed
-from pmle.solve.kinks import has_kink
 from pmle.status import NOT_IDENTIFIED, USABLE, WORDS
 from pmle.uncertainty.assess import method_of
 
@@ -61,7 +60,7 @@ def fit_groups(
         model=described,
         **criteria(status, log_likelihood, observations.dataset.total, free),
         parameters={},
-        intervals=IntervalMethod(**method_of(config, has_kink(model))),
+        intervals=method_of(config, model.has_kink),
         evidence=Evidence(),
         groups=groups,
     )
@@ -106,7 +105,7 @@ def _fit_group(config: Config, model: Model, group: tuple[str, Observations]) ->
             model=describe(model, observations.roles),
             **criteria(NOT_IDENTIFIED, None, len(observations.table.frame), model.free_count),
             parameters=estimates(model.entries, None),
-            intervals=IntervalMethod(**method_of(config, has_kink(model))),
+            intervals=method_of(config, model.has_kink),
             evidence=Evidence(),
         )
         return Outcome(result)

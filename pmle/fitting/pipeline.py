@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pmle.backend.compiler import compile_model
 from pmle.config.schema import Config
 from pmle.errors import ConfigError, PmleError
 from pmle.fitting import prepare
@@ -38,6 +37,8 @@ def run(config: Config, data: Any, workers: Workers) -> FitState:
 
 def build(config: Config, data: Any) -> pm.Model:
     """With candidates, the model is the one that a fit would report."""
+    from pmle.backend.compiler import compile_model
+
     with numerics():
         observations = prepare.read(config, data, Workers())
         if observations.roles.groups or observations.is_streamed:

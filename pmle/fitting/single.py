@@ -18,12 +18,8 @@ from pmle.posterior.sampler import Draws
 from pmle.result.schema import (
     CandidateFit,
     Estimate,
-    Evidence,
-    GoodnessTest,
-    IntervalMethod,
     Result,
 )
-from pmle.solve.kinks import has_kink
 from pmle.solve.solution import Solution
 from pmle.solve.solver import solve
 from pmle.status import USABLE
@@ -67,7 +63,7 @@ def _rank(bic: float | None) -> float:
 def fit_one(config: Config, observations: Observations, workers: Workers) -> Outcome:
     candidates, solutions, best = choose(config, observations)
     solution, dataset = solutions[best], observations.dataset
-    method = method_of(config, has_kink(solution.model))
+    method = method_of(config, solution.model.has_kink)
     parameters = estimates(solution.model.entries, None)
     derived: dict[str, Estimate] = {}
     findings: list[Finding] = []
@@ -83,10 +79,9 @@ def fit_one(config: Config, observations: Observations, workers: Workers) -> Out
         if config.goodness:
             assert isinstance(dataset.blocks, Rows)
             simulations = config.goodness.simulations
-            found, notes = goodness(
+            tests, notes = goodness(
                 solution.estimate, dataset.blocks, simulations, config.seed, workers
             )
-            tests = {name: GoodnessTest(**test) for name, test in found.items()}
             findings += notes
     model = solution.model
     result = Result(
@@ -96,8 +91,8 @@ def fit_one(config: Config, observations: Observations, workers: Workers) -> Out
         model=describe(model, observations.roles, best),
         **_criteria(solution),
         parameters=parameters,
-        intervals=IntervalMethod(**method),
-        evidence=Evidence(**solution.evidence),
+        intervals=method,
+        evidence=solution.evidence,
         derived=derived,
         goodness=tests,
         components=model.count if model.is_mixture else None,

@@ -1,6 +1,5 @@
-"""The model that a config declares, with every default and label settled. No data, no PyMC."""
+"""The model that a config declares, with every default and label settled. It imports no PyMC."""
 
-from pmle.model.gaussian import GaussianSpec
-from pmle.model.general import GeneralSpec
+from pmle.model.model import Model
 
-Model = GeneralSpec | GaussianSpec
+__all__ = ["Model"]

@@ -1,148 +1,120 @@
 """A config's `model` -> the candidates to fit."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import product
 
-import numpy as np
-
-from pmle.config.schema import ComponentConfig, Config, ModelConfig, ParameterConfig
+from pmle.config.schema import ComponentConfig, Config, ModelConfig
 from pmle.data.design import Design
 from pmle.data.roles import Roles
 from pmle.errors import ConfigError, Key, listed
 from pmle.families import FAMILIES, GAUSSIAN_MIXTURE, MIXTURE
-from pmle.families.continuous import NORMAL
-from pmle.model import Model
-from pmle.model.entry import check_names, per_component, read_weights
-from pmle.model.gaussian import read_gaussian
-from pmle.model.general import GeneralSpec, read_component, read_truncation
+from pmle.model.components import Component
+from pmle.model.covariance import FORMS, FULL, CovarianceForm
+from pmle.model.mixing import UNMIXED, WEIGHT
+from pmle.model.model import Model
+from pmle.model.normal_settings import read_normals
+from pmle.model.observation import Observation
+from pmle.model.settings import FREE, check_names, read_mixing, read_truncation, read_univariate
 
 MAX_CANDIDATES = 200
 MAX_PARAMETERS = 10_000
 
 
 def declare(config: Config, roles: Roles, designs: Mapping[str, Design]) -> list[Model]:
-    models = [
-        model
-        for at, declared in config.models
-        for model in read_model(declared, at, roles, designs)
-    ]
-    if len(models) > MAX_CANDIDATES:
-        raise ConfigError(("model",), f"there are over {MAX_CANDIDATES} candidates. List fewer.")
+    models = []
+    for at, declared in config.models:
+        models += read_model(declared, at, roles, designs)
+        if len(models) > MAX_CANDIDATES:
+            raise ConfigError(
+                ("model",), f"there are over {MAX_CANDIDATES} candidates. List fewer."
+            )
     return models
 
 
 def read_model(
     declared: ModelConfig, at: Key, roles: Roles, designs: Mapping[str, Design]
 ) -> list[Model]:
+    """One model, or several where components or covariance is a list."""
+    columns = roles.outcomes
+    _refuse_unused_keys(declared, at, columns)
+    observation = Observation(columns, read_truncation(declared.truncated, at))
+
+    def mixture(components: tuple[Component, ...], form: CovarianceForm | None = None) -> Model:
+        weights = declared.parameters.get(WEIGHT, FREE)
+        mixing = read_mixing(weights, len(components), (*at, "parameters", WEIGHT))
+        order = tuple(range(len(components)))
+        return Model(declared.family, components, mixing, observation, order, designs, form)
+
     if declared.family == GAUSSIAN_MIXTURE:
-        return _gaussian_mixtures(declared, at, roles, designs)
-    if len(roles.outcomes) > 1:
+        return [
+            mixture(read_normals(declared.parameters, count, form, columns, at), form)
+            for count, form in _counts_and_forms(declared, at, len(columns))
+        ]
+    if declared.family == MIXTURE:
+        return [mixture(_listed_components(declared, at))]
+    component = read_univariate(FAMILIES[declared.family], declared.parameters, at)
+    return [Model(declared.family, (component,), UNMIXED, observation, (0,), designs)]
+
+
+def _refuse_unused_keys(declared: ModelConfig, at: Key, columns: tuple[str, ...]) -> None:
+    if declared.family == GAUSSIAN_MIXTURE:
+        if declared.truncated and len(columns) > 1:
+            raise ConfigError((*at, "truncated"), "this needs a single observed column. Remove it.")
+        return
+    if len(columns) > 1:
         raise ConfigError(
             (*at, "family"),
-            f"{declared.family} fits one column, but the data has {listed(roles.outcomes)}. "
+            f"{declared.family} fits one column, but the data has {listed(columns)}. "
             f"Name one in data.observed, or use {GAUSSIAN_MIXTURE}.",
         )
     if declared.covariance:
         raise ConfigError((*at, "covariance"), f"only {GAUSSIAN_MIXTURE} has this. Remove it.")
-    if declared.family == MIXTURE:
-        return [_mixture(declared, at, roles, designs)]
-    if declared.components is not None:
+    if declared.family != MIXTURE and declared.components is not None:
         raise ConfigError(
             (*at, "components"),
             f"{declared.family} has no components. Remove this, or use the family {MIXTURE}.",
         )
-    component = read_component(FAMILIES[declared.family], declared.parameters, at)
-    truncated = read_truncation(declared.truncated, at)
-    return [GeneralSpec((component,), np.ones(1), roles.outcomes, designs, truncated, order=(0,))]
 
 
-def _mixture(
-    declared: ModelConfig, at: Key, roles: Roles, designs: Mapping[str, Design]
-) -> GeneralSpec:
+def _listed_components(declared: ModelConfig, at: Key) -> tuple[Component, ...]:
     given = declared.components if isinstance(declared.components, list) else []
     parts = [part for part in given if isinstance(part, ComponentConfig)]
     if not parts:
         raise ConfigError(
             (*at, "components"), "list the components, as in [{family: normal}, {family: laplace}]."
         )
-    check_names(declared.parameters, ("w",), at)
+    check_names(declared.parameters, (WEIGHT,), at)
     components = tuple(
-        read_component(FAMILIES[part.family], part.parameters, (*at, "components", k))
+        read_univariate(FAMILIES[part.family], part.parameters, (*at, "components", k))
         for k, part in enumerate(parts)
     )
-    if len({component.family.support.whole for component in components}) > 1:
+    if len({component.support.whole for component in components}) > 1:
         raise ConfigError(
             (*at, "components"),
             "a density and a probability mass cannot be added. Use only continuous families or "
             "only discrete ones.",
         )
-    w = declared.parameters.get("w") or ParameterConfig()
-    weights, _ = read_weights(w, len(parts), (*at, "parameters", "w"))
-    truncated = read_truncation(declared.truncated, at)
-    order = tuple(range(len(parts)))
-    return GeneralSpec(components, weights, roles.outcomes, designs, truncated, True, None, order)
+    return components
 
 
-def _gaussian_mixtures(
-    declared: ModelConfig, at: Key, roles: Roles, designs: Mapping[str, Design]
-) -> list[Model]:
+def _counts_and_forms(
+    declared: ModelConfig, at: Key, columns: int
+) -> list[tuple[int, CovarianceForm]]:
     given = declared.components if isinstance(declared.components, list) else [declared.components]
     counts = [count for count in given if isinstance(count, int)]
     if len(counts) < len(given):
         raise ConfigError(
             (*at, "components"), "give the number of components, such as 2, or a list to try."
         )
-    kinds = (
-        declared.covariance
-        if isinstance(declared.covariance, list)
-        else [declared.covariance or "full"]
-    )
-    by_row = any(p.formula or p.offset or p.column for p in declared.parameters.values())
-    needs_general = by_row or declared.truncated or roles.event or roles.interval
-    size = len(roles.outcomes)
-    if declared.truncated and size > 1:
-        raise ConfigError((*at, "truncated"), "this needs a single observed column. Remove it.")
-    models: list[Model] = []
-    for count, kind in product(dict.fromkeys(counts), dict.fromkeys(kinds)):
-        cells = size * (size + 1) // 2 if kind in ("full", "tied") else size
-        if count * (1 + size + cells) > MAX_PARAMETERS:
+    names = declared.covariance or FULL.name
+    forms = [FORMS[name] for name in (names if isinstance(names, list) else [names])]
+    pairs = list(product(dict.fromkeys(counts), dict.fromkeys(forms)))
+    for count, form in pairs:
+        cells = columns * (columns + 1) // 2 if form.is_correlated(columns) else columns
+        if count * (1 + columns + cells) > MAX_PARAMETERS:
             raise ConfigError(
                 at,
-                f"{count} {kind} component(s) in {size} columns have over {MAX_PARAMETERS:,} "
-                "values. Use fewer of either, or covariance: diag.",
+                f"{count} {form.name} component(s) in {columns} columns have over "
+                f"{MAX_PARAMETERS:,} values. Use fewer of either, or covariance: diag.",
             )
-        if needs_general and size == 1:
-            models.append(_normal_components(declared, count, kind, at, roles, designs))
-        else:
-            models.append(read_gaussian(declared.parameters, count, kind, roles.outcomes, at))
-    return models
-
-
-def _normal_components(
-    declared: ModelConfig,
-    count: int,
-    kind: str,
-    at: Key,
-    roles: Roles,
-    designs: Mapping[str, Design],
-) -> GeneralSpec:
-    """One column with formulas, censoring or truncation: the general mixture handles those."""
-    check_names(declared.parameters, ("w", *NORMAL.parameters), at)
-    split: list[dict[str, ParameterConfig]] = [{} for _ in range(count)]
-    for name, config in declared.parameters.items():
-        if name == "w":
-            continue
-        key = (*at, "parameters", name)
-        lists = {
-            s: per_component(getattr(config, s), count, 1, (*key, s)) for s in ("fixed", "start")
-        }
-        if kind == "tied" and name == NORMAL.scale and len(set(map(str, lists["fixed"]))) > 1:
-            raise ConfigError((*key, "fixed"), "tied components share one value. Give just one.")
-        for k, own in enumerate(split):
-            update = {s: None if np.isnan(v[k, 0]) else float(v[k, 0]) for s, v in lists.items()}
-            own[name] = config.model_copy(update=update)
-    weights = {name: config for name, config in declared.parameters.items() if name == "w"}
-    parts = [ComponentConfig(family=NORMAL.name, parameters=own) for own in split]
-    general = declared.model_copy(update={"components": parts, "parameters": weights})
-    return replace(_mixture(general, at, roles, designs), covariance=kind)
+    return pairs

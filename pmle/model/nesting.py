@@ -6,20 +6,25 @@ import numpy as np
 
 from pmle.data.rows import Rows
 from pmle.families.family import Family
-from pmle.model import GaussianSpec, GeneralSpec, Model
-from pmle.model.general import Component, Parameter
+from pmle.model.components import Component, MultivariateNormal, Univariate
+from pmle.model.covariance import FULL
+from pmle.model.model import Model
+from pmle.model.parameters import UNBOUNDED, Parameter
 
 CHI_SQUARE, BOOTSTRAP = "chi_square", "bootstrap"
-_WITHIN = {"spherical": ("diag", "full"), "diag": ("full",), "tied": ("full",), "full": ()}
+_SPANNED = 1e-6  # what projecting one whitened design onto another may leave over
 
 
 def nesting(small: Model, large: Model, rows: Rows) -> str | None:
     """The test that compares them, or None if they are not nested. `rows` has both designs."""
     if small.free_count >= large.free_count or small.count > large.count:
         return None
-    if isinstance(large, GaussianSpec):
-        return _within_gaussian(small, large)
-    if not isinstance(small, GeneralSpec) or small.truncated != large.truncated:
+    if small.observation.truncated != large.observation.truncated:
+        return None
+    same_weights = np.array_equal(small.mixing.held, large.mixing.held, equal_nan=True)
+    if not (large.count == 1 or large.mixing.free.all() or same_weights):
+        return None
+    if not (small.form or FULL).is_within(large.form or FULL, small.count, len(small.columns)):
         return None
     spare, tests = list(large.components), []
     for component in small.components:
@@ -29,36 +34,16 @@ def nesting(small: Model, large: Model, rows: Rows) -> str | None:
             return None
         spare.remove(match[0])
         tests.append(match[1])
-    same_weights = np.array_equal(small.weights, large.weights, equal_nan=True)
-    if not (np.isnan(large.weights).all() or same_weights):
-        return None
-    if large.covariance == "tied" and small.count > 1 and small.covariance != "tied":
-        return None
     return BOOTSTRAP if spare or BOOTSTRAP in tests else CHI_SQUARE
 
 
-def _within_gaussian(small: Model, large: GaussianSpec) -> str | None:
-    if any(
-        (e.fixed is not None and e.name != "w") or np.isfinite(e.bounds).any()
-        for e in large.entries
-    ):
-        return None
-    if large.count > 1 and not np.isnan(large.held.w).all():
-        return None
-    if isinstance(small, GeneralSpec):
-        all_normal = all(component.family.quadratic for component in small.components)
-        if not all_normal or small.has_covariates or small.is_truncated:
-            return None
-    kind = small.covariance or "full"
-    if len(large.columns) == 1:
-        fits = not large.is_tied or kind == "tied" or small.count == 1
-    else:
-        fits = (
-            kind == large.covariance
-            or large.covariance in _WITHIN[kind]
-            or (small.count == 1 and large.is_tied)
-        )
-    return (BOOTSTRAP if small.count < large.count else CHI_SQUARE) if fits else None
+def _within(small: Component, large: Component, rows: Rows) -> str | None:
+    if isinstance(small, Univariate) and isinstance(large, Univariate):
+        return _within_family(small, large, rows)
+    if isinstance(small, MultivariateNormal) and isinstance(large, MultivariateNormal):
+        is_free = all(e.fixed is None and e.bounds == UNBOUNDED for e in large.mean + large.spread)
+        return CHI_SQUARE if is_free else None
+    return None
 
 
 def _limits(family: Family) -> set[Family]:
@@ -66,7 +51,7 @@ def _limits(family: Family) -> set[Family]:
     return direct.union(*map(_limits, direct))
 
 
-def _within(small: Component, large: Component, rows: Rows) -> str | None:
+def _within_family(small: Univariate, large: Univariate, rows: Rows) -> str | None:
     names: Mapping[str, str] | None = {p.name: p.name for p in small.parameters}
     at_limit = small.family in _limits(large.family)
     if small.family is not large.family and not at_limit:
@@ -98,4 +83,4 @@ def _narrower(small: Parameter, large: Parameter, rows: Rows) -> bool:
         rows.designs[p.formula] if p.formula else np.ones((1, len(rows))) for p in (small, large)
     )
     rest = own.T - other.T @ np.linalg.lstsq(other.T, own.T)[0]
-    return bool(np.abs(rest).max() < 1e-6)
+    return bool(np.abs(rest).max() < _SPANNED)

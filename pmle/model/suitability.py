@@ -13,8 +13,8 @@ from pmle.data.rows import Rows, Totals
 from pmle.errors import PmleError
 from pmle.families.family import ANY_NUMBER
 from pmle.families.links import TRIALS
-from pmle.model import GeneralSpec, Model
-from pmle.model.general import Component
+from pmle.model.components import Univariate
+from pmle.model.model import Model
 
 LARGEST = 1e60  # second derivatives take a scale to the fourth power
 
@@ -29,10 +29,10 @@ def check_suits(model: Model, observations: Observations) -> None:
                 f"{largest:.3g}, and sizes from {1 / LARGEST:g} to {LARGEST:g} can be fitted. "
                 "Change its units."
             )
-    if not isinstance(model, GeneralSpec):
+    if not model.univariate:
         return
     roles = observations.roles
-    anything_goes = all(c.family.support is ANY_NUMBER for c in model.components)
+    anything_goes = all(c.family.support is ANY_NUMBER for c in model.univariate)
     if anything_goes and not model.is_truncated and not any(p.column for p in model.parameters):
         return
     if not observations.dataset.blocks.sum(partial(_count_wrong, model, roles))[0]:
@@ -43,21 +43,12 @@ def check_suits(model: Model, observations: Observations) -> None:
     raise PmleError(f"{observations.table.source} changed while it was being read. Fit it again.")
 
 
-def _count_wrong(model: GeneralSpec, roles: Roles, rows: Rows) -> Totals:
+def _count_wrong(model: Model, roles: Roles, rows: Rows) -> Totals:
     return (sum(int(wrong.any()) for _, wrong, _ in _faults(model, roles, rows)),)
 
 
-def truncation_limits(model: GeneralSpec, rows: Rows) -> tuple[Array, Array]:
-    """As a half-open interval, lower < y <= upper, like a censored row."""
-    lower, upper = (
-        rows.known[limit] if isinstance(limit, str) else np.full((1, 1), limit)
-        for limit in model.truncated
-    )
-    return (np.ceil(lower) - 1, np.floor(upper)) if model.is_discrete else (lower, upper)
-
-
-def _faults(model: GeneralSpec, roles: Roles, rows: Rows) -> Iterator[tuple[str, Array, str]]:
-    for component in model.components:
+def _faults(model: Model, roles: Roles, rows: Rows) -> Iterator[tuple[str, Array, str]]:
+    for component in model.univariate:
         for p in component.parameters:
             if p.column:
                 values = rows.known[p.column]
@@ -66,21 +57,21 @@ def _faults(model: GeneralSpec, roles: Roles, rows: Rows) -> Iterator[tuple[str,
                     valid = (values >= 0) & (values == np.floor(values))
                 yield p.column, ~valid, f"cannot be {p.name}, which is {p.range.words}. Correct it."
     name, y = roles.observed[0], rows.y[:, 0]
-    possible = np.logical_or.reduce([_possible(c, rows) for c in model.components])
-    family = model.components[0].family
+    possible = np.logical_or.reduce([_possible(c, rows) for c in model.univariate])
+    family = model.univariate[0].family
     trials = [p for p in model.parameters if p.range is TRIALS]
     words = family.support.words + (f" to {trials[0].name}" if trials else "")
     what = f"{family.name}, which gives {words}" if model.count == 1 else "any component"
     yield name, ~possible, f"cannot come from {what}. Correct the value or choose another family."
-    if model.is_truncated:
-        lower, upper = truncation_limits(model, rows)
+    if window := model.window(rows):
+        lower, upper = window
         top = y if rows.upper is None else rows.upper
         inside = (y > lower if model.is_discrete else y >= lower) & (y <= upper)
         inside = np.where(rows.exact, inside, np.maximum(y, lower) < np.minimum(top, upper))
         yield name, ~inside, "lies outside model.truncated. Remove the row or widen the limits."
 
 
-def _possible(component: Component, rows: Rows) -> Array:
+def _possible(component: Univariate, rows: Rows) -> Array:
     support, y = component.family.support, rows.y[:, 0]
     highest: Array | float = support.upper
     for p in component.parameters:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.model import GaussianSpec, Model
+from pmle.model import Model
 
 
 class Variable(NamedTuple):
@@ -28,11 +28,11 @@ def variables(model: Model) -> dict[str, Variable]:
             and not entries[0].index
         ):
             coords = {"component": list(range(model.count))}
-        elif isinstance(model, GaussianSpec):
+        elif model.form and len(model.columns) > 1:
             coords = {"component": list(range(model.count)), "column": list(model.columns)}
             if len(entries[0].index) == 2:
                 cells = np.empty((model.count, len(model.columns), len(model.columns)), int)
-                a, b = model.spread_cells
+                a, b = model.form.reported_cells(len(model.columns))
                 cells[:, a, b] = cells[:, b, a] = positions.reshape(model.count, -1)
                 positions, coords["other_column"] = cells, list(model.columns)
         elif entries[0].label != name:

@@ -6,15 +6,14 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend import kernels
-from pmle.backend.gaussian import GaussianLikelihood
-from pmle.backend.general import GeneralLikelihood
-from pmle.backend.layout import representative
-from pmle.backend.likelihood import Box
+from pmle.backend.coordinates import Box
+from pmle.backend.gaussian.densities import GaussianDensities
+from pmle.backend.univariate.densities import UnivariateDensities
+from pmle.backend.univariate.predictors import representative
 from pmle.data.rows import Rows
 from pmle.errors import ConfigError
 from pmle.families.links import IDENTITY, POSITIVE, REAL
 from pmle.families.priors import DIRICHLET
-from pmle.model import GeneralSpec
 from pmle.posterior.requests import Requested, prior_text
 from pmle.solve.solution import Solution
 from pmle.status import USABLE
@@ -27,11 +26,11 @@ _SPREAD = 2.5
 def flat_is_proper(solution: Solution) -> bool:
     """Only cases known to give a proper posterior with finite means and variances."""
     model = solution.model
-    if not isinstance(model, GeneralSpec) or model.is_mixture or model.is_truncated:
+    if not model.univariate or model.is_mixture or model.is_truncated:
         return False
     if solution.status not in USABLE or solution.dataset.sample.upper is not None:
         return False
-    family = model.components[0].family
+    family = model.univariate[0].family
     formulas = [p for p in model.parameters if p.formula]
     if any(p.name not in family.flat_formula or p.link is not p.range.link for p in formulas):
         return False
@@ -68,16 +67,16 @@ class JointPrior:
             solution.estimate.objective,
             solution.dataset.sample,
         )
-        if isinstance(objective, GaussianLikelihood):
-            self._weak_gaussian(objective, rows)
+        if isinstance(densities := objective.densities, GaussianDensities):
+            self._weak_gaussian(densities, rows)
             return
-        assert isinstance(objective, GeneralLikelihood) and isinstance(model, GeneralSpec)
+        assert isinstance(densities, UnivariateDensities)
         typical = objective.values(objective.centre)
-        for (k, name), key in objective.keys.items():
-            predictor, place = objective.predictors[key], model.places[k, name]
+        for (k, name), key in densities.keys.items():
+            predictor, place = densities.predictors[key], model.places[k, name]
             p, family, width = (
                 predictor.parameter,
-                model.components[k].family,
+                model.univariate[k].family,
                 _SPREAD * predictor.unit,
             )
             if name == family.location and p.link is IDENTITY:
@@ -91,8 +90,8 @@ class JointPrior:
             elif p.range is POSITIVE:
                 self.centre[place], self.spread[place] = predictor.typical, _LOG_SPREAD
 
-    def _weak_gaussian(self, objective: GaussianLikelihood, rows: Rows) -> None:
-        model, frame = objective.model, objective.frame
+    def _weak_gaussian(self, densities: GaussianDensities, rows: Rows) -> None:
+        model, frame = densities.structure.model, densities.em.features
         widths = np.maximum(_SPREAD * frame.scale, np.ptp(rows.y[0], axis=1) / 2)
         for position, entry in enumerate(model.entries):
             column = model.columns.index(entry.index[0]) if entry.index else slice(None)
@@ -102,7 +101,9 @@ class JointPrior:
                     widths[column].max(),
                 )
             elif entry.range is POSITIVE:
-                power = 2 if model.is_correlated else 1  # a variance, or a standard deviation
+                power = (
+                    2 if densities.structure.is_correlated else 1
+                )  # a variance, or a standard deviation
                 self.centre[position] = power * np.log(frame.scale[column]).mean()
                 self.spread[position] = power * _LOG_SPREAD
 

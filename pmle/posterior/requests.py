@@ -9,7 +9,8 @@ from pmle.errors import ConfigError, Key, listed, suggest
 from pmle.families.links import POSITIVE
 from pmle.families.priors import DIRICHLET, PRIORS, UNIFORM
 from pmle.model import Model
-from pmle.model.entry import Entry, check_range
+from pmle.model.parameters import Entry
+from pmle.model.settings import check_range
 
 
 @dataclass(frozen=True)

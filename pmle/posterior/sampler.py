@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.likelihood import Objective, Unbounded
+from pmle.backend.coordinates import Unbounded
+from pmle.backend.objective import Objective
 from pmle.config.schema import Posterior
 from pmle.data.rows import Blocks
 from pmle.parallel.progress import progress

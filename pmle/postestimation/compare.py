@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pmle.backend.distribution import distribution
-from pmle.backend.jets import log_sum
+from pmle.backend.mixtures import log_sum
 from pmle.data import dataset
 from pmle.data.rows import Rows, Totals
 from pmle.errors import PmleError

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pmle.backend.distribution import distribution
-from pmle.backend.jets import log_sum
+from pmle.backend.mixtures import log_sum
 from pmle.data.clean import check_cells
 from pmle.data.groups import group_members
 from pmle.errors import listed

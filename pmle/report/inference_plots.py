@@ -11,8 +11,8 @@ from pmle.report.style import BAND, DATA, INK, MODEL, POSTERIOR, colour, grid, l
 from pmle.report.view import View
 from pmle.result.encoding import or_nan
 from pmle.result.schema import Estimate, Result
+from pmle.uncertainty.penalty import Profiler
 from pmle.uncertainty.quantities import Quantities
-from pmle.uncertainty.spring import Springs
 from pmle.uncertainty.wald import critical
 
 MOST_PANELS = 6
@@ -29,7 +29,7 @@ def shown_entries(view: View) -> list[int]:
 
 def likelihood(figure: FigureBase, view: View) -> None:
     solution, shown = view.state.solution, shown_entries(view)
-    springs = Springs(solution, Quantities(view.model, Derived(), view.rows))
+    profiler = Profiler(solution, Quantities(view.model, Derived(), view.rows))
     errors, z = solution.estimate.standard_errors, critical(view.result.intervals.level)
     profiled = (
         not view.dataset.is_sampled
@@ -51,7 +51,7 @@ def likelihood(figure: FigureBase, view: View) -> None:
             ordinary = link.forward(objective.values(objective.centre)[position])
             unit, at, drop = 1.0, ordinary + np.linspace(-5, 4, 61), np.full(61, np.nan)
         if profiled:
-            _, at, drop = springs.curve(position, at, unit)
+            _, at, drop = profiler.curve(position, at, unit)
         drop = np.where(drop < 3 * z * z, drop, np.nan)
         axes.plot(link.inverse(at), -drop, color=INK, linewidth=1.4)
         if np.isfinite(estimate):

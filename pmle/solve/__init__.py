@@ -1,1 +1,1 @@
-"""A spec and a dataset -> the estimate and the verdict on it."""
+"""A model and a dataset -> the estimate and the verdict on it."""

@@ -1,48 +1,61 @@
-"""Says why the end of a climb is not a maximum, and which parameters are involved."""
+"""Says why an optimum is not a maximum, and which parameters are involved."""
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.likelihood import Objective
+from pmle.backend.objective import Objective
 from pmle.errors import Finding, listed
-from pmle.solve.newton import MOVING, Optimum, blocked
+from pmle.solve.newton import MOVING, Optimum
+from pmle.solve.smooth import RAN_OFF
 from pmle.status import NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED
 
-_DRIFTED = 8.0  # a distance from an ordinary point, in unit-free coordinates
 NOISY = 0.01  # rounding in the log-likelihood that would spoil a comparison
+_INVOLVED = 0.05  # of the largest change among the entries
+_CERTAIN = (-1e-6, 1e-12)  # the log-likelihood once every observation has become a certainty
+_VANISHED = 1e-7  # a weight
+_STALLED = 1e-4  # the gain left on a ridge, where Newton's method creeps
+_FLAT = 1e-4  # an upward curvature, against the largest downward one, that still counts as none
 
 
 def moved(objective: Objective, theta: Array, direction: Array) -> list[tuple[int, float]]:
     """The entries that a direction in theta moves, each with the sign of its change."""
     jacobian = objective.jacobian(theta)
-    effect = jacobian @ direction / np.maximum(np.sqrt((jacobian * jacobian).sum(1)), 1e-300)
-    chosen = np.flatnonzero(np.abs(effect) > 0.05 * np.abs(effect).max())
+    lengths = np.maximum(np.sqrt((jacobian * jacobian).sum(1)), np.finfo(float).tiny)
+    effect = jacobian @ direction / lengths
+    chosen = np.flatnonzero(np.abs(effect) > _INVOLVED * np.abs(effect).max())
     return [(int(i), float(np.sign(effect[i]))) for i in chosen]
 
 
 def diagnose(
-    objective: Objective, optimum: Optimum, free: Array, information: Array, rounding: float
+    objective: Objective, optimum: Optimum, free: Array, rounding: float
 ) -> tuple[str, Finding]:
+    if not np.isfinite(optimum.value):
+        message = (
+            "The likelihood is zero or undefined at every start that was tried. Check the fixed "
+            "values, bounds and links against the data."
+        )
+        return NOT_CONVERGED, Finding("no_start", message)
     theta, model, reach = optimum.theta, objective.model, objective.reach
     drift = theta - objective.centre
-    outside = blocked(theta, np.zeros_like(theta), objective.box) & free
-    certain = -1e-6 < optimum.value <= 1e-12  # every observation has become a certainty
-    bends, axes = np.linalg.eigh(information / np.outer(reach[free], reach[free]))
+    outside = objective.box.touches(theta) & free
+    is_certain = _CERTAIN[0] < optimum.value <= _CERTAIN[1]
+    information = -optimum.hessian[np.ix_(free, free)] / np.outer(reach[free], reach[free])
+    curvatures, axes = np.linalg.eigh(information)
     direction = np.zeros_like(theta)
     if outside.any():
         direction[outside] = np.sign(drift[outside])
-    elif (certain or not optimum.settled) and (drift * free).any():
+    elif (is_certain or not optimum.converged) and (drift * free).any():
         direction = drift * free
     elif np.abs(optimum.step * reach).max() >= MOVING:
         direction = optimum.step
     else:
-        direction[free] = axes[:, np.argmin(np.abs(bends))] / reach[free]
+        direction[free] = axes[:, np.argmin(np.abs(curvatures))] / reach[free]
     direction = direction * (np.sign(direction @ drift) or 1)
     travelled = (drift * reach) @ (direction * reach) / np.linalg.norm(direction * reach)
     involved = moved(objective, theta, direction)
     names = listed(model.entries[i].label for i, _ in involved)
-    vanished = np.exp(objective.weights.log(theta)).min() < 1e-7
-    if (outside.any() or certain or travelled > _DRIFTED) and not vanished:
+    has_vanished = np.exp(objective.log_weights(theta)).min() < _VANISHED
+    if (outside.any() or is_certain or travelled > RAN_OFF) and not has_vanished:
         return NO_MAXIMUM, _runaway(objective, involved)
     if rounding > NOISY:
         message = (
@@ -50,13 +63,13 @@ def diagnose(
             "narrow against their size: subtract a constant from them, or use the family normal."
         )
         return NOT_CONVERGED, Finding("rounding", message)
-    if model.count > 1 and (optimum.settled or optimum.gain < 1e-4):
+    if model.count > 1 and (optimum.converged or optimum.gain < _STALLED):
         message = (
             f"The data do not tell {model.count} components apart: other values of {names} give "
             "the same fit, because components coincide or one is empty. Use fewer components."
         )
         return NOT_IDENTIFIED, Finding("components_not_distinct", message)
-    if optimum.settled and bends.min() > -1e-4 * max(bends.max(), 1):
+    if optimum.converged and curvatures.min() > -_FLAT * max(curvatures.max(), 1):
         message = (
             f"Different values of {names} give the same likelihood. Fix one of them, simplify the "
             "model, or add data that tell them apart."

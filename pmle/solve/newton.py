@@ -6,17 +6,28 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.likelihood import Box, Objective, Sums
-from pmle.data.rows import Blocks
+from pmle.backend.coordinates import Box
+from pmle.backend.densities import Sums
 from pmle.solve.matrices import invert, solve_definite
 
 TOLERANCE = 1e-10  # of log-likelihood still to be gained
 MOVING = 0.05  # a Newton step this long, with nothing left to gain, leads to no maximum
-_LONGEST_STEP = 3.0
+_TRUST_RADIUS = 3.0  # in unit-free coordinates: a factor of 20 in a scale
+_BACKTRACK = 4.0  # a failed step shrinks by this factor, and a good one grows back by it
+_SHORTEST = 1e-9  # share of a step
+_NEAR_TOP = 1e-2  # a promised gain below which rounding can hide the real one
+_UNRESOLVABLE = 1e-6  # a promised gain that may be less than the arithmetic can show
+_ON_SIDE = 1e-12  # nearer than this, only rounding keeps a point off the box
+_RIDGE = 1e-13  # on a unit diagonal
+_LEAST_CURVATURE = 1e-12  # likewise
+_BFGS_STEPS = 25
+
+# (points, their positions in the batch) -> the function's value, gradient and Hessian
+Function = Callable[[Array, Array], Sums]
 
 
 class Optimum(NamedTuple):
-    """Where each climb ended."""
+    """Where each member of a batch ended."""
 
     theta: Array
     value: Array
@@ -24,75 +35,78 @@ class Optimum(NamedTuple):
     hessian: Array
     step: Array  # the next Newton step
     gain: Array  # what that step promises
-    settled: Array
+    converged: Array
 
-    def one(self, member: int | Array) -> "Optimum":
-        return Optimum(*(array[member] for array in self))
+    def take(self, which: int | Array) -> "Optimum":
+        return Optimum(*(array[which] for array in self))
 
 
-def maximise_newton(
-    objective: Objective,
+def newton(
+    function: Function,
     theta: Array,
-    blocks: Blocks,
+    box: Box,
+    reach: Array,
     tolerance: float = TOLERANCE,
     most_steps: int = 300,
-    box: Box | None = None,
-    plus: Callable[[Array, Array, Sums], Sums] | None = None,
 ) -> Optimum:
-    """`plus(theta, members, sums)` adds a penalty or a prior. `box` may differ by member."""
-    lower, upper = (np.broadcast_to(limit, theta.shape) for limit in box or objective.box)
+    """Maximises from each row of `theta`. `box` may differ by member.
+
+    A step in a coordinate counts as long by its `reach`. A run converges at `tolerance` if its
+    step is short, and otherwise at `TOLERANCE`.
+    """
+    lower, upper = (np.broadcast_to(limit, theta.shape) for limit in box)
     start = _within(theta, lower, upper)
 
-    def look(points: Array, members: Array) -> Optimum:
-        sums = objective.evaluate(points, blocks.members(members), 2)
-        value, gradient, hessian = plus(points, members, sums) if plus else sums
+    def examine(points: Array, members: Array) -> Optimum:
+        value, gradient, hessian = function(points, members)
         valid = np.isfinite(value + gradient.sum(1) + hessian.sum((1, 2)))
-        own = Box(lower[members], upper[members])
-        free = ~blocked(points, gradient, own) & valid[:, None]
-        radius = np.maximum(_LONGEST_STEP, np.abs(points - start[members]))
+        own_box = Box(lower[members], upper[members])
+        free = ~blocked(points, gradient, own_box) & valid[:, None]
+        radius = np.maximum(_TRUST_RADIUS, np.abs(points - start[members]))
         step = _step(gradient, hessian, free, radius)
         # The others' moves can carry a coordinate out of the box against its own slope.
-        while (leaving := free & blocked(points, step, own) & (step != 0)).any():
+        while (leaving := free & blocked(points, step, own_box) & (step != 0)).any():
             free &= ~leaving
             step = _step(gradient, hessian, free, radius)
         gain = np.where(valid, (np.where(free, gradient, 0) * step).sum(1) / 2, np.inf)
-        still = np.abs(step * objective.reach).max(1, initial=0) < MOVING
-        settled = (gain < TOLERANCE) | ((gain < tolerance) & still)
-        return Optimum(
-            points, np.where(valid, value, -np.inf), gradient, hessian, step, gain, settled
-        )
+        is_short = np.abs(step * reach).max(1, initial=0) < MOVING
+        converged = (gain < TOLERANCE) | ((gain < tolerance) & is_short)
+        value = np.where(valid, value, -np.inf)
+        return Optimum(points, value, gradient, hessian, step, gain, converged)
 
-    here = look(start.copy(), np.arange(len(start)))
+    here = examine(start.copy(), np.arange(len(start)))
     length = np.where(np.isfinite(here.value), 1.0, 0.0)
     for _ in range(most_steps):
-        active = np.flatnonzero(~here.settled & (length > 1e-9))
+        active = np.flatnonzero(~here.converged & (length > _SHORTEST))
         if not len(active):
             break
         points = here.theta[active] + length[active, None] * here.step[active]
-        trial = look(_within(points, lower[active], upper[active]), active)
+        trial = examine(_within(points, lower[active], upper[active]), active)
         rise, promised = trial.value - here.value[active], here.gain[active]
         # Near the top, rounding can hide a rise that the shrinking score still shows.
-        nearer = (promised < 1e-2) & (trial.gain < promised / 2) & (rise > -1e-2)
-        better = (rise > 0) | (nearer & (length[active] == 1) & (rise > -_noise(trial.value)))
+        score_shrank = (promised < _NEAR_TOP) & (trial.gain < promised / 2) & (length[active] == 1)
+        better = (rise > 0) | (score_shrank & (rise > -_rounding(trial.value)))
         for old, new in zip(here, trial):
             old[active[better]] = new[better]
-        length[active] = np.where(better, np.minimum(length[active] * 4, 1), length[active] / 4)
-        # What is left may be less than the arithmetic can resolve.
-        here.settled[active[~better & (promised < 1e-6) & (length[active] < 0.01)]] = True
+        longer = np.minimum(length[active] * _BACKTRACK, 1)
+        length[active] = np.where(better, longer, length[active] / _BACKTRACK)
+        stalled = ~better & (promised < _UNRESOLVABLE) & (length[active] < _BACKTRACK**-3)
+        here.converged[active[stalled]] = True
     return here
 
 
 def _within(theta: Array, lower: Array, upper: Array) -> Array:
-    """Inside the box, and exactly on a side where only rounding keeps it off."""
-    return np.where(theta < lower + 1e-12, lower, np.where(theta > upper - 1e-12, upper, theta))
+    inside = np.where(theta > upper - _ON_SIDE, upper, theta)
+    return np.where(theta < lower + _ON_SIDE, lower, inside)
 
 
-def _noise(value: Array) -> Array:
-    return 1e-3 + 1e-6 * np.abs(value)
+def _rounding(value: Array) -> Array:
+    """The most that rounding is taken to change a log-likelihood."""
+    return np.minimum(1e-3 + 1e-6 * np.abs(value), _NEAR_TOP)
 
 
-def blocked(theta: Array, gradient: Array, box: Box) -> Array:
-    return ((theta <= box.lower) & (gradient <= 0)) | ((theta >= box.upper) & (gradient >= 0))
+def blocked(theta: Array, direction: Array, box: Box) -> Array:
+    return ((theta <= box.lower) & (direction <= 0)) | ((theta >= box.upper) & (direction >= 0))
 
 
 def _step(gradient: Array, hessian: Array, free: Array, radius: Array) -> Array:
@@ -100,62 +114,61 @@ def _step(gradient: Array, hessian: Array, free: Array, radius: Array) -> Array:
     if not free.all():
         gradient = np.where(free, gradient, 0)
         hessian = np.where(free[:, None] & free[..., None], hessian, 0)
-    bend = np.abs(np.einsum("bii->bi", hessian)) + ~free + 1e-300
+    curvature = np.abs(hessian.diagonal(0, 1, 2)) + ~free + np.finfo(float).tiny
 
-    def damped(push: Array) -> tuple[Array, Array, Array]:
-        """Damping in proportion to the push bounds a step, and vanishes at a maximum."""
-        scale = np.sqrt(bend + push / radius)
+    def damped(force: Array) -> tuple[Array, Array, Array]:
+        """Marquardt damping in proportion to the force bounds a step, and vanishes at a maximum."""
+        scale = np.sqrt(curvature + force / radius)
         information = hessian / -scale[:, None]
         information /= scale[..., None]
         diagonal = np.einsum("bii->bi", information)
-        diagonal[:] = np.where(diagonal < 0, -1.0, 1 + 1e-13)
+        diagonal[:] = np.where(diagonal < 0, -1.0, 1 + _RIDGE)
         return information, (gradient / scale)[..., None], scale
 
-    information, pull, scale = damped(np.abs(gradient))
+    information, score, scale = damped(np.abs(gradient))
     try:
-        step = solve_definite(information, pull)
+        step = solve_definite(information, score)
     except np.linalg.LinAlgError:
-        # A coordinate with no slope or bend of its own is still pushed by the others' moves.
+        # A coordinate with no slope or curvature of its own is still pushed by the others' moves.
         passed_on = (np.abs(hessian) @ (np.abs(gradient) / scale**2)[..., None])[..., 0]
-        information, pull, scale = damped(np.maximum(np.abs(gradient), passed_on))
-        bends, axes = np.linalg.eigh(information)
-        step = axes @ (axes.mT @ pull / np.maximum(np.abs(bends), 1e-12)[..., None])
+        information, score, scale = damped(np.maximum(np.abs(gradient), passed_on))
+        eigenvalues, axes = np.linalg.eigh(information)
+        step = axes @ (
+            axes.mT @ score / np.maximum(np.abs(eigenvalues), _LEAST_CURVATURE)[..., None]
+        )
     step = step[..., 0] / scale
     return step / np.maximum(np.abs(step / radius).max(1, keepdims=True, initial=0), 1)
 
 
-def approach(
-    objective: Objective, theta: Array, blocks: Blocks, information: Array, tolerance: float
+def bfgs(
+    function: Callable[[Array], tuple[float, Array]],
+    theta: Array,
+    information: Array,
+    box: Box,
+    reach: Array,
+    tolerance: float,
 ) -> Array:
-    """From a sample's maximum towards that of all rows, by BFGS on the sample's curvature.
-
-    Gradients cost a fraction of a Hessian, which is then needed only once, for the verdict.
-    """
+    """From near a maximum towards it, given roughly its information. It stops at any doubt."""
     inverse = invert(information[None])[0]
-
-    def look(point: Array) -> tuple[float, Array]:
-        value, gradient, _ = objective.evaluate(point[None], blocks, 1)
-        return value[0], gradient[0]
-
     if not np.isfinite(inverse).all():
         return theta
-    value, gradient = look(theta)
-    earlier = 0.0
-    for _ in range(25):
+    value, gradient = function(theta)
+    last_gain = 0.0
+    for _ in range(_BFGS_STEPS):
         step = inverse @ gradient
         gain, target = gradient @ step / 2, theta + step
-        inside = (target > objective.box.lower) & (target < objective.box.upper)
-        if not (inside.all() and np.abs(step * objective.reach).max() < 1):
+        if box.touches(target).any() or not np.abs(step * reach).max() < 1:
             break
-        if gain < tolerance or gain * gain < earlier * tolerance / 3:  # the next would be small
+        next_gain = 3 * gain * gain / last_gain if last_gain else gain  # at the rate so far, amply
+        if min(gain, next_gain) < tolerance:
             return target
-        new_value, new_gradient = look(target)
+        new_value, new_gradient = function(target)
         change = gradient - new_gradient
-        if not change @ step > 0:
+        curvature, mapped = change @ step, inverse @ change
+        if not curvature > 0:
             break
-        bend, pulled = change @ step, inverse @ change
-        shift = ((1 + change @ pulled / bend) * step / 2 - pulled) / bend
-        inverse = inverse + np.outer(shift, step) + np.outer(step, shift)
+        update = ((1 + change @ mapped / curvature) * step / 2 - mapped) / curvature
+        inverse = inverse + np.outer(update, step) + np.outer(step, update)
         if new_value > value:
-            theta, value, gradient, earlier = target, new_value, new_gradient, gain
+            theta, value, gradient, last_gain = target, new_value, new_gradient, gain
     return theta

@@ -10,6 +10,8 @@ import numpy as np
 
 from pmle.arrays import Array
 
+STYLES = 4  # ways to use a freed component on each target
+
 
 def standardised(points: Array, weights: Array, whiten: bool) -> Array:
     shares = weights / weights.sum()
@@ -108,6 +110,23 @@ def initial(
     return np.concatenate([*clusters, rest]).astype(np.int8)
 
 
+def crossed(
+    rng: np.random.Generator, labels: Array, residuals: Array, design: Array, count: int
+) -> Array:
+    """Lines that cross need starts whose order flips along a covariate: every other one does."""
+    labels = labels.copy()
+    for start in range(1, len(labels), 2):
+        flipped = residuals * np.sign(rng.normal(size=len(design)) @ design)
+        labels[start] = np.searchsorted(np.quantile(flipped, np.arange(1, count) / count), flipped)
+    return labels
+
+
+def with_random_roles(rng: np.random.Generator, labels: Array, count: int) -> Array:
+    """Where components differ, it matters which of them gets which rows."""
+    roles = rng.permuted(np.tile(np.arange(count), (len(labels), 1)), axis=1)
+    return np.take_along_axis(roles, labels.astype(int), 1)
+
+
 def moves(
     rng: np.random.Generator, points: Array, weights: Array, log_joint: Array, most: int, swap: bool
 ) -> Array:
@@ -137,7 +156,7 @@ def moves(
         (freed, target, style)
         for freed in range(count)
         for target in range(count)
-        for style in range(4)
+        for style in range(STYLES)
     ]
     rank = np.argsort(spare)
     plans.sort(key=lambda plan: (rank[plan[0]] + 1) * (plan[2] + 1) + rng.random())

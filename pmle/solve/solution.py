@@ -1,17 +1,17 @@
 """What a solver returns."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.likelihood import Objective
+from pmle.backend.objective import Objective
 from pmle.data.dataset import Dataset
 from pmle.errors import Finding
 from pmle.model import Model
+from pmle.result.schema import Evidence
 
 
 @dataclass(frozen=True)
@@ -20,21 +20,26 @@ class Point:
 
     objective: Objective
     theta: Array
-    values: Array  # one for each entry of the spec, exactly at the edge where they lie on one
+    values: Array  # one for each entry of the model, exactly at the edge where they lie on one
     pinned: Array  # coordinates held by a bound or at an edge
-    covariance: Any  # of theta, zero where pinned; None unless the point is a maximum
+    covariance: Array | None  # of theta, zero where pinned; None unless the point is a maximum
+
+    @property
+    def known_covariance(self) -> Array:
+        assert self.covariance is not None
+        return self.covariance
 
     @cached_property
     def standard_errors(self) -> Array:
-        jacobian = self.objective.jacobian(self.theta)
+        jacobian, covariance = self.objective.jacobian(self.theta), self.known_covariance
         if isinstance(jacobian, np.ndarray):
-            return np.sqrt(np.vecdot(jacobian @ self.covariance, jacobian))
-        errors = []  # a large mixture: each component's entries read few of the coordinates
+            return np.sqrt(np.vecdot(jacobian @ covariance, jacobian))
+        variances = []  # a large mixture: each component's entries read few of the coordinates
         for own in np.array_split(np.arange(len(self.values)), self.objective.model.count):
             read = np.unique(jacobian[own].indices)
             slopes = jacobian[own][:, read].toarray()
-            errors.append(np.vecdot(slopes @ self.covariance[np.ix_(read, read)], slopes))
-        return np.sqrt(np.concatenate(errors))
+            variances.append(np.vecdot(slopes @ covariance[np.ix_(read, read)], slopes))
+        return np.sqrt(np.concatenate(variances))
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Solution:
     dataset: Dataset
     status: str
     findings: tuple[Finding, ...] = ()
-    evidence: Mapping[str, Any] = field(default_factory=dict)
+    evidence: Evidence = field(default_factory=Evidence)
     log_likelihood: float | None = None
     point: Point | None = None
 
@@ -51,3 +56,10 @@ class Solution:
     def estimate(self) -> Point:
         assert self.point is not None
         return self.point
+
+    def noting(self, *findings: Finding) -> Self:
+        return replace(self, findings=(*self.findings, *findings))
+
+    def searched(self, starts: int | None, reaching_best: int | None = None) -> Self:
+        evidence = replace(self.evidence, starts=starts, starts_reaching_best=reaching_best)
+        return replace(self, evidence=evidence)

@@ -1,4 +1,4 @@
-"""The one entry to `solve`: picks the route for a model, and checks the answer against PyMC."""
+"""The one entry to `solve`: finds a model's estimate, and checks the objective against PyMC."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,51 +7,55 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend.check import check_against_pymc, checked_rows
-from pmle.backend.general import GeneralLikelihood
+from pmle.backend.objective import Objective, objective_for
 from pmle.data.dataset import Dataset, whole
 from pmle.data.rows import Rows, Totals
 from pmle.errors import Finding, listed
-from pmle.model import GeneralSpec, Model
-from pmle.solve.finish import finish, towards_all_rows, with_notes
-from pmle.solve.general import single_family
+from pmle.model import Model
+from pmle.solve.estimate import estimate
 from pmle.solve.mixture import resume_mixture, solve_mixture
+from pmle.solve.smooth import towards_all_rows
 from pmle.solve.solution import Solution
+from pmle.solve.starts import one_family_start
 from pmle.status import NOT_IDENTIFIED, USABLE
 
 
 def solve(model: Model, dataset: Dataset, seed: int) -> Solution:
-    if isinstance(model, GeneralSpec) and (finding := _dependent_terms(model)):
-        return Solution(model, dataset, NOT_IDENTIFIED, (finding,))
-    if isinstance(model, GeneralSpec) and model.count == 1:
-        objective = GeneralLikelihood(model, dataset.sample)
-        reduced = sufficient(model, dataset)
-        theta = towards_all_rows(objective, single_family(objective, reduced.sample), reduced)
-        solution = finish(objective, theta, reduced)
-        return checked(replace(solution, dataset=dataset))
-    return checked(solve_mixture(model, dataset, seed))
+    objective = objective_for(model, dataset.sample)
+    if finding := _dependent_terms(model):
+        return checked(Solution(model, dataset, NOT_IDENTIFIED, (finding,)), objective)
+    if _is_searched(objective):
+        return checked(solve_mixture(objective, dataset, seed), objective)
+    reduced = sufficient(model, dataset)
+    theta = towards_all_rows(objective, one_family_start(objective, reduced.sample), reduced)
+    return checked(estimate(objective, theta[None], reduced).solution(dataset), objective)
 
 
 def resume(model: Model, dataset: Dataset, values: Array) -> Solution:
     """The solution nearest to the given values, with no search."""
-    if isinstance(model, GeneralSpec) and model.count == 1:
-        objective = GeneralLikelihood(model, dataset.sample)
-        return checked(finish(objective, objective.theta_of(values), dataset))
-    return checked(resume_mixture(model, dataset, values))
+    objective = objective_for(model, dataset.sample)
+    if _is_searched(objective):
+        return checked(resume_mixture(objective, dataset, values), objective)
+    found = estimate(objective, objective.theta_of(values)[None], dataset)
+    return checked(found.solution(dataset), objective)
 
 
-def checked(solution: Solution) -> Solution:
+def _is_searched(objective: Objective) -> bool:
+    """One component needs no search, but an M-step reaches its maximum at once."""
+    return objective.model.count > 1 or objective.densities.em is not None
+
+
+def checked(solution: Solution, objective: Objective) -> Solution:
+    """A fit with no estimate is checked at an ordinary point of its `objective`."""
     if solution.status not in USABLE:
         return solution
     point, rows = solution.estimate, checked_rows(solution.model, solution.dataset.sample)
-    objective = point.objective
-    if isinstance(objective, GeneralLikelihood) and point.pinned.any():
-        objective = objective.at_values(point.values, point.theta)
-    own = objective.pointwise(point.theta[None], rows)
+    own = point.objective.at_values(point.values).pointwise(point.theta[None], rows)
     gap = check_against_pymc(solution.model, point.values[None], rows, own)
-    return with_notes(solution, pymc_gap=float(gap[0]))
+    return replace(solution, evidence=replace(solution.evidence, pymc_gap=float(gap[0])))
 
 
-def _dependent_terms(model: GeneralSpec) -> Finding | None:
+def _dependent_terms(model: Model) -> Finding | None:
     for p in model.parameters:
         if p.formula and (dependent := model.designs[p.formula].dependent):
             term, *others = dependent
@@ -72,10 +76,9 @@ def _powers(centre: float, rows: Rows) -> Totals:
 def sufficient(model: Model, dataset: Dataset) -> Dataset:
     """Three rows with the data's mean and variance, where the likelihood depends on no more."""
     sample = dataset.sample
-    plain = (
-        not (model.has_covariates or model.is_truncated or model.count > 1) and sample.upper is None
-    )
-    if not (isinstance(model, GeneralSpec) and plain and model.components[0].family.quadratic):
+    is_plain = sample.upper is None and not (model.has_covariates or model.is_truncated)
+    families = [component.family for component in model.univariate]
+    if not (is_plain and len(families) == 1 and families[0].quadratic):
         return dataset
     centre = float(np.average(sample.y[0, 0], weights=sample.weights[0]))
     first, second = dataset.blocks.sum(partial(_powers, centre), width=2)

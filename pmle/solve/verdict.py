@@ -1,126 +1,159 @@
-"""Decides whether the end of a climb is an isolated maximum."""
+"""Decides whether each optimum of a batch is an isolated maximum."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.likelihood import Objective, Sums
+from pmle.backend.densities import Edge
+from pmle.backend.objective import Objective
+from pmle.data.rows import Blocks
 from pmle.errors import Finding, listed
 from pmle.solve.diagnosis import NOISY, diagnose, moved
 from pmle.solve.matrices import invert
 from pmle.solve.newton import MOVING, Optimum
-from pmle.status import BOUNDARY, CONVERGED, NOT_CONVERGED
+from pmle.status import BOUNDARY, CONVERGED
 
-# Limits on (variance inflation, standard error). Coordinates are unit-free, so they suit any data.
-# Within the first pair a maximum is plain; up to the second it must pass a probe.
-_PLAIN = (1e4, 30.0)
-_POSSIBLE = (1e11, 1e4)
+
+class _Limits(NamedTuple):
+    """Coordinates are unit-free, so these suit any data."""
+
+    variance_inflation: float
+    standard_error: float
+
+
+_PLAIN = _Limits(1e4, 30.0)  # within these a maximum needs no more evidence
+_POSSIBLE = _Limits(1e11, 1e4)  # up to these it must pass a probe
 _UNKNOWN_WEIGHT = 30.0  # the standard error of a weight, which lies between 0 and 1
 _PROBE = 1e-3  # standard errors
-
-Look = Callable[[Array], Sums]  # values and gradients at a batch of points
+_NUDGE = 1e-14  # changes theta's last digits, and so shows the log-likelihood's rounding
 
 
 class Verdict(NamedTuple):
     status: str
-    findings: tuple[Finding, ...]
-    evidence: dict[str, Any]
-    pinned: Array
-    covariance: Any
+    findings: tuple[Finding, ...] = ()
 
 
-def is_interior(
-    objective: Objective,
-    optimum: Optimum,
-    covariance: Array,
-    free: Array,
-    limits: tuple[float, float] = _PLAIN,
+class Judged(NamedTuple):
+    verdicts: list[Verdict]
+    pinned: Array  # (batch, size): held by a bound or at an edge
+    covariance: Array  # of theta: zero where pinned, NaN unless the curvature is a maximum's
+
+
+def judge(objective: Objective, optimum: Optimum, blocks: Blocks) -> Judged:
+    """At a kink, `optimum` has a subgradient and the expected information."""
+    on_bound = objective.bounds.touches(optimum.theta)
+    pinned = on_bound | (objective.box.lower == objective.box.upper)
+    covariance = _covariance(optimum.hessian, pinned)
+    weights_known = _weights_are_known(objective, optimum.theta, covariance)
+    is_plain = _is_isolated(objective, optimum, covariance, pinned, _PLAIN) & weights_known
+    verdicts = [Verdict(CONVERGED)] * len(is_plain)
+    for member in np.flatnonzero(~is_plain | pinned.any(1)).tolist():
+        own, free = optimum.take(member), ~pinned[member]
+        rounding, is_maximum = 0.0, is_plain[member]
+        if not is_maximum and np.isfinite(own.value):
+            is_maximum = _is_isolated(objective, own, covariance[member], ~free, _POSSIBLE)
+            is_maximum &= weights_known[member]
+            if not objective.kinks:
+                own_blocks = blocks.members(np.array([member]))
+                rounding = _rounding(objective, own, own_blocks)
+                is_maximum = is_maximum and rounding < NOISY
+                is_maximum = is_maximum and _curves(objective, own, covariance[member], own_blocks)
+        if not is_maximum:
+            status, finding = diagnose(objective, own, free, rounding)
+            verdicts[member] = Verdict(status, (finding,))
+        elif not free.all():
+            findings = _on_bounds(objective, own.theta, on_bound[member])
+            findings += [_at_edge(objective, edge) for edge in objective.held_edges]
+            verdicts[member] = Verdict(BOUNDARY, tuple(findings))
+    return Judged(verdicts, pinned, covariance)
+
+
+def _covariance(hessian: Array, pinned: Array) -> Array:
+    if not pinned.any():
+        return invert(-hessian)
+    both_free = ~pinned[:, None] & ~pinned[..., None]
+    information = np.where(both_free, -hessian, np.eye(pinned.shape[1]))
+    return invert(information) * both_free
+
+
+def variance_inflation(optimum: Optimum, covariance: Array) -> Array:
+    """How nearly other coordinates stand in for each one; 0 where it is pinned."""
+    variance = covariance.diagonal(0, -2, -1)
+    return np.where(variance == 0, 0.0, -variance * optimum.hessian.diagonal(0, -2, -1))
+
+
+def _is_isolated(
+    objective: Objective, optimum: Optimum, covariance: Array, pinned: Array, limits: _Limits
 ) -> Array:
-    """For a batch: whether each summit is an isolated maximum in its free coordinates."""
-    variance = np.einsum("...ii->...i", covariance)
-    inflation = -variance * np.einsum("...ii->...i", optimum.hessian)[..., free]
-    theta, reach = optimum.theta[..., free], objective.reach[free]
-    fine = (inflation < limits[0]) & (variance * reach**2 < limits[1] ** 2)
-    fine &= np.abs(optimum.step[..., free]) * reach < MOVING
-    fine &= (theta > objective.box.lower[free]) & (theta < objective.box.upper[free])
-    return optimum.settled & fine.all(-1)
+    standard_error = np.sqrt(covariance.diagonal(0, -2, -1)) * objective.reach
+    fine = variance_inflation(optimum, covariance) < limits.variance_inflation
+    fine &= standard_error < limits.standard_error
+    fine &= np.abs(optimum.step) * objective.reach < MOVING
+    fine &= ~objective.box.touches(optimum.theta)
+    return optimum.converged & np.isfinite(optimum.value) & (fine | pinned).all(-1)
 
 
-def interior_evidence(gain: float, covariance: Array, information: Array) -> dict[str, Any]:
-    inflation = np.diag(covariance) * np.diag(information)
-    return {
-        "gain_left": max(float(gain), 0.0),
-        "negative_definite": True,
-        "largest_variance_inflation": float(inflation.max(initial=1.0)),
-    }
+def _weights_are_known(objective: Objective, theta: Array, covariance: Array) -> Array:
+    if not objective.weights.size:
+        return np.ones(len(theta), bool)
+    logits = objective.logits
+    slopes = objective.weights.jacobian(theta[:, logits])
+    return np.vecdot(slopes @ covariance[:, logits, logits], slopes).max(1) < _UNKNOWN_WEIGHT**2
 
 
-def _bends_as_it_should(optimum: Optimum, covariance: Array, look: Look) -> bool:
+def _curves(objective: Objective, optimum: Optimum, covariance: Array, blocks: Blocks) -> bool:
     """Along the least certain directions, does the score turn as the Hessian says?
 
     On a ridge or a plateau, a Hessian can be definite by a hair and describe nothing.
     """
     variance = np.diag(covariance)
-    weakest = [np.argmax(variance), np.argmax(-variance * np.diag(optimum.hessian))]
+    weakest = [np.argmax(variance), np.argmax(variance_inflation(optimum, covariance))]
     shifts = _PROBE * covariance[weakest] / np.sqrt(variance[weakest])[:, None]
     shifts = np.concatenate([shifts, -shifts])
-    turn = np.vecdot(optimum.gradient - look(optimum.theta + shifts).gradient, shifts) / _PROBE**2
-    return bool(((turn > 0.5) & (turn < 2)).all())
+    nearby = objective.evaluate(optimum.theta + shifts, blocks, 1).gradient
+    turn = np.vecdot(optimum.gradient - nearby, shifts) / _PROBE**2
+    return bool(((turn > 1 / 2) & (turn < 2)).all())
 
 
-def _rounding(optimum: Optimum, look: Look) -> float:
-    nudges = 1e-14 * np.arange(1, 4)[:, None] * (1 + np.abs(optimum.theta))
-    return float(np.abs(look(optimum.theta + nudges).value - optimum.value).max())
+def _rounding(objective: Objective, optimum: Optimum, blocks: Blocks) -> float:
+    nudges = _NUDGE * np.arange(1, 4)[:, None] * (1 + np.abs(optimum.theta))
+    nearby = objective.evaluate(optimum.theta + nudges, blocks, 0).value
+    return float(np.abs(nearby - optimum.value).max())
 
 
-def _weights_are_known(objective: Objective, theta: Array, covariance: Array) -> bool:
-    weights = objective.weights
-    if not weights.size:
-        return True
-    slopes = np.exp(weights.log(theta))[:, None] * weights.log_jacobian(theta)
-    variances = np.vecdot(slopes @ covariance[: weights.size, : weights.size], slopes)
-    return bool(variances.max() < _UNKNOWN_WEIGHT**2)
-
-
-def judge(objective: Objective, optimum: Optimum, look: Look | None) -> Verdict:
-    """At a kink, `summit` has a subgradient and expected information, and there is no `look`."""
-    theta = optimum.theta
-    on_bound = (theta <= objective.bounds.lower) | (theta >= objective.bounds.upper)
-    pinned = on_bound | (objective.box.lower == objective.box.upper)
-    free = ~pinned
-    if not np.isfinite(optimum.value):
+def _on_bounds(objective: Objective, theta: Array, on_bound: Array) -> list[Finding]:
+    if not on_bound.any():
+        return []
+    values, entries = objective.exact_values(theta[None])[0], objective.model.entries
+    by_config: list[str] = []
+    by_data: list[str] = []
+    for i, _ in moved(objective, theta, on_bound):
+        cause = by_config if values[i] in entries[i].bounds else by_data
+        cause.append(f"{entries[i].label} = {values[i]:.6g}")
+    findings = []
+    if by_config:
         message = (
-            "The likelihood is zero or undefined at every start that was tried. Check the fixed "
-            "values, bounds and links against the data."
+            f"The estimate lies on a bound that the config sets: {listed(by_config)}. It has no "
+            "standard error there. Widen the bound, or use uncertainty.intervals: profile."
         )
-        return Verdict(NOT_CONVERGED, (Finding("no_start", message),), {}, pinned, None)
-    information = -(optimum.hessian if free.all() else optimum.hessian[np.ix_(free, free)])
-    covariance = inverse = invert(information[None])[0]
-    if pinned.any():
-        covariance = np.zeros_like(optimum.hessian)
-        covariance[np.ix_(free, free)] = inverse
-    is_maximum, rounding = bool(is_interior(objective, optimum, inverse, free)), 0.0
-    if not is_maximum:
-        rounding = _rounding(optimum, look) if look else 0.0
-        is_maximum = bool(is_interior(objective, optimum, inverse, free, _POSSIBLE))
-        if is_maximum and look:
-            is_maximum = rounding < NOISY and _bends_as_it_should(optimum, covariance, look)
-    if is_maximum and _weights_are_known(objective, theta, covariance):
-        evidence = interior_evidence(float(optimum.gain), inverse, information)
-        findings = (_on_bound(objective, theta, on_bound),) if on_bound.any() else ()
-        return Verdict(BOUNDARY if findings else CONVERGED, findings, evidence, pinned, covariance)
-    status, finding = diagnose(objective, optimum, free, information, rounding)
-    evidence = {"gain_left": optimum.gain, "negative_definite": bool(np.isfinite(inverse).all())}
-    return Verdict(status, (finding,), evidence, pinned, None)
+        findings.append(Finding("at_bound", message))
+    if by_data:
+        message = (
+            f"The support ends at the most extreme observation: {listed(by_data)}. The score is "
+            "not zero there, so that has no standard error. Use uncertainty.intervals: profile."
+        )
+        findings.append(Finding("at_edge", message))
+    return findings
 
 
-def _on_bound(objective: Objective, theta: Array, on_bound: Array) -> Finding:
-    values, entries = objective.values(theta), objective.model.entries
-    held = [f"{entries[i].label} = {values[i]:.6g}" for i, _ in moved(objective, theta, on_bound)]
-    return Finding(
-        "at_bound",
-        f"The estimate lies on a bound that the config sets: {listed(held)}. It has no standard "
-        "error there. Widen the bound, or use uncertainty.intervals: profile.",
-    )
+def _at_edge(objective: Objective, edge: Edge) -> Finding:
+    label = objective.model.entries[edge.positions[0]].label
+    where = f"is {edge.value:g}, the edge of its range"
+    advice = "It has no standard error there; uncertainty.intervals: profile gives an interval."
+    if math.isinf(edge.value):
+        where = "runs to infinity"
+    if edge.limit:
+        advice = f"The model there is {edge.limit}, whose log-likelihood is reported. Fit that."
+    return Finding("at_edge", f"The estimate of {label} {where}. {advice}")

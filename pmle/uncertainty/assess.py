@@ -1,7 +1,6 @@
 """Applies the interval method that a config asks for."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -10,8 +9,7 @@ from pmle.config.schema import Config, Interval
 from pmle.data.rows import Rows
 from pmle.errors import Finding, listed
 from pmle.parallel.workers import Workers
-from pmle.solve import kinks
-from pmle.solve.finish import with_notes
+from pmle.result.schema import IntervalMethod
 from pmle.solve.solution import Solution
 from pmle.solve.solver import resume
 from pmle.status import CONVERGED
@@ -28,7 +26,7 @@ class Assessment:
     quantities: Quantities
     estimates: Array
     intervals: Intervals
-    method: dict[str, Any]
+    method: IntervalMethod
     findings: tuple[Finding, ...]
 
 
@@ -38,17 +36,17 @@ def resampling_source(config: Config) -> str:
     return config.uncertainty.resample or ("rows" if is_interval else "model")
 
 
-def method_of(config: Config, has_kink: bool) -> dict[str, Any]:
+def method_of(config: Config, has_kink: bool) -> IntervalMethod:
     options = config.uncertainty
     information = "expected" if has_kink else "observed"
-    return {"method": options.intervals, "level": options.level, "information": information}
+    return IntervalMethod(options.intervals, options.level, information)
 
 
 def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
     options, point, dataset = config.uncertainty, solution.estimate, solution.dataset
     quantities = Quantities(solution.model, options.derived, dataset.sample)
     estimates = quantities.of(point.values[None])[0]
-    method, findings = method_of(config, kinks.has_kink(solution.model)), []
+    method, findings = method_of(config, solution.model.has_kink), []
     if options.intervals == "sandwich":
         point = replace(point, covariance=wald.sandwich_covariance(solution))
     intervals = wald.wald(point, quantities, estimates, options.level, config.seed)
@@ -74,15 +72,15 @@ def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
         intervals, failed = bootstrap(
             point, quantities, plan, options.resamples, options.level, config.seed, workers
         )
-        method |= {"resample": source, "resamples": options.resamples, "failed": failed}
+        method = replace(method, resample=source, resamples=options.resamples, failed=failed)
         findings += [failed_refits(failed, options.resamples, "intervals")] if failed else []
     elif options.intervals == "wald" and solution.status == CONVERGED and _worth_checking(solution):
-        height = np.array([solution.log_likelihood])
+        maximum = np.array([solution.log_likelihood])
         poor = wald.poor_intervals(
             point.objective,
             point.theta[None],
-            point.covariance[None],
-            height,
+            point.known_covariance[None],
+            maximum,
             dataset.blocks,
             options.level,
         )
@@ -95,7 +93,7 @@ def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
 
 def _worth_checking(solution: Solution) -> bool:
     few = 0 < len(solution.estimate.theta) <= wald.CHECKED_UP_TO
-    return few and not solution.dataset.is_sampled and not kinks.has_kink(solution.model)
+    return few and not solution.dataset.is_sampled and not solution.model.has_kink
 
 
 def _improved(solution: Solution, values: Array) -> Solution | None:
@@ -107,9 +105,8 @@ def _improved(solution: Solution, values: Array) -> Solution | None:
     message = (
         f"Profiling found a maximum {gain:.3g} higher than the search did. It is the one reported."
     )
-    return with_notes(
-        other, Finding("better_maximum", message), **{**solution.evidence, **other.evidence}
-    )
+    searched = other.searched(solution.evidence.starts, solution.evidence.starts_reaching_best)
+    return searched.noting(Finding("better_maximum", message))
 
 
 def _open_ends(quantities: Quantities, estimates: Array, intervals: Intervals) -> list[Finding]:

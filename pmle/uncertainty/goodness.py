@@ -1,7 +1,6 @@
 """Goodness-of-fit tests whose p-values come from refitting simulated samples."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from pmle.data.rows import Rows
 from pmle.errors import Finding, listed
 from pmle.model import Model
 from pmle.parallel.workers import Workers
+from pmle.result.schema import GoodnessTest
 from pmle.solve.solution import Point
 from pmle.uncertainty.bootstrap import MOST_FAILED
 from pmle.uncertainty.misfit import dispersion, what_to_try
@@ -85,7 +85,7 @@ def _statistics(
 
 def goodness(
     point: Point, rows: Rows, simulations: int, seed: int, workers: Workers
-) -> tuple[dict[str, Any], list[Finding]]:
+) -> tuple[dict[str, GoodnessTest], list[Finding]]:
     model, plan = point.objective.model, from_model(point, rows)
     tests: tuple[str, ...] = _DISTANCES
     cuts = np.empty(0)
@@ -111,13 +111,9 @@ def goodness(
         )
         p_value = min(2 * min(above, below), 1.0) if test == "dispersion" else above
         valid = failed <= MOST_FAILED * simulations and np.isfinite(own)
-        results[test] = {
-            "statistic": own,
-            "p_value": p_value if valid else None,
-            "simulations": len(others),
-        }
+        results[test] = GoodnessTest(own, p_value if valid else None, len(others))
     findings = [failed_refits(failed, simulations, "p-values")] if failed else []
-    if rejected := [test for test, result in results.items() if (result["p_value"] or 1) <= 0.01]:
+    if rejected := [test for test, result in results.items() if (result.p_value or 1) <= 0.01]:
         message = (
             f"The model is rejected at the 1% level by {listed(rejected)}. {what_to_try(model)}"
         )

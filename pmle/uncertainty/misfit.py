@@ -13,7 +13,7 @@ from pmle.data.rows import Rows
 from pmle.errors import Finding
 from pmle.families.family import BINARY
 from pmle.families.links import TRIALS
-from pmle.model import GeneralSpec, Model
+from pmle.model import Model
 from pmle.uncertainty.resample import uniform_residuals
 
 _COUNTED = 2000
@@ -22,9 +22,9 @@ _KOLMOGOROV = 1.73  # likewise
 
 
 def what_to_try(model: Model) -> str:
-    if model.is_mixture or not isinstance(model, GeneralSpec):
+    if model.is_mixture or not model.univariate:
         return "Try more components, or another family."
-    families = " or ".join(model.components[0].family.instead)
+    families = " or ".join(model.univariate[0].family.instead)
     return f"Try the family {families}." if families else "Try a formula with other terms."
 
 
@@ -66,14 +66,10 @@ def misfit(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
 
 
 def _has_no_spread_parameter(model: Model) -> bool:
-    if (
-        not (isinstance(model, GeneralSpec) and model.is_discrete)
-        or model.count > 1
-        or model.is_truncated
-    ):
+    if not model.is_discrete or model.count > 1 or model.is_truncated:
         return False
     estimated = [p for p in model.parameters if p.range is not TRIALS]
-    return len(estimated) == 1 and model.components[0].family.support is not BINARY
+    return len(estimated) == 1 and model.components[0].support is not BINARY
 
 
 def _departs(model: Model, fitted: Univariate, rows: Rows, column: int, count: Array) -> Array:

@@ -12,8 +12,8 @@ from pmle.backend.distribution import Univariate, distribution, first_reaching
 from pmle.config.schema import Derived
 from pmle.data.rows import Rows
 from pmle.families.links import IDENTITY, LOG, LOGIT, POSITIVE, PROBABILITY, REAL
-from pmle.model import GeneralSpec, Model
-from pmle.model.entry import Entry
+from pmle.model import Model
+from pmle.model.parameters import Entry
 
 _AVERAGED_ROWS = 2000
 
@@ -37,9 +37,7 @@ class Quantities:
     @cached_property
     def _derived(self) -> list[tuple[Entry, int, Callable[[Univariate], Array]]]:
         model, wanted = self.model, self.wanted
-        positive = isinstance(model, GeneralSpec) and all(
-            component.family.support.lower == 0 for component in model.components
-        )
+        positive = all(component.support.lower == 0 for component in model.components)
         scale = POSITIVE if positive else REAL
         derived: list[tuple[Entry, int, Callable[[Univariate], Array]]] = []
         for column, name in enumerate(model.columns):

@@ -136,8 +136,9 @@ def uniform_residuals(
 ) -> Array:
     """P(Y <= y), uniform under the model; drawn within the step of a count or a censored row."""
     y = rows.y[:, column]
-    if rows.upper is None and not fitted.is_discrete:
+    has_mass = fitted.is_discrete | (fitted.has_atom_at_zero & (y == 0))
+    if rows.upper is None and not has_mass.any():
         return fitted.below(y)
-    lower = np.where(rows.exact, y - fitted.is_discrete, y)
+    lower = np.where(rows.exact, y - has_mass, y)
     start, end = fitted.below(lower), fitted.below(y if rows.upper is None else rows.upper)
     return start + rng.random(end.shape) * (end - start)

@@ -6,11 +6,9 @@ from statistics import NormalDist
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.general import GeneralLikelihood
-from pmle.backend.likelihood import Objective, score_products
+from pmle.backend.objective import Objective
 from pmle.data.rows import Blocks
 from pmle.errors import Finding, listed
-from pmle.solve import kinks
 from pmle.solve.matrices import invert
 from pmle.solve.solution import Point, Solution
 from pmle.uncertainty.quantities import Intervals, Quantities, Scales
@@ -38,7 +36,7 @@ def square_root(covariance: Array) -> Array:
 
 def normal_draws(point: Point, rng: np.random.Generator, count: int) -> Array:
     """Values from the estimate's normal approximation, which holds in theta."""
-    shifts = rng.standard_normal((count, len(point.theta))) @ square_root(point.covariance).T
+    shifts = rng.standard_normal((count, len(point.theta))) @ square_root(point.known_covariance).T
     return _values_at(point, np.clip(point.theta + shifts, *point.objective.box))
 
 
@@ -53,7 +51,7 @@ def wald(
 ) -> Intervals:
     se = point.standard_errors
     if len(estimates) > len(se):  # the delta method, by differences along the covariance's axes
-        steps = 1e-3 * square_root(point.covariance).T
+        steps = 1e-3 * square_root(point.known_covariance).T
         ahead, behind = (quantities.of(_values_at(point, point.theta + s * steps)) for s in (1, -1))
         se = np.r_[se, np.linalg.norm((ahead - behind)[:, len(se) :] / 2e-3, axis=0)]
     intervals = limits(Scales(quantities.entries), estimates, se, level)
@@ -62,34 +60,31 @@ def wald(
         ends = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], method="nearest")
         intervals.se[position] = np.nan
         intervals.lower[position], intervals.upper[position] = (
-            ends if point.covariance.any() else (np.nan,) * 2
+            ends if point.known_covariance.any() else (np.nan,) * 2
         )
     return intervals
 
 
 def sandwich_covariance(solution: Solution) -> Array:
     point, blocks = solution.estimate, solution.dataset.blocks
-    objective, bread = point.objective, point.covariance
-    if isinstance(objective, GeneralLikelihood):
-        objective = objective.at_values(point.values, point.theta)
-    if isinstance(objective, GeneralLikelihood) and kinks.has_kink(solution.model):
+    objective, bread = point.objective.at_values(point.values), point.known_covariance
+    theta = point.theta[None]
+    if kinks := objective.kinks:
         # The curvature of a rounded kink is a kernel estimate of the density there (Powell, 1991).
-        spread = kinks.spread(objective, point.theta[None], solution.dataset.sample)
+        spread = kinks.spread(theta, solution.dataset.sample)
         rounded = objective.smoothed(0.5 * spread * solution.dataset.total ** (-1 / 3))
         free = np.ix_(~point.pinned, ~point.pinned)
         bread = np.zeros_like(bread)
-        bread[free] = invert(
-            -rounded.evaluate(point.theta[None], blocks, 2).hessian[0][free][None]
-        )[0]
-    (meat,) = blocks.sum(partial(score_products, objective, point.theta), 4 + 2 * len(bread))
-    return bread @ meat @ bread
+        bread[free] = invert(-rounded.evaluate(theta, blocks, 2).hessian[0][free][None])[0]
+    (meat,) = blocks.sum(partial(objective.score_products, theta), 4 + 2 * len(bread))
+    return bread @ meat[0] @ bread
 
 
 def poor_intervals(
     objective: Objective,
     theta: Array,
     covariance: Array,
-    height: Array,
+    maximum: Array,
     blocks: Blocks,
     level: float,
 ) -> list[Finding | None]:
@@ -99,7 +94,7 @@ def poor_intervals(
     points = theta[:, None] + np.concatenate([shifts, -shifts], 1)
     members = blocks.members(np.repeat(np.arange(batch), 2 * size))
     at_limits = objective.evaluate(points.reshape(-1, size), members, 0).value.reshape(batch, -1)
-    ratio = np.sqrt(2 * np.abs(height[:, None] - at_limits)) / z
+    ratio = np.sqrt(2 * np.abs(maximum[:, None] - at_limits)) / z
     poor = ((ratio < 0.8) | (ratio > 1.35)).reshape(batch, 2, size).any(1)
     findings: list[Finding | None] = [None] * batch
     for member in np.flatnonzero(poor.any(1)):

@@ -1,4 +1,4 @@
-"""Each row's log-likelihood: densities, censoring, mixing and truncation, in that order."""
+"""Each row's log-likelihood under one component: a density, or a censored row's probability."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,12 +8,13 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend import kernels
-from pmle.backend.jets import Jet, by_differences, mixture
+from pmle.backend.univariate.derivatives import Derivatives, by_differences
 from pmle.data.rows import Rows
 from pmle.families.family import ANY_NUMBER, Family
 from pmle.families.links import IDENTITY, TRIALS, Link
+from pmle.model.observation import Window
 
-Limits = tuple[Array, Array]  # lower < y <= upper
+_IMPOSSIBLE = -1e100  # below this log-density, derivatives may have overflowed
 
 
 class Free(NamedTuple):
@@ -31,12 +32,11 @@ class Part:
     family: Family
     inputs: Mapping[str, Array]  # a predictor where the parameter is free, else its value
     free: Mapping[str, Free] = field(default_factory=dict)
-    log_weight: Array | None = None
-    weight_key: int | None = None  # set if the log-weight is to be differentiated by
+    log_weight: Array = field(default_factory=lambda: np.zeros((1, 1)))
 
     @property
     def weight(self) -> Array:
-        return np.ones((1, 1)) if self.log_weight is None else np.exp(self.log_weight)
+        return np.exp(self.log_weight)
 
     def values(self, shifts: Mapping[int, Array] | None = None) -> dict[str, Array]:
         values = {name: self.inputs[name] for name in self.family.parameters}
@@ -46,20 +46,14 @@ class Part:
 
     def take(self, positions: Array) -> "Part":
         inputs = {name: _take(values, positions) for name, values in self.inputs.items()}
-        return Part(self.family, inputs, self.free, self.log_weight, self.weight_key)
-
-    def weighted(self, jet: Jet, order: int) -> Jet:
-        if self.log_weight is None:
-            return jet
-        by_weight = {self.weight_key: np.ones(())} if order and self.weight_key is not None else {}
-        return Jet(jet.value + self.log_weight, jet.first | by_weight, jet.second)
+        return Part(self.family, inputs, self.free, self.log_weight)
 
 
 def _take(values: Array, positions: Array) -> Array:
     return values[..., positions] if values.shape[-1] > 1 else values
 
 
-def density(part: Part, y: Array, order: int, smoothing: Array | None, guard: bool) -> Jet:
+def density(part: Part, y: Array, order: int, smoothing: Array | None, guard: bool) -> Derivatives:
     """`guard` is needed where y may lie outside this component's support."""
     family = part.family
     possible = None
@@ -82,19 +76,20 @@ def density(part: Part, y: Array, order: int, smoothing: Array | None, guard: bo
     pairs = (
         [_ascending(keys[i], keys[j]) for i, j in kernels.pairs(len(keys))] if order == 2 else []
     )
-    jet = Jet(value, dict(zip(keys, derivatives)), dict(zip(pairs, derivatives[len(keys) :])))
+    found = Derivatives(
+        value, dict(zip(keys, derivatives)), dict(zip(pairs, derivatives[len(keys) :]))
+    )
     if guard and order:  # a share of zero times an overflowed derivative must come to zero
-        possible = (
-            (value > -1e100) | np.isnan(value) if possible is None else possible & ~(value < -1e100)
-        )
-    return jet if possible is None else jet.only_where(possible)
+        likely_enough = ~(value < _IMPOSSIBLE)
+        possible = likely_enough if possible is None else possible & likely_enough
+    return found if possible is None else found.only_where(possible)
 
 
 def _ascending(i: int, j: int) -> tuple[int, int]:
     return (i, j) if i <= j else (j, i)
 
 
-def probability(part: Part, lower: Array, upper: Array, order: int) -> Jet:
+def probability(part: Part, lower: Array, upper: Array, order: int) -> Derivatives:
     """log P(lower < Y <= upper)"""
     has_lower = bool((lower > -np.inf).any())
     kernel = kernels.interval(part.family, has_lower, not has_lower or bool((upper < np.inf).any()))
@@ -102,31 +97,31 @@ def probability(part: Part, lower: Array, upper: Array, order: int) -> Jet:
     location = part.free.get(family.location or "")
     if location and location.link is IDENTITY and family.scale:
         units[location.key] = part.values()[family.scale]
-    jet = by_differences(
+    found = by_differences(
         lambda by: kernel(lower, upper, *part.values(by).values())[0], units, order
     )
-    return jet.only_where(jet.value != -np.inf) if order else jet
+    return found.only_where(found.value != -np.inf) if order else found
 
 
-def joint(
+def log_likelihoods(
     parts: Sequence[Part],
     rows: Rows,
-    limits: Limits | None,
+    window: Window | None,
     order: int = 0,
     smoothing: Array | None = None,
     guard: bool = True,
-) -> list[Jet]:
-    """log (weight × likelihood) of each row under each component, before truncation's divisor."""
+) -> list[Derivatives]:
+    """Of each row under each component, before the weights and truncation's divisor."""
     y = rows.y[:, 0]
     if rows.upper is None:
-        return [p.weighted(density(p, y, order, smoothing, guard), order) for p in parts]
+        return [density(part, y, order, smoothing, guard) for part in parts]
     exact = rows.exact
     seen, hidden = np.flatnonzero(exact.any(0)), np.flatnonzero(~exact.all(0))
     lower, upper = y, rows.upper
-    if limits:
-        lower, upper = np.maximum(lower, limits[0]), np.minimum(upper, limits[1])
+    if window:
+        lower, upper = np.maximum(lower, window[0]), np.minimum(upper, window[1])
 
-    def spread(of_seen: Array, of_hidden: Array) -> Array:
+    def interleaved(of_seen: Array, of_hidden: Array) -> Array:
         batch = np.broadcast_shapes(of_seen.shape[:-1], of_hidden.shape[:-1], exact.shape[:-1])
         both = np.empty((*batch, len(rows)))
         both[:, seen] = of_seen
@@ -137,28 +132,12 @@ def joint(
         )
         return both
 
-    jets = []
+    by_part = []
     for part in parts:
-        exactly = between = Jet(np.zeros(()))
+        exactly = between = Derivatives(np.zeros(()))
         if len(seen):
             exactly = density(part.take(seen), y[:, seen], order, smoothing, guard)
         if len(hidden):
             between = probability(part.take(hidden), lower[:, hidden], upper[:, hidden], order)
-        jets.append(part.weighted(exactly.merge(between, spread), order))
-    return jets
-
-
-def log_between(parts: Sequence[Part], lower: Array, upper: Array, order: int = 0) -> Jet:
-    return mixture([p.weighted(probability(p, lower, upper, order), order) for p in parts], order)
-
-
-def log_likelihood(
-    parts: Sequence[Part],
-    rows: Rows,
-    limits: Limits | None,
-    order: int = 0,
-    smoothing: Array | None = None,
-) -> Jet:
-    """For rows that were checked against the model's support."""
-    jet = mixture(joint(parts, rows, limits, order, smoothing, guard=len(parts) > 1), order)
-    return jet.merge(log_between(parts, *limits, order), np.subtract) if limits else jet
+        by_part.append(exactly.merge(between, interleaved))
+    return by_part

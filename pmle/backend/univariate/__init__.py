@@ -1,0 +1,1 @@
+"""Components that are families for one column, from the graphs of their PyMC densities."""

@@ -1,0 +1,109 @@
+"""The densities of any families, with formulas, censoring and truncation."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.backend import mixtures
+from pmle.backend.densities import Densities, Edge, Sums
+from pmle.backend.univariate import rowwise, starts
+from pmle.backend.univariate.derivatives import Derivatives
+from pmle.backend.univariate.predictors import Predictors
+from pmle.backend.univariate.rowwise import Free, Part
+from pmle.backend.univariate.terms import PredictorTerms
+from pmle.data.rows import Blocks, Rows, Totals
+from pmle.model import Model
+
+_NEWTON_COST = 4.0  # for each coordinate, measured against EM
+_FLOATS_PER_COMPONENT = 6  # that a kernel keeps alive for each row
+
+
+class UnivariateDensities(Predictors, Densities):
+    def __init__(self, model: Model, sample: Rows) -> None:
+        super().__init__(model, sample)
+        self.edges = self.usable_edges()
+        self.cost = _NEWTON_COST * (self.size + model.mixing.free_count) + 1
+        self._held: Mapping[int, float] = {}  # coordinate -> the edge where it is held
+        self._smoothing: Array | None = None
+
+    def smoothed(self, width: float) -> Self:
+        other = copy(self)
+        other._smoothing = np.array(width)
+        return other
+
+    def at_edges(self, edges: Sequence[Edge]) -> Self:
+        other = copy(self)
+        other._held = {edge.coordinate: edge.value for edge in edges}
+        return other
+
+    def parts(self, theta: Array, rows: Rows) -> list[Part]:
+        linear = [predictor.at(theta, rows) for predictor in self.predictors]
+        parts = []
+        for k, component in enumerate(self.model.univariate):
+            inputs, free, held = {}, {}, {}
+            for p in component.parameters:
+                key = self.keys.get((k, p.name))
+                value = p.fixed if key is None else self._held.get(self.predictors[key].place.start)
+                if value is not None:
+                    inputs[p.name] = held[p.name] = np.full((1, 1), value)
+                elif key is not None:
+                    inputs[p.name] = linear[key]
+                    free[p.name] = Free(key, p.link, self.predictors[key].unit)
+                elif p.column:
+                    inputs[p.name] = rows.known[p.column]
+            family = component.family.at(held) if held else component.family
+            free = {name: slot for name, slot in free.items() if name in family.parameters}
+            parts.append(Part(family, inputs, free))
+        return parts
+
+    def terms(self, derivatives: Derivatives, rows: Rows) -> PredictorTerms:
+        return PredictorTerms(derivatives, self.predictors, rows)
+
+    def _seen_and_window(
+        self, theta: Array, rows: Rows, order: int
+    ) -> tuple[list[PredictorTerms], list[PredictorTerms]]:
+        """Truncation divides by the likelihood of a row that is only known to be in the window."""
+        parts, window = self.parts(theta, rows), self.model.window(rows)
+        # A lone family's rows were checked against its support.
+        seen = rowwise.log_likelihoods(parts, rows, window, order, self._smoothing, len(parts) > 1)
+        inside = [rowwise.probability(part, *window, order) for part in parts] if window else []
+        return [self.terms(d, rows) for d in seen], [self.terms(d, rows) for d in inside]
+
+    def _block(self, theta: Array, log_weights: Array, order: int, rows: Rows) -> Totals:
+        seen, inside = self._seen_and_window(theta, rows, order)
+        sums = mixtures.mixture_sums(seen, log_weights, rows.weights, self.size, order)
+        if not inside:
+            return sums
+        weights = rows.weights if self.model.has_covariates else rows.weights.sum(-1, keepdims=True)
+        divisor = mixtures.mixture_sums(inside, log_weights, weights, self.size, order)
+        return tuple(map(np.subtract, sums, divisor))
+
+    def sums(self, theta: Array, log_weights: Array, blocks: Blocks, order: int) -> Sums:
+        width = len(theta) * (_FLOATS_PER_COMPONENT * self.model.count + self.size // 2)
+        return Sums(*blocks.sum(partial(self._block, theta, log_weights, order), width))
+
+    def log_joint(self, theta: Array, log_weights: Array, rows: Rows) -> Array:
+        seen, inside = self._seen_and_window(theta, rows, 0)
+        joint = mixtures.log_joint(seen, log_weights, len(rows))
+        if inside:
+            joint -= mixtures.softmax(mixtures.log_joint(inside, log_weights, len(rows)))[2][
+                :, None
+            ]
+        return joint
+
+    def scores(self, theta: Array, log_weights: Array, rows: Rows) -> Array:
+        seen, inside = self._seen_and_window(theta, rows, 1)
+        scores = mixtures.mixture_scores(seen, log_weights, self.size, len(rows))
+        if inside:
+            scores -= mixtures.mixture_scores(inside, log_weights, self.size, len(rows))
+        return scores
+
+    def starting_values(self, members: Array, rows: Rows, match_held: bool) -> Array:
+        return starts.starting_values(self, members, rows)
+
+    def clustering_space(self, rows: Rows) -> Array:
+        return starts.evenly_spread(self.model, rows)[None]

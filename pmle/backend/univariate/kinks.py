@@ -1,0 +1,82 @@
+"""What a solver needs to know of a log-density with a kink at its location, such as Laplace's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.backend.univariate.densities import UnivariateDensities
+from pmle.backend.univariate.derivatives import Derivatives
+from pmle.backend.univariate.predictors import Predictor
+from pmle.data.rows import Rows, Totals
+from pmle.families.links import IDENTITY
+
+_ROUNDING = 10 * np.finfo(float).eps
+
+
+@dataclass(frozen=True)
+class Kinks:
+    densities: UnivariateDensities
+
+    @property
+    def locations(self) -> dict[int, Predictor]:
+        """Component -> the predictor that has a kink."""
+        densities = self.densities
+        return {
+            k: densities.predictors[densities.keys[k, component.family.location or ""]]
+            for k, component in enumerate(densities.model.univariate)
+            if component.has_kink
+        }
+
+    def mask(self, size: int) -> Array:
+        """Which of theta's coordinates are those of a location."""
+        mask = np.zeros(size, bool)
+        for predictor in self.locations.values():
+            mask[predictor.place] = True
+        return mask
+
+    def spread(self, theta: Array, rows: Rows) -> float:
+        """The standard deviation of the narrowest kinked component, in the median member."""
+        parts = self.densities.parts(theta, rows)
+        variances = [parts[k].family.moments(**parts[k].values())[1] for k in self.locations]
+        return float(np.sqrt(min(np.median(variance) for variance in variances)))
+
+    def is_alone(self, rows: Rows) -> bool:
+        """Whether the likelihood is that of the one family, with every row seen exactly."""
+        model = self.densities.model
+        return model.count == 1 and not model.is_truncated and rows.upper is None
+
+    def quantile_level(self, rows: Rows) -> float | None:
+        """The quantile that the location is, if the other parameters have no say in it."""
+        component = self.densities.model.univariate[0]
+        kink, location = component.family.kink, component.family.location
+        if kink is None or not self.is_alone(rows):
+            return None
+        shape = [component[name].fixed for name in kink.shape]
+        by_row = any(p.formula or p.column for p in component.parameters if p.name != location)
+        if by_row or None in shape or self.locations[0].parameter.link is not IDENTITY:
+            return None
+        return kink.level(*shape)
+
+    def rows_on_kink(self, theta: Array, rows: Rows, within: float) -> Array:
+        """(batch, rows)"""
+        y = rows.y[:, 0]
+        on_kink = np.zeros((len(theta), len(rows)), bool)
+        for predictor in self.locations.values():
+            location = predictor.parameter.link.inverse(predictor.at(theta, rows))
+            on_kink |= rows.exact & (np.abs(y - location) <= within + _ROUNDING * np.abs(y))
+        return on_kink
+
+    def declared_information(self, theta: Array, rows: Rows) -> Totals:
+        """The expected information that a lone family declares: (batch, size, size)"""
+        (part,) = self.densities.parts(theta, rows)
+        assert part.family.kink
+        values, second = part.values(), {}
+        slopes = {n: 1.0 if slot.link is IDENTITY else values[n] for n, slot in part.free.items()}
+        for (a, b), information in part.family.kink.information(**values).items():
+            if a in slopes and b in slopes:
+                second[part.free[a].key, part.free[b].key] = -information * slopes[a] * slopes[b]
+        hessian = np.zeros((len(theta), self.densities.size, self.densities.size))
+        terms = self.densities.terms(Derivatives(np.zeros((1, 1)), {}, second), rows)
+        terms.add_derivatives(rows.weights, np.empty(0), hessian)
+        return (-hessian,)

@@ -1,0 +1,83 @@
+"""The kinds of component. Each is a density for a row, and says which entries it reports."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pmle.data.design import Design
+from pmle.families.family import ANY_NUMBER, COUNTS, Family, Support
+from pmle.families.links import PROBABILITY, REAL
+from pmle.model.parameters import Entry, Parameter
+
+CATEGORICAL = "categorical"
+
+
+@dataclass(frozen=True)
+class Univariate:
+    family: Family
+    parameters: tuple[Parameter, ...]
+
+    def __getitem__(self, name: str) -> Parameter:
+        return next(parameter for parameter in self.parameters if parameter.name == name)
+
+    @property
+    def name(self) -> str:
+        return self.family.name
+
+    @property
+    def support(self) -> Support:
+        return self.family.support
+
+    @property
+    def formula(self) -> str:
+        return self.family.formula
+
+    @property
+    def has_kink(self) -> bool:
+        """Whether the likelihood has a kink in a free parameter."""
+        location = self.family.location
+        return bool(self.family.kink and location and self[location].is_free)
+
+    def entries(self, number: int | None, designs: Mapping[str, Design]) -> list[Entry]:
+        entries = []
+        for p in self.parameters:
+            if p.formula:
+                entries += [Entry(p.name, REAL, number, (t,)) for t in designs[p.formula].terms]
+            elif p.column is None:
+                entries.append(Entry(p.name, p.range, number, (), p.fixed, p.bounds, start=p.start))
+        return entries
+
+
+@dataclass(frozen=True)
+class MultivariateNormal:
+    """A normal distribution of several columns. The model's `form` constrains its covariance."""
+
+    mean: tuple[Entry, ...]  # `mu`, by column
+    spread: tuple[Entry, ...]  # `sigma` or `cov`, by the form's reported cells
+
+    name = "multivariate_normal"
+    support = ANY_NUMBER
+
+    @property
+    def formula(self) -> str:
+        return f"Normal(y | mu, {self.spread[0].name})"
+
+    def entries(self, number: int | None, designs: Mapping[str, Design]) -> list[Entry]:
+        return [replace(entry, component=number) for entry in (*self.mean, *self.spread)]
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """A probability for each level. An observation is the position of its level."""
+
+    levels: tuple[str, ...]
+
+    name = CATEGORICAL
+    support = COUNTS
+    formula = "p[y]"
+
+    def entries(self, number: int | None, designs: Mapping[str, Design]) -> list[Entry]:
+        fixed = 1.0 if len(self.levels) == 1 else None
+        return [Entry("p", PROBABILITY, number, (level,), fixed) for level in self.levels]
+
+
+Component = Univariate | MultivariateNormal | Categorical

@@ -1,0 +1,199 @@
+"""The one model: components, how they are mixed, and how the rows were seen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.design import Design
+from pmle.data.rows import Rows
+from pmle.families import GAUSSIAN_MIXTURE, MIXTURE
+from pmle.model.components import Categorical, Component, Univariate
+from pmle.model.covariance import CovarianceForm
+from pmle.model.mixing import WEIGHT, Mixing
+from pmle.model.observation import Observation, Window
+from pmle.model.parameters import Entry, Parameter
+
+_SPREADS = ("sigma", "cov")  # the parameters that a covariance form constrains
+_ROWS_PER_PARAMETER = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """p(y) = Σₖ w[k] p[k](y). Entries run by component, each starting with its weight."""
+
+    family_name: str
+    components: tuple[Component, ...]
+    mixing: Mixing
+    observation: Observation
+    order: tuple[int, ...]  # the declared position of each component
+    designs: Mapping[str, Design] = field(default_factory=dict)
+    form: CovarianceForm | None = None  # set if declared as a Gaussian mixture
+
+    @property
+    def count(self) -> int:
+        return len(self.components)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.observation.columns
+
+    @property
+    def covariance(self) -> str | None:
+        return self.form.name if self.form else None
+
+    @property
+    def title(self) -> str:
+        if self.form:
+            return f"{GAUSSIAN_MIXTURE}, {self.count} {self.form.name}"
+        names = " + ".join(component.name for component in self.components)
+        formulas = [f"{p.name} ~ {p.formula}" for p in self.parameters if p.formula]
+        return "; ".join([names, *dict.fromkeys(formulas)])
+
+    @property
+    def is_mixture(self) -> bool:
+        return self.family_name in (GAUSSIAN_MIXTURE, MIXTURE)
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.components[0].support.whole
+
+    @property
+    def is_truncated(self) -> bool:
+        return self.observation.is_truncated
+
+    @cached_property
+    def univariate(self) -> tuple[Univariate, ...]:
+        """The components if they are families for one column, and otherwise none."""
+        return tuple(c for c in self.components if isinstance(c, Univariate))
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """What the observations stand for, if they are categorical."""
+        first = self.components[0]
+        return first.levels if isinstance(first, Categorical) else ()
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return tuple(p for component in self.univariate for p in component.parameters)
+
+    @cached_property
+    def has_covariates(self) -> bool:
+        """Whether the distribution differs from row to row."""
+        return self.observation.varies_by_row or any(p.formula or p.column for p in self.parameters)
+
+    @cached_property
+    def has_kink(self) -> bool:
+        return any(component.has_kink for component in self.univariate)
+
+    def window(self, rows: Rows) -> Window | None:
+        return self.observation.window(rows, self.is_discrete) if self.is_truncated else None
+
+    def is_shared(self, name: str) -> bool:
+        """Whether all components have the same value of this parameter."""
+        return self.form is not None and self.form.is_tied and name in _SPREADS
+
+    @cached_property
+    def entries(self) -> tuple[Entry, ...]:
+        if not self.is_mixture:
+            return tuple(self.components[0].entries(None, self.designs))
+        entries = []
+        for k, component in enumerate(self.components):
+            entries.append(self.mixing.entry(k))
+            for entry in component.entries(k, self.designs):
+                repeats = k > 0 and self.is_shared(entry.name)
+                entries.append(replace(entry, shared=True) if repeats else entry)
+        return tuple(entries)
+
+    @cached_property
+    def places(self) -> dict[tuple[int, str], slice]:
+        """Where each component's parameter stands among the entries."""
+        places: dict[tuple[int, str], slice] = {}
+        for position, entry in enumerate(self.entries):
+            key = (entry.component or 0, entry.name)
+            first = places[key].start if key in places else position
+            places[key] = slice(first, position + 1)
+        return places
+
+    @cached_property
+    def weight_positions(self) -> Array:
+        components = range(self.count) if self.is_mixture else ()
+        return np.array([self.places[k, WEIGHT].start for k in components], int)
+
+    @cached_property
+    def sources(self) -> Array:
+        """For each entry, the position of the first entry that has the same value."""
+        sources = np.arange(len(self.entries))
+        for (_, name), place in self.places.items():
+            if self.is_shared(name):
+                sources[place] = sources[self.places[0, name]]
+        return sources
+
+    @cached_property
+    def free_count(self) -> int:
+        own = sum(e.fixed is None and not e.shared and e.name != WEIGHT for e in self.entries)
+        summing_to_one = self.count * (len(self.levels) > 1)
+        return own - summing_to_one + self.mixing.free_count
+
+    @cached_property
+    def minimum_sizes(self) -> Array:
+        """For each component, the effective size below which it may be spurious."""
+        sizes = np.zeros(self.count)
+        for k, component in enumerate(self.components if self.count > 1 else ()):
+            free = [
+                e for e in self.entries if e.component == k and e.name != WEIGHT and e.fixed is None
+            ]
+            spreads = [e for e in free if not self.is_shared(e.name)]
+            if not isinstance(component, Univariate):
+                if any(entry.name in _SPREADS for entry in spreads):
+                    sizes[k] = _ROWS_PER_PARAMETER * (len(self.columns) + 1)
+                continue
+            can_narrow = len(component.parameters) > 1 and not self.is_discrete
+            if can_narrow and any(e.name != component.family.location for e in spreads):
+                sizes[k] = _ROWS_PER_PARAMETER * max(len(free), 2)
+        return sizes
+
+    @property
+    def sorting_groups(self) -> list[list[int]]:
+        """Components that are reported in the order of their means."""
+        return [list(range(self.count))] if self.form else _alike(self.components)
+
+    @cached_property
+    def exchangeable(self) -> list[list[int]]:
+        """Components that can trade places without changing the likelihood."""
+        weights = np.nan_to_num(self.mixing.held, nan=-1.0).tolist()
+        return _alike(list(zip(self.components, weights)))
+
+    def reordered(self, order: Sequence[int]) -> Self:
+        """The model of these components, in this order."""
+        return replace(
+            self,
+            components=tuple(self.components[k] for k in order),
+            mixing=self.mixing.reordered(order),
+            order=tuple(self.order[k] for k in order),
+        )
+
+    def reordered_values(self, values: Array, order: Sequence[int]) -> Array:
+        """This model's values, as those of `reordered(order)`."""
+        by_component = np.split(values, self.weight_positions[1:])
+        return np.concatenate([by_component[k] for k in order])
+
+    def with_angles_wrapped(self, values: Array) -> Array:
+        """With each free angle from -π to π."""
+        values = values.copy()
+        for k, component in enumerate(self.univariate):
+            name = component.family.periodic
+            if name and component[name].is_free and not component[name].formula:
+                values[self.places[k, name]] = np.angle(np.exp(1j * values[self.places[k, name]]))
+        return values
+
+
+def _alike(items: Sequence[object]) -> list[list[int]]:
+    """The positions of equal items, in groups."""
+    groups: dict[int, list[int]] = {}
+    for position, item in enumerate(items):
+        groups.setdefault(items.index(item), []).append(position)
+    return list(groups.values())

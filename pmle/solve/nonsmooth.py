@@ -1,0 +1,154 @@
+"""Maximises a likelihood with kinks, where Newton's method alone fails."""
+
+from functools import partial
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.backend.objective import Objective
+from pmle.backend.univariate.kinks import Kinks
+from pmle.backend.univariate.predictors import Predictor
+from pmle.data.dataset import Dataset, whole
+from pmle.data.rows import Blocks, Rows
+from pmle.errors import Finding
+from pmle.solve import quantile, subgradient
+from pmle.solve.newton import Optimum
+from pmle.solve.smooth import maximise
+
+# Widths over which a kink is rounded, as shares of its component's spread.
+_WIDEST, ROUGH, _FINEST = 0.1, 1e-3, 1e-9
+_ON_ALL_ROWS = 0.03  # near enough for the linear programme to need few rows
+_FROM_OBSERVATION = 1e-6  # so narrow that the location stays at the observation it starts on
+_NARROWING = 10.0  # from one width to the next
+_MOST_WIDTHS = 30
+_SMOOTHED_FIRST_FROM = 500  # rows; on fewer, the linear programme takes them all
+_NEIGHBOURS = 40  # observations tried as a location, in each of at most so many rounds:
+_ROUNDS = 10
+_SAME_REGION = 2.0  # how far the other coordinates may move for such a try to count
+_IMPROVEMENT = 1e-7
+
+
+def by_smoothing(
+    objective: Objective,
+    theta: Array,
+    rows: Rows,
+    finest: float = ROUGH,
+    blocks: Blocks | None = None,
+    widest: float = _WIDEST,
+) -> Optimum:
+    """Newton's method on the likelihood with its kinks rounded off, less and less."""
+    kinks = objective.kinks
+    assert kinks
+    width = widest * kinks.spread(theta, rows)
+    for _ in range(_MOST_WIDTHS):
+        is_last = width <= 1.01 * finest * kinks.spread(theta, rows)
+        tolerance = 1e-9 if is_last and finest == _FINEST else 1e-5
+        optimum = maximise(objective.smoothed(width), theta, blocks or rows, tolerance, 100)
+        theta, width = optimum.theta, width / _NARROWING
+        if is_last:
+            break
+    return optimum
+
+
+def _with_locations_held(
+    objective: Objective, kinks: Kinks, theta: Array, blocks: Blocks
+) -> Optimum:
+    box = objective.box.pinned(kinks.mask(objective.size), theta)
+    return maximise(objective, theta, blocks, box=box)
+
+
+def roughly(objective: Objective, kinks: Kinks, theta: Array, rows: Rows) -> Optimum:
+    """For a batch of data sets, to within a small part of a standard error."""
+    level, location = kinks.quantile_level(rows), next(iter(kinks.locations.values()))
+    if level is None or location.parameter.formula:
+        optimum = by_smoothing(objective, theta, rows)
+    else:
+        ends = quantile.weighted_quantile(rows.y[:, 0], rows.weights, level)
+        theta = theta.copy()
+        theta[:, location.place.start] = np.clip(ends, *location.parameter.bounds).mean(0)
+        theta[:, location.place] /= location.unit
+        optimum = _with_locations_held(objective, kinks, theta, rows)
+    information = subgradient.expected_information(objective, kinks, optimum.theta, rows)
+    step = np.where(kinks.mask(objective.size), 0.0, optimum.step)
+    return optimum._replace(hessian=-information, step=step)
+
+
+def exactly(
+    objective: Objective, kinks: Kinks, theta: Array, dataset: Dataset
+) -> tuple[Optimum, tuple[Finding, ...]]:
+    """For one data set. The optimum is a batch of one, with the smallest subgradient."""
+    level = kinks.quantile_level(dataset.sample)
+    findings: tuple[Finding, ...] = ()
+    if level is None:
+        theta = by_smoothing(objective, theta[None], dataset.sample, _FINEST, dataset.blocks).theta[
+            0
+        ]
+        if not dataset.is_sampled:
+            theta = _best_nearby(objective, kinks, theta, dataset.sample)
+        condensed = dataset
+    else:
+        theta, located = _at_quantile(objective, kinks, theta, dataset, level)
+        condensed = whole(located.condensed)
+        findings = (_flat_top(kinks.locations[0], *located.flat),) if located.flat else ()
+    optimum, more = subgradient.examine(objective, kinks, theta, condensed, dataset)
+    return Optimum(*(np.array(array)[None] for array in optimum)), findings + more
+
+
+def _flat_top(location: Predictor, low: float, high: float) -> Finding:
+    message = (
+        f"Every {location.parameter.name} from {low:.12g} to {high:.12g} is a maximum, and the "
+        "midpoint is reported. Quote the range if it is wide against the standard error."
+    )
+    return Finding("flat_top", message)
+
+
+def _residuals(location: Predictor, coefficients: Array, rows: Rows) -> Array:
+    p = location.parameter
+    residual = rows.y[0, 0] - coefficients @ rows.designs[p.formula or ""]
+    return residual - rows.known[p.offset][0] if p.offset else residual
+
+
+def _at_quantile(
+    objective: Objective, kinks: Kinks, theta: Array, dataset: Dataset, level: float
+) -> tuple[Array, quantile.Located]:
+    location, sample = kinks.locations[0], dataset.sample
+    p, points = location.parameter, theta[None].copy()
+    if p.formula:
+        if len(sample) > _SMOOTHED_FIRST_FROM:
+            points = by_smoothing(objective, points, sample, _WIDEST).theta
+        if dataset.is_sampled:
+            rounded = objective.smoothed(_ON_ALL_ROWS * kinks.spread(points, sample))
+            points = maximise(rounded, points, dataset.blocks, 0.05, 20).theta
+        near = points[0, location.place] * location.unit
+        residuals = partial(_residuals, location)
+        located = quantile.locate_regression(dataset, level, p.formula, residuals, near)
+    else:
+        located = quantile.locate_plain(dataset, level, p.bounds)
+    points[0, location.place] = located.coefficients / location.unit
+    return _with_locations_held(objective, kinks, points, located.condensed).theta[0], located
+
+
+def _best_nearby(objective: Objective, kinks: Kinks, theta: Array, rows: Rows) -> Array:
+    """The likelihood can peak at every observation, so try those next to each plain location."""
+    observed = np.unique(rows.y[0, 0, rows.exact[0]])
+    plain = [p for p in kinks.locations.values() if not p.parameter.formula]
+    if not (plain and len(observed)):
+        return theta
+    places = [location.place.start for location in plain]
+    for _ in range(_ROUNDS):
+        trials = [theta[None]]
+        for location, place in zip(plain, places):
+            at = np.searchsorted(observed, theta[place] * location.unit)
+            nearby = observed[max(at - _NEIGHBOURS // 2, 0) : at + _NEIGHBOURS // 2]
+            trials.append(np.tile(theta, (len(nearby), 1)))
+            trials[-1][:, place] = nearby / location.unit
+        points = np.clip(np.concatenate(trials), *objective.box)
+        optimum = _with_locations_held(objective, kinks, points, rows)
+        others_moved = np.delete(np.abs(optimum.theta - theta), places, 1).max(1, initial=0)
+        counts = optimum.converged & (others_moved < _SAME_REGION)
+        log_likelihood = np.where(counts, optimum.value, -np.inf)
+        if not log_likelihood.max() > optimum.value[0] + _IMPROVEMENT:
+            break
+        best = optimum.theta[np.argmax(log_likelihood), None]
+        theta = by_smoothing(objective, best, rows, _FINEST, widest=_FROM_OBSERVATION).theta[0]
+    return theta

@@ -1,0 +1,58 @@
+"""Maximises an objective that has two derivatives."""
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.backend.coordinates import Box
+from pmle.backend.densities import Sums
+from pmle.backend.objective import Objective
+from pmle.data.dataset import Dataset
+from pmle.data.rows import Blocks
+from pmle.solve import em
+from pmle.solve.newton import TOLERANCE, Optimum, bfgs, newton
+
+LARGE_TOLERANCE = 1e-4  # on many rows, before the last step; each further digit would cost a pass
+RAN_OFF = 8.0  # a distance from an ordinary point, in unit-free coordinates
+_BFGS_UP_TO = 1000  # parameters; beyond that even a sample's Hessian costs more than it saves
+_ON_SAMPLE = (0.01, 60)  # tolerance and steps: far below a sample's own error
+
+
+def maximise(
+    objective: Objective,
+    theta: Array,
+    blocks: Blocks,
+    tolerance: float = TOLERANCE,
+    most_steps: int = 300,
+    box: Box | None = None,
+) -> Optimum:
+    def function(points: Array, members: Array) -> Sums:
+        return objective.evaluate(points, blocks.members(members), 2)
+
+    return newton(function, theta, box or objective.box, objective.reach, tolerance, most_steps)
+
+
+def towards_all_rows(objective: Objective, theta: Array, dataset: Dataset) -> Array:
+    """From near a sample's maximum to near that of all the rows, without their Hessian."""
+    if not (dataset.is_sampled and len(theta)) or objective.kinks:
+        return theta
+    steps = objective.densities.em
+    if steps and objective.size > _BFGS_UP_TO:
+        values = em.approach(
+            steps, objective.values(theta[None]), dataset.blocks, 3 * LARGE_TOLERANCE
+        )
+        return (
+            theta if objective.densities.is_collapsed(values)[0] else objective.theta_of(values[0])
+        )
+    on_sample = maximise(objective, theta[None], dataset.sample, *_ON_SAMPLE).take(0)
+    distance = np.abs((on_sample.theta - theta) * objective.reach).max()
+    ran_off = distance > RAN_OFF and on_sample.gain < TOLERANCE
+    if ran_off or not on_sample.converged:  # the sample may lack the rows that keep it finite
+        return theta
+
+    def function(point: Array) -> tuple[float, Array]:
+        value, gradient, _ = objective.evaluate(point[None], dataset.blocks, 1)
+        return value[0], gradient[0]
+
+    information = -on_sample.hessian * dataset.total / dataset.sample.weights.sum()
+    start = np.clip(on_sample.theta + on_sample.step, *objective.box)
+    return bfgs(function, start, information, objective.box, objective.reach, LARGE_TOLERANCE)

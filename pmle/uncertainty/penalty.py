@@ -1,0 +1,109 @@
+"""Points on a profile likelihood, for parameters and derived quantities alike.
+
+A quadratic penalty draws one quantity towards a target while all else is maximised. Wherever that
+ends is exactly a point of the profile, and the penalty's slope there is the profile's.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.backend.densities import Sums
+from pmle.backend.objective import Objective
+from pmle.solve.newton import newton
+from pmle.solve.nonsmooth import ROUGH
+from pmle.solve.solution import Solution
+from pmle.uncertainty.align import align
+from pmle.uncertainty.quantities import Quantities
+
+PENALTY_WIDTH = 0.02  # as a share of the profile's own scale
+_STEP = 1e-6  # of a central difference in theta
+_TOLERANCE, _MOST_STEPS = 1e-9, 150
+_NEARLY_CONVERGED = 1e-4  # a gain that cannot move a limit visibly
+_REOPENED = 5.0  # log units from the centre, where a parameter still has a slope
+
+
+class ProfilePoints(NamedTuple):
+    theta: Array
+    position: Array  # of each member's quantity, on the link scale
+    drop: Array  # of the log-likelihood, from the estimate's; NaN if no maximum was found
+
+
+@dataclass(frozen=True)
+class Profiler:
+    solution: Solution
+    quantities: Quantities
+
+    @cached_property
+    def _smooth(self) -> Objective:
+        objective, theta = self.solution.estimate.objective, self.solution.estimate.theta
+        if kinks := objective.kinks:
+            return objective.smoothed(
+                ROUGH * kinks.spread(theta[None], self.solution.dataset.sample)
+            )
+        return objective
+
+    def measure(self, theta: Array, which: Array) -> tuple[Array, Array]:
+        """Each member's quantity on its link scale, and the gradient of that."""
+        size = theta.shape[1]
+        around = theta[:, None] + _STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+        values = self.solution.estimate.objective.values(around)
+        linear = np.empty(values.shape[:2])
+        for quantity in np.unique(which):
+            own = values[which == quantity]
+            natural = self.quantities.of(own.reshape(-1, own.shape[-1]), quantity)
+            link = self.quantities.entries[quantity].range.link
+            linear[which == quantity] = link.forward(natural).reshape(own.shape[:2])
+        return linear[:, 0], (linear[:, 1 : 1 + size] - linear[:, 1 + size :]) / (2 * _STEP)
+
+    def near(self, theta: Array, which: Array, targets: Array, widths: Array) -> ProfilePoints:
+        """Maximises the log-likelihood less ((quantity - target) / width)² / 2, for a batch."""
+        objective, blocks = self.solution.estimate.objective, self.solution.dataset.blocks
+
+        def penalised(points: Array, members: Array) -> Sums:
+            value, gradient, hessian = self._smooth.evaluate(points, blocks, 2)
+            position, slope = self.measure(points, which[members])
+            miss, slope = (
+                (position - targets[members]) / widths[members],
+                slope / widths[members, None],
+            )
+            outer = slope[:, None] * slope[..., None]
+            return Sums(value - miss**2 / 2, gradient - miss[:, None] * slope, hessian - outer)
+
+        start = self._reopened(theta)
+        optimum = newton(penalised, start, objective.box, objective.reach, _TOLERANCE, _MOST_STEPS)
+        drop = self.solution.log_likelihood - objective.evaluate(optimum.theta, blocks, 0).value
+        position = self.measure(optimum.theta, which)[0]
+        sound = optimum.converged | (optimum.gain < _NEARLY_CONVERGED)
+        sound &= np.isfinite(drop + position) & ~self._relabelled(optimum.theta)
+        return ProfilePoints(optimum.theta, position, np.where(sound, drop, np.nan))
+
+    def _relabelled(self, theta: Array) -> Array:
+        """Whether components have traded places, so that a label now means another one."""
+        model, point = self.solution.model, self.solution.estimate
+        if model.count == 1:
+            return np.zeros(len(theta), bool)
+        values = point.objective.values(theta)
+        aligned = align(model, values, point.values, point.standard_errors, model.exchangeable)
+        leading = model.weight_positions + 1  # each component's first parameter
+        crossed = np.argsort(values[:, leading]) != np.argsort(point.values[leading])
+        return (aligned != values).any(1) & crossed.any(1)
+
+    def _reopened(self, theta: Array) -> Array:
+        """A parameter at an edge has no slope, yet another's move may bring it back inside."""
+        point = self.solution.estimate
+        at_edge = point.pinned & ~point.objective.bounds.touches(point.theta)
+        centre = point.objective.centre
+        return np.where(at_edge, np.clip(theta, centre - _REOPENED, centre + _REOPENED), theta)
+
+    def curve(self, quantity: int, targets: Array, unit: float) -> ProfilePoints:
+        """The profile of one quantity near the given positions, on the link scale."""
+        point, which = self.solution.estimate, np.full(len(targets), quantity)
+        origin, slope = self.measure(point.theta[None], which[:1])
+        direction = point.known_covariance @ slope[0]
+        along = np.nan_to_num(direction / (direction @ slope[0]))
+        theta = point.theta + (targets - origin)[:, None] * along
+        return self.near(theta, which, targets, np.full(len(targets), PENALTY_WIDTH * unit))
