@@ -113,7 +113,6 @@ SKEW_STUDENT_T = Family(
         "student_t": {"nu": "a", "mu": "mu", "sigma": "sigma"},
         "cauchy": {"alpha": "mu", "beta": "sigma"},
     },
-    approaches={"normal": {"mu": "mu", "sigma": "sigma"}},
     levels_off=("a", "b"),
     instead=("gaussian_mixture",),
 )

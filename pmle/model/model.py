@@ -90,7 +90,12 @@ class Model:
         return any(component.has_kink for component in self.univariate)
 
     def window(self, rows: Rows) -> Window | None:
-        return self.observation.window(rows, self.is_discrete) if self.is_truncated else None
+        if not self.is_truncated:
+            return None
+        lower, upper = self.observation.window(rows, self.is_discrete)
+        if any(component.family.atom_at_zero for component in self.univariate):
+            lower = np.where(lower == 0, -np.inf, lower)  # the limit is inclusive
+        return lower, upper
 
     def is_shared(self, name: str) -> bool:
         """Whether all components have the same value of this parameter."""

@@ -47,7 +47,8 @@ def _within(small: Component, large: Component, rows: Rows) -> str | None:
 
 
 def _limits(family: Family) -> set[Family]:
-    direct = {limit for (_, edge), limit in family.limits.items() if limit and edge}
+    edges = family.limits.items()
+    direct = {limit for (name, _), limit in edges if limit and name not in limit.parameters}
     return direct.union(*map(_limits, direct))
 
 
@@ -55,7 +56,8 @@ def _within_family(small: Univariate, large: Univariate, rows: Rows) -> str | No
     names: Mapping[str, str] | None = {p.name: p.name for p in small.parameters}
     at_limit = small.family in _limits(large.family)
     if small.family is not large.family and not at_limit:
-        names = large.family.contains.get(small.family.name)
+        at_limit = small.family.name in large.family.approaches
+        names = {**large.family.contains, **large.family.approaches}.get(small.family.name)
     if names is None:
         return None
     extra = [p for p in large.parameters if p.name not in names.values()]

@@ -161,5 +161,7 @@ def _null_statistic(small: Model, large: Model, plan: Plan, seed: int, number: i
         return math.nan
     if high is None:
         # Extra components that only collapse gain nothing that the search would have reported.
-        return 0.0 if large.count > small.count else math.nan
+        # Nor does a family that runs off towards the smaller one.
+        runs_to_it = any(small.family_name in c.family.approaches for c in large.univariate)
+        return 0.0 if large.count > small.count or runs_to_it else math.nan
     return max(2 * (high - low), 0.0)

@@ -95,6 +95,18 @@ def _runaway(objective: Objective, involved: list[tuple[int, float]]) -> Finding
             "finite."
         )
         return Finding("separation", message)
+    for family in (component.family for component in objective.model.univariate):
+        growing = [entry.name for entry, sign in entries if sign > 0]
+        if (
+            family.approaches
+            and growing == list(family.levels_off)
+            and len(growing) == len(entries)
+        ):
+            message = (
+                f"The likelihood keeps rising as {ends}. The model there is "
+                f"{listed(family.approaches)}. Fit that."
+            )
+            return Finding("runs_away", message)
     message = (
         f"The likelihood keeps rising as {ends}, so there is no estimate. The values may be too "
         "few or too alike for this model. Fix or bound a parameter, or choose another family."

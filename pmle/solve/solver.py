@@ -16,7 +16,7 @@ from pmle.solve.estimate import estimate
 from pmle.solve.mixture import resume_mixture, solve_mixture
 from pmle.solve.smooth import towards_all_rows
 from pmle.solve.solution import Solution
-from pmle.solve.starts import one_family_start
+from pmle.solve.starts import covering_every_row, one_family_start
 from pmle.status import NOT_IDENTIFIED, USABLE
 
 
@@ -28,6 +28,7 @@ def solve(model: Model, dataset: Dataset, seed: int) -> Solution:
         return checked(solve_mixture(objective, dataset, seed), objective)
     reduced = sufficient(model, dataset)
     theta = towards_all_rows(objective, one_family_start(objective, reduced.sample), reduced)
+    theta = covering_every_row(objective, theta, reduced)
     return checked(estimate(objective, theta[None], reduced).solution(dataset), objective)
 
 

@@ -1,5 +1,6 @@
 """Local maxima from given starts, and the start for a model of one family."""
 
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.objective import Objective
 from pmle.backend.univariate.predictors import representative
-from pmle.data.rows import Rows
+from pmle.data.dataset import Dataset
+from pmle.data.rows import Rows, Totals, concatenate
 from pmle.model import Model
 from pmle.solve.newton import Optimum
 from pmle.solve.nonsmooth import by_smoothing
@@ -16,6 +18,7 @@ from pmle.solve.smooth import maximise
 _STILL_RISING = 0.01  # a run that promises more than this at its end is on its way to collapse
 _SLICES = 5  # of the data, each a start for a family that can have several maxima
 _SLICED_ROWS = 1000
+_WIDENINGS = 5  # one is enough unless the added rows move a regression's start
 _TIE = 1e-3  # in log-likelihood
 
 
@@ -68,3 +71,21 @@ def one_family_start(objective: Objective, rows: Rows) -> Array:
     optimum = local_maxima(objective, theta, rows, 1e-4, 100)
     best = int(np.argmax(optimum.value > optimum.value.max() - _TIE))  # the first start wins a tie
     return optimum.theta[best] if np.isfinite(optimum.value[best]) else theta[0]
+
+
+def covering_every_row(objective: Objective, theta: Array, dataset: Dataset) -> Array:
+    """A registered family's support may move, and leave out rows that the start did not see."""
+    if not any(component.family.is_registered for component in objective.model.univariate):
+        return theta
+    rows = dataset.sample
+    for _ in range(_WIDENINGS):
+        excluded = concatenate(dataset.blocks.sum(partial(_excluded, objective, theta))[0])
+        if not len(excluded):
+            break
+        rows = concatenate([rows, excluded])
+        theta = objective.theta_of(from_moments(objective, rows))[0]
+    return theta
+
+
+def _excluded(objective: Objective, theta: Array, rows: Rows) -> Totals:
+    return ([rows.take(~np.isfinite(objective.pointwise(theta[None], rows)[0]))],)

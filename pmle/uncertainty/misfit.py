@@ -74,12 +74,17 @@ def _has_no_spread_parameter(model: Model) -> bool:
 
 def _departs(model: Model, fitted: Univariate, rows: Rows, column: int, count: Array) -> Array:
     is_drawn = rows.upper is not None or (model.is_discrete and model.has_covariates)
+    is_drawn |= fitted.has_atom_at_zero and model.has_covariates
     if is_drawn and (rows.weights > 1).any():  # repeats would share one random residual
         return np.zeros(0, bool)
     if model.is_discrete and not is_drawn:
         u = fitted.below(rows.y[:, 0])
+    elif fitted.has_atom_at_zero and not is_drawn:  # the zeros are one row: the middle of its step
+        u = fitted.below(rows.y[:, 0]) * np.where(rows.y[:, 0] == 0, 0.5, 1.0)
     else:
         u = uniform_residuals(fitted, rows, column, np.random.default_rng(0))
+    if any(component.family.support_limits for component in model.univariate):
+        u = np.clip(u, 0.5 / count[:, None], 1 - 0.5 / count[:, None])  # the fit put 0 or 1 there
     u, weights = np.broadcast_arrays(u, rows.weights)
     order = np.argsort(u, -1)
     u, shares = np.take_along_axis(u, order, -1), np.take_along_axis(weights, order, -1)

@@ -86,6 +86,15 @@ def test_a_formula_with_censoring(rng):
     assert_is_the_maximum(result, height)
 
 
+@pytest.mark.parametrize("xi", [-0.4, 0.8])
+@pytest.mark.parametrize("size", [500, 60_000])
+def test_a_regression_starts_with_every_row_inside_the_support(xi, size, rng):
+    x = rng.normal(size=size)
+    y = gev(5 * x, 1, xi).rvs(random_state=rng)
+    slope = fit(family("gev", mu={"formula": "x"}), {"y": y, "x": x}).parameters["mu[x]"]
+    assert slope["estimate"] == approx(5, abs=4 * slope["se"])
+
+
 def test_a_mixture(rng):
     y = np.concatenate([gev(0, 1, -0.2).rvs(300, random_state=rng), rng.normal(7, 1, 200)])
 

@@ -21,6 +21,8 @@ _NEAR_LIMIT = 1e6  # a shape this large is infinite for all purposes, and roundi
 _RESOLUTION = 2 * np.finfo(float).eps  # a spread below this share of the mean is rounding
 _LEAST_ROOM = 3.0  # log units that a scale may always shrink
 _NEAR_FINITE_EDGE = 9.0  # log units: four digits from an ordinary value
+_NEAR_NO_LENGTH = 1.0  # log units below its start, for a length that has no ordinary value
+_LEVELLED_OFF = 1e5  # for `Family.levels_off`: rounding passes for a maximum from about 1e6 on
 _NEAR_INFINITE_EDGE = 5.0  # log units short of `_NEAR_LIMIT`
 _RIDGE = 1e-13  # keeps a projection defined where a start's rows leave a term without data
 
@@ -111,6 +113,10 @@ def _predictor(
     if (p.name, math.inf) in family.limits:
         size = max(sample.mean.item(), 1) if family.support.whole else 1
         upper = math.log(_NEAR_LIMIT * size)
+    if p.name in family.levels_off:
+        upper = math.log(
+            _LEVELLED_OFF * (max(sample.mean.item(), 1) if family.support.whole else 1)
+        )
     return Predictor(p, place, unit, typical, (lower, upper))
 
 
@@ -178,13 +184,15 @@ class Predictors:
                 is_upper = value != p.range.lower
                 if limited != name or p.formula or math.isfinite(p.bounds[is_upper]):
                     continue
-                if not is_upper:
+                if not is_upper and family.scale:
+                    threshold = predictor.typical - _NEAR_NO_LENGTH
+                elif not is_upper:
                     threshold = min(predictor.typical, 0) - _NEAR_FINITE_EDGE
                 elif math.isinf(value):
                     threshold = predictor.box[1] - _NEAR_INFINITE_EDGE
                 else:
                     threshold = _NEAR_FINITE_EDGE
-                other = limit.name if limit and value else None
+                other = limit.name if limit and name not in limit.parameters else None
                 edges.append(
                     Edge(predictor.place.start, positions, value, is_upper, threshold, other)
                 )

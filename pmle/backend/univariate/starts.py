@@ -43,8 +43,13 @@ def _start_component(layout: Predictors, k: int, rows: Rows, theta: Array) -> No
         theta[:, location.place] = location.project(on_scale, rows)
         residual = on_scale - location.at(theta, rows)
         sample = Sample(family.location_of.inverse(residual), sample.weights)
+        start = family_start(component, sample, rows)
+        if not family.quadratic:  # a skewed family's location is not its mean
+            shifted = on_scale + start[location.parameter.name]
+            theta[:, location.place] = location.project(shifted, rows)
         del predictors[location.parameter.name]
-    start = family_start(component, sample, rows)
+    else:
+        start = family_start(component, sample, rows)
     for name, predictor in predictors.items():
         target = predictor.parameter.link.forward(start[name])
         target = np.where(np.isfinite(target), target, predictor.typical)
