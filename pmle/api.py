@@ -90,14 +90,37 @@ def fit(
     return Fit(state.result, state)
 
 
-def build_model(config: ConfigLike, data: Any = None) -> pm.Model:
-    """The PyMC model with flat priors. It starts at the estimate, in units of standard errors."""
+def build_model(config: ConfigLike, data: Any = None, *, priors: bool = False) -> pm.Model:
+    """The PyMC model of a config. It starts at the estimate, or at an ordinary point without one.
+
+    Parameters
+    ----------
+    config : path, dict or Config
+        As for `fit`. Of several candidates, the best is built.
+    data : DataFrame, array, dict of columns or path, optional
+        Replaces the config's own data.
+    priors : bool
+        Use the priors of ``posterior:``, or its defaults. Otherwise they are flat, and
+        ``pm.find_MAP`` gives the MLE.
+
+    Returns
+    -------
+    pymc.Model
+        Its free variables are named as the parameters, and its observations are ``y``.
+
+    Examples
+    --------
+    >>> import pmle
+    >>> model = pmle.build_model({"model": {"family": "normal"}}, [2.1, 0.4, 3.3])
+    >>> [variable.name for variable in model.free_RVs]
+    ['mu', 'sigma']
+    """
     from pmle.config import load_config
-    from pmle.fitting.pipeline import build
+    from pmle.fitting.build import build
 
     loaded = load_config(config)
     with loaded.locating():
-        return build(loaded, data)
+        return build(loaded, data, priors)
 
 
 def load(folder: Folder) -> Fit:

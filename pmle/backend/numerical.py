@@ -4,22 +4,18 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
-import pytensor.tensor as pt
-from pytensor.gradient import grad_not_implemented
 
 from pmle.arrays import Array
 from pmle.backend import kernels
 from pmle.backend.evaluator import ArrayOp
-from pmle.backend.graphs import Tensor
 from pmle.backend.quadrature import MASS_TOLERANCE, Continuous, LogDensity, log_total
 from pmle.families.family import Family
-from pmle.families.links import REAL, TRIALS
+from pmle.families.links import TRIALS
 
 _AT_ONCE = 256  # distributions or values in one step, so that their nodes stay in the cache
 _MOST_COUNTS = 2**20  # the longest table of an unbounded count
 _TABLE_CELLS = 2**22  # probabilities in memory at once
 _NEGLIGIBLE = 1e-30  # a table ends where its second half holds less than this
-_DIFFERENCE_STEP = 1e-5  # near the cube root of the float precision, as central differences want
 
 
 def log_density(family: Family) -> LogDensity:
@@ -122,6 +118,20 @@ def total_mass(family: Family, values: Sequence[Array]) -> Array:
     return _ask(family, lambda some, _, which: some.mass[which], np.zeros(()), values)
 
 
+def landmark(family: Family, which: int, values: Sequence[Array]) -> Array:
+    """The mode (0), or the lower (1) or upper (2) end of the support."""
+
+    def find(some: Continuous | Discrete, _: Array, chosen: Array) -> Array:
+        if isinstance(some, Continuous):
+            return (some.mode, some.lower, some.upper)[which][chosen]
+        mode = some.y[some.logs.argmax(0), 0][chosen]
+        return np.broadcast_to(
+            (mode, family.support.lower, family.support.upper)[which], mode.shape
+        )
+
+    return _ask(family, find, np.zeros(()), values)
+
+
 def moments(family: Family, values: Sequence[Array]) -> tuple[Array, Array]:
     def moment(some: Continuous | Discrete, order: Array, which: Array) -> Array:
         return np.array(some.moments())[order, which]
@@ -150,24 +160,3 @@ class LogOdds(ArrayOp):
 
     def on_arrays(self, *inputs: Array) -> Array:
         return _ask(self.family, _log_odds, inputs[0], inputs[1:])
-
-    def pullback(
-        self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
-    ) -> list[Tensor]:
-        """By central differences, so that `find_MAP` and `sample` work on censored rows."""
-        family, (y, *given) = self.family, inputs
-        values = dict(zip(family.parameters, given))
-        gradients = [grad_not_implemented(self, 0, y)]
-        for name, allowed in family.parameters.items():
-            value = values[name]
-            unit = allowed.slope(value) if allowed is not REAL else 1 + pt.abs(value)
-            if name == family.location and family.scale:
-                unit = values[family.scale]
-            step = _DIFFERENCE_STEP * unit
-            ahead, behind = (self(y, *(values | {name: value + s}).values()) for s in (step, -step))
-            slope = cotangents[0] * (ahead - behind) / (2 * step)
-            slope = pt.switch(pt.isinf(outputs[0]) | (allowed is TRIALS), 0.0, slope)
-            slope = slope.sum(tuple(range(slope.ndim - value.ndim)))
-            repeated = tuple(axis for axis, size in enumerate(value.type.shape) if size == 1)
-            gradients.append(slope.sum(repeated, keepdims=True))
-        return gradients

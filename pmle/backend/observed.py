@@ -1,60 +1,186 @@
-"""The observed variable of the PyMC model, shared by `build_model` and the check of every fit."""
+"""The observed variable of the PyMC model, for `build_model` and for the check of every fit.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+The variables and data may have leading axes, along which the check holds its points.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 
-from pmle.backend import graphs
+from pmle.arrays import Array
+from pmle.backend import distribution, graphs
+from pmle.backend.censoring import log_probability, log_sum, on_rows
 from pmle.backend.graphs import Tensor
+from pmle.backend.structure import WINDOW, Y_UPPER, Source, Structure, Y
+from pmle.backend.univariate.rowwise import Part
 from pmle.families.family import Family
+from pmle.families.links import TRIALS
+
+OBSERVED = "y"
+Dims = tuple[str, ...] | None
+
+# Written apart from `families.links`, so that the check compares two accounts of each link.
+_INVERSE_LINKS: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda predictor: predictor,
+    "log": pm.math.exp,
+    "logit": pm.math.invlogit,
+    "probit": lambda predictor: pt.erfc(-predictor / np.sqrt(2)) / 2,
+    "cloglog": lambda predictor: -pt.expm1(-pt.exp(predictor)),
+}
 
 
-@dataclass(frozen=True)
-class Observed:
-    """Tensors for the weights and for each component's parameters, by row or shared."""
-
-    families: Sequence[Family]
-    parameters: Sequence[Mapping[str, Tensor]]
-    weights: Tensor
-
-    def latent(self) -> Tensor:
-        """The distribution before censoring and truncation."""
-        return mixed(self.weights, [*map(graphs.distribution, self.families, self.parameters)])
-
-    def _log_between(self, lower: Tensor, upper: Tensor) -> Tensor:
-        logs = [
-            pt.log(self.weights[..., k]) + graphs.log_interval(family, lower, upper, parameters)
-            for k, (family, parameters) in enumerate(zip(self.families, self.parameters))
-        ]
-        if len(logs) == 1:
-            return logs[0]
-        stacked = pt.stack(pt.broadcast_arrays(*logs))
-        top = pt.max(stacked, axis=0)
-        return top + pt.log(pt.exp(stacked - top).sum(axis=0))
-
-    def logp(self, y: Tensor, upper: Tensor | None, limits: Sequence[Tensor] | None) -> Tensor:
-        """Each row's log-likelihood. A row is censored to (y, upper] where the two differ."""
-        if upper is None:
-            logp = pm.logp(self.latent(), y)
-        else:
-            # Both branches are differentiated, so each gets harmless values where it is unused.
-            exact = pt.eq(y, upper)
-            inner = np.float64(self.families[0].support.inner)
-            lower, upper = pt.switch(exact, -np.inf, y), pt.switch(exact, np.inf, upper)
-            if limits:
-                lower, upper = pt.maximum(lower, limits[0]), pt.minimum(upper, limits[1])
-            density = pm.logp(self.latent(), pt.switch(exact, y, inner))
-            logp = pt.switch(exact, density, self._log_between(lower, upper))
-        return logp - self._log_between(*limits) if limits else logp
+def observe(structure: Structure, named: Mapping[str, Tensor], dims: Dims = None) -> Tensor:
+    """Adds the linear predictors and `y` to the current model. `named` holds all that they read."""
+    y = named[Y]
+    if structure.kind == "multivariate normals":
+        normals = pm.MvNormal.dist(named["mu"], _covariances(named))
+        return pm.Mixture(OBSERVED, named["w"], normals, observed=y, dims=dims)
+    if structure.kind == "normals":
+        mu, sigma = named["mu"], named["sigma"]
+        return pm.NormalMixture(OBSERVED, named["w"], mu, sigma, observed=y, dims=dims)
+    if structure.kind == "categorical":
+        p = named["p"]
+        if structure.is_mixture:  # a mixture of categorical distributions is one itself
+            w = named["w"]
+            by_component = p.reshape((*tuple(w.shape), -1))
+            p = (w[..., None] * by_component).sum(-2)
+        return pm.Categorical(OBSERVED, p, observed=y, dims=dims)
+    parameters = [
+        {source.parameter: _parameter(source, named, dims) for source in sources}
+        for sources in structure.sources
+    ]
+    if structure.is_censored or structure.is_truncated:
+        return _partly_observed(structure, parameters, named, dims)
+    components = [*map(_distribution, structure.families, parameters)]
+    if len(components) > 1:
+        return pm.Mixture(OBSERVED, named["w"], components, observed=y, dims=dims)
+    sized = change_dist_size(components[0], y.shape)
+    return pm.modelcontext(None).register_rv(sized, OBSERVED, observed=y, dims=dims)
 
 
-def mixed(weights: Tensor, components: list[Tensor]) -> Tensor:
-    return components[0] if len(components) == 1 else pm.Mixture.dist(weights, components)
+def _distribution(family: Family, parameters: Mapping[str, Tensor]) -> Tensor:
+    """NumPy only draws with a number of trials that is an integer."""
+    trials = [name for name, allowed in family.parameters.items() if allowed is TRIALS]
+    whole = {name: parameters[name].astype("int64") for name in trials}
+    return graphs.distribution(family, {**parameters, **whole})
 
 
-def gaussians(mu: Tensor, cov: Tensor, count: int) -> list[Tensor]:
-    """As a list: PyMC's mixture of one batched MvNormal is a hundred times slower."""
-    return [pm.MvNormal.dist(mu[k], cov[k]) for k in range(count)]
+def _covariances(named: Mapping[str, Tensor]) -> Tensor:
+    if "cov" in named:
+        return named["cov"]
+    mu, sigma = named["mu"], named["sigma"]
+    by_column = sigma if sigma.ndim == mu.ndim else sigma[..., None]
+    return pt.sqr(by_column)[..., None] * pt.eye(mu.shape[-1], dtype="float64")
+
+
+def _parameter(source: Source, named: Mapping[str, Tensor], dims: Dims) -> Tensor:
+    variable, elements = named[source.name], source.elements
+    if elements is None:
+        return variable
+    if source.link is None:
+        return variable[..., elements.start]
+    coefficients = variable[..., elements.start : elements.stop]
+    design, offset = named[f"{source.formula}_design"], named[f"{source.formula}_offset"]
+    linear = design @ coefficients if variable.ndim == 1 else (design * coefficients).sum(-1)
+    predictor = pm.Deterministic(f"{source.formula}_predictor", linear + offset, dims=dims)
+    return _INVERSE_LINKS[source.link](predictor)
+
+
+def _partly_observed(
+    structure: Structure,
+    parameters: Sequence[Mapping[str, Tensor]],
+    named: Mapping[str, Tensor],
+    dims: Dims,
+) -> Tensor:
+    """`pm.Censored` has no intervals, and `pm.Truncated` loses its digits in a far tail."""
+    limits = [Y_UPPER] * structure.is_censored + list(WINDOW) * structure.is_truncated
+    tensors = [named[name] for name in limits]
+    for k, (family, own) in enumerate(zip(structure.families, parameters)):
+        tensors.append(named["w"][..., k] if structure.is_mixture else pt.constant(np.float64(1)))
+        tensors += [own[name] for name in family.parameters]
+    kinds = ["Truncated"] * structure.is_truncated + ["Censored"] * structure.is_censored
+    return pm.CustomDist(
+        OBSERVED,
+        *tensors,
+        logp=partial(_logp, structure),
+        random=partial(_draw, structure),
+        class_name="".join(kinds),
+        observed=named[Y],
+        dtype="float64",
+        dims=dims,
+    )
+
+
+def _by_component(
+    families: Sequence[Family], arguments: Sequence[Tensor]
+) -> list[tuple[Family, Tensor, dict[str, Tensor]]]:
+    """Each family with its weight and parameters, from the flat arguments of the distribution."""
+    remaining = iter(arguments)
+    return [
+        (family, next(remaining), {name: next(remaining) for name in family.parameters})
+        for family in families
+    ]
+
+
+def _logp(structure: Structure, y: Tensor, *arguments: Tensor) -> Tensor:
+    """A row is censored to (y, upper] where the two differ."""
+    first = structure.is_censored + 2 * structure.is_truncated
+    limits, mixture = arguments[:first], arguments[first:]
+    window = limits[-2:] if structure.is_truncated else ()
+
+    def mixed(term: Callable[..., Tensor], own: Sequence[Tensor]) -> Tensor:
+        components = _by_component(structure.families, own)
+        logs = [pt.log(weight) + term(family, given) for family, weight, given in components]
+        return logs[0] if len(logs) == 1 else log_sum(pt.stack(logs), 0)
+
+    def density(y: Tensor, *own: Tensor) -> Tensor:
+        return mixed(lambda family, given: pm.logp(graphs.distribution(family, given), y), own)
+
+    def probability(lower: Tensor, upper: Tensor, *own: Tensor) -> Tensor:
+        def term(family: Family, given: Mapping[str, Tensor]) -> Tensor:
+            return log_probability(family, lower, upper, given, structure.has_far_tails)
+
+        return mixed(term, own)
+
+    if structure.is_censored:
+        lower, upper = y, limits[0]
+        if window:
+            lower, upper = pt.maximum(lower, window[0]), pt.minimum(upper, window[1])
+        shape, (exact, value, lower, upper, *own) = _flat(
+            pt.eq(y, limits[0]), y, lower, upper, *mixture
+        )
+        logp = on_rows(exact, density, [value, *own], pt.zeros_like(value))
+        logp = on_rows(~exact, probability, [lower, upper, *own], logp).reshape(shape)
+    else:
+        logp = density(*pt.broadcast_arrays(y, *mixture))
+    if not window:
+        return logp
+    shape, vectors = _flat(*window, *mixture)
+    return logp - probability(*vectors).reshape(shape)
+
+
+def _flat(*tensors: Tensor) -> tuple[tuple[Tensor, ...], list[Tensor]]:
+    """Their common shape, and each of them as a vector of that size."""
+    full = pt.broadcast_arrays(*tensors)
+    lengths = zip(full[0].type.shape, tuple(full[0].shape))
+    shape = tuple(1 if known == 1 else length for known, length in lengths)
+    return shape, [tensor.ravel() for tensor in full]
+
+
+def _draw(
+    structure: Structure, *arguments: Array, rng: np.random.Generator, size: tuple[int, ...]
+) -> Array:
+    """Draws are truncated, but not censored."""
+    cells = [np.broadcast_to(argument, size).reshape(1, -1) for argument in arguments]
+    cells = cells[structure.is_censored :]
+    window = (cells.pop(0), cells.pop(0)) if structure.is_truncated else None
+    parts = [
+        Part(family, own, log_weight=np.log(weight))
+        for family, weight, own in _by_component(structure.families, cells)
+    ]
+    with np.errstate(all="ignore"):
+        return distribution.Univariate(parts, window).draw(rng, cells[0].shape).reshape(size)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.check import check_against_pymc
+from pmle.backend.check import check_objective
 from pmle.backend.objective import Objective, objective_for
 from pmle.config.schema import Config, Uncertainty
 from pmle.data.dataset import whole
@@ -94,7 +94,7 @@ def _fit_batch(
     se = np.sqrt(((jacobian @ covariance) * jacobian).sum(-1))
     columns = np.stack([values, *wald.limits(Scales(model.entries), values, se, level)], 1)
     few = rows.take(slice(_CHECKED_ROWS))
-    gaps = check_against_pymc(model, values, few, objective.pointwise(optimum.theta, few))
+    gaps = check_objective(objective, optimum.theta, values, few)
     poor = wald.poor_intervals(objective, optimum.theta, covariance, optimum.value, rows, level)
     names, totals = list(members), rows.weights.sum(1)
     described, method = describe(model, observations.roles), method_of(config, False)

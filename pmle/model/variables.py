@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.model import Model
+from pmle.model.model import Model
 
 
 class Variable(NamedTuple):
@@ -13,31 +13,60 @@ class Variable(NamedTuple):
     coords: dict[str, list]  # by dimension, in order
 
 
-def variables(model: Model) -> dict[str, Variable]:
-    """ArviZ labels each element as pmle labels its entry. Wholly fixed variables are left out."""
-    found = {}
-    for name in dict.fromkeys(entry.name for entry in model.entries):
-        positions = np.array([i for i, entry in enumerate(model.entries) if entry.name == name])
-        entries = [model.entries[i] for i in positions]
-        if all(entry.fixed is not None for entry in entries):
-            continue
-        coords: dict[str, list] = {}
-        if (
-            model.is_mixture
-            and [entry.component for entry in entries] == list(range(model.count))
-            and not entries[0].index
-        ):
-            coords = {"component": list(range(model.count))}
-        elif model.form and len(model.columns) > 1:
-            coords = {"component": list(range(model.count)), "column": list(model.columns)}
-            if len(entries[0].index) == 2:
-                cells = np.empty((model.count, len(model.columns), len(model.columns)), int)
-                a, b = model.form.reported_cells(len(model.columns))
-                cells[:, a, b] = cells[:, b, a] = positions.reshape(model.count, -1)
-                positions, coords["other_column"] = cells, list(model.columns)
-        elif entries[0].label != name:
-            coords = {f"{name}_element": [entry.label[len(name) + 1 : -1] for entry in entries]}
-        found[name] = Variable(
-            positions.reshape([len(labels) for labels in coords.values()]), coords
-        )
-    return found
+def variables(model: Model, held: bool = False) -> dict[str, Variable]:
+    """ArviZ labels each element as pmle labels its entry. `held` adds wholly fixed variables."""
+    by_name: dict[str, list[int]] = {}
+    for position, entry in enumerate(model.entries):
+        by_name.setdefault(entry.name, []).append(position)
+    return {
+        name: _variable(model, name, np.array(positions))
+        for name, positions in by_name.items()
+        if held or any(model.entries[position].fixed is None for position in positions)
+    }
+
+
+def _variable(model: Model, name: str, positions: Array) -> Variable:
+    entries = [model.entries[position] for position in positions]
+    components, columns = list(range(model.count)), list(model.columns)
+    if [entry.component for entry in entries] == components and not any(e.index for e in entries):
+        return Variable(positions, {"component": components})
+    if entries[0].label == name:
+        return Variable(positions.reshape(()), {})
+    if len(columns) == 1:
+        labels = [entry.label[len(name) + 1 : -1] for entry in entries]
+        return Variable(positions, {f"{name}_element": labels})
+    coords: dict[str, list] = {"component": components, "column": columns}
+    by_component = positions.reshape(model.count, -1)
+    if len(entries[0].index) == 1:
+        return Variable(by_component, coords)
+    matrices = np.empty((model.count, len(columns), len(columns)), int)
+    a, b = np.triu_indices(len(columns))
+    matrices[:, a, b] = matrices[:, b, a] = by_component
+    return Variable(matrices, coords | {"other_column": columns})
+
+
+def is_free(model: Model) -> Array:
+    """For each entry, whether it is estimated and shares no earlier entry's value."""
+    estimated = np.array([entry.fixed is None for entry in model.entries], bool)
+    return estimated & (model.sources == np.arange(len(estimated)))
+
+
+def simplexes(model: Model) -> list[tuple[Array, float]]:
+    """Each set of free entries that has a known sum, with that sum."""
+    groups = [model.weight_positions]
+    if model.levels:
+        groups += [np.r_[model.places[k, "p"]] for k in range(model.count)]
+    free = is_free(model)
+    return [
+        (group[free[group]], 1 - sum(model.entries[position].fixed or 0.0 for position in group))
+        for group in groups
+        if free[group].any()
+    ]
+
+
+def covariance_matrices(model: Model) -> list[Array]:
+    """The entries of each free covariance matrix."""
+    if len(model.columns) == 1 or "cov" not in (named := variables(model)):
+        return []
+    free = is_free(model)
+    return [matrix for matrix in named["cov"].positions if free[matrix[0, 0]]]

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pmle.backend.check import Disagreement
 from pmle.config.schema import Config
 from pmle.errors import Finding
 from pmle.posterior import diagnostics
+from pmle.posterior.check import check_target
 from pmle.posterior.comparison import compare, distrusted
 from pmle.posterior.priors import JointPrior
 from pmle.posterior.requests import Requested
@@ -53,12 +55,15 @@ def analyse(
     point, prior = solution.estimate, JointPrior(solution, requests)
     try:
         target = whitened(point, sufficient(model, dataset).blocks, prior)
+        check_target(target, dataset.sample)
         draws = sample(target, options, config.seed)
     except KeyboardInterrupt:
         message = (
             "Sampling was interrupted, so there is only the MLE. Run it again for the posterior."
         )
         return _not_sampled(_INTERRUPTED, message)
+    except Disagreement as error:
+        return _not_sampled("posterior_failed", f"There is only the MLE. {error}")
     except Exception as error:  # nutpie wraps whatever happened in its own errors
         message = (
             f"The sampler failed ({(str(error) or repr(error)).splitlines()[0][:150]}), so there "

@@ -4,13 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from pmle.config.schema import Posterior, Prior
 from pmle.errors import ConfigError, Key, listed, suggest
 from pmle.families.links import POSITIVE
 from pmle.families.priors import DIRICHLET, PRIORS, UNIFORM
 from pmle.model import Model
-from pmle.model.parameters import Entry
+from pmle.model.priors import prior_text
 from pmle.model.settings import check_range
+from pmle.model.variables import simplexes
 
 
 @dataclass(frozen=True)
@@ -22,17 +25,16 @@ class Requested:
 
     @property
     def text(self) -> str:
-        return prior_text(self.family, **self.parameters)
-
-
-def prior_text(family: str, **parameters: float) -> str:
-    return f"{family}({', '.join(f'{name}={value:.6g}' for name, value in parameters.items())})"
+        return prior_text(self.family, self.parameters)
 
 
 def requested_priors(
     options: Posterior, model: Model, rivals: Sequence[Model]
 ) -> dict[int, Requested]:
-    """By entry. A label overrides a name. `rivals` are all the candidates, which names may suit."""
+    """By entry. A label overrides a name, and applies to every entry that shares its value.
+
+    `rivals` are all the candidates, since a name may suit only some of them.
+    """
     requests: dict[int, Requested] = {}
     for name, prior in sorted(options.priors.items(), key=lambda item: "[" in item[0]):
         at = ("posterior", "priors", name)
@@ -42,7 +44,15 @@ def requested_priors(
             problem = f"no free parameter is called '{name}'. {suggest(name, names, 'parameters')}"
             raise ConfigError(at, problem)
         for position in _named(name, model):
-            requests[position] = _read(prior, model.entries[position], model, at)
+            request, earlier = _read(prior, position, model, at), requests.get(position)
+            if earlier and "[" in str(earlier.at[-1]) and earlier.text != request.text:
+                problem = (
+                    f"{name} and {earlier.at[-1]} are one value, but their priors differ. "
+                    "Keep one of them."
+                )
+                raise ConfigError(at, problem)
+            sharing = np.flatnonzero(model.sources == model.sources[position])
+            requests |= dict.fromkeys(sharing.tolist(), request)
     return requests
 
 
@@ -60,7 +70,8 @@ def _named(name: str, model: Model) -> list[int]:
     ]
 
 
-def _read(prior: Prior, entry: Entry, model: Model, at: Key) -> Requested:
+def _read(prior: Prior, position: int, model: Model, at: Key) -> Requested:
+    entry = model.entries[position]
     _, ranges, support = PRIORS[prior.family]
     given = dict(prior.model_extra or {})
     for name in given:
@@ -70,10 +81,7 @@ def _read(prior: Prior, entry: Entry, model: Model, at: Key) -> Requested:
     if missing := [name for name in ranges if name not in given]:
         raise ConfigError(at, f"{prior.family} needs {listed(missing)}. Add it.")
     if prior.family == DIRICHLET:
-        if entry.name != "w":
-            raise ConfigError(at, f"{DIRICHLET} is a prior for the weights w. Choose another.")
-        if isinstance(given["a"], list) and len(given["a"]) == model.count:
-            given["a"] = given["a"][entry.component or 0]
+        given["a"] = _concentration(given["a"], position, model, at)
     for name, value in given.items():
         if type(value) not in (int, float) or not math.isfinite(value):
             raise ConfigError((*at, name), f"{value!r} is not a finite number. Give one.")
@@ -98,3 +106,15 @@ def _read(prior: Prior, entry: Entry, model: Model, at: Key) -> Requested:
     return Requested(
         at, prior.family, {name: float(given[name]) for name in ranges}, (lower, upper)
     )
+
+
+def _concentration(a: object, position: int, model: Model, at: Key) -> object:
+    """A list has one number for each component, or for each level."""
+    if not any(position in positions for positions, _ in simplexes(model)):
+        problem = f"{DIRICHLET} is a prior for the weights w, or a categorical p. Choose another."
+        raise ConfigError(at, problem)
+    entry = model.entries[position]
+    index, count = entry.component or 0, model.count
+    if entry.index:
+        index, count = model.levels.index(entry.index[0]), len(model.levels)
+    return a[index] if isinstance(a, list) and len(a) == count else a

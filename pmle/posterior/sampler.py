@@ -5,9 +5,10 @@ posterior is close to a standard normal.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import xarray
 
 from pmle.arrays import Array
 from pmle.backend.coordinates import Unbounded
@@ -19,7 +20,12 @@ from pmle.posterior.priors import JointPrior
 from pmle.solve.solution import Point
 from pmle.uncertainty.wald import square_root
 
-_STEP = 1e-5
+GRADIENT_STEP = 1e-5  # in posterior standard deviations
+CLEARANCE = 0.01  # in theta: how far the start keeps from a bound
+_PINNED_VARIANCE = 0.25  # a first guess for a coordinate whose estimate lies on a bound or edge
+_ROUNDS = 3  # of finding the mode and whitening there
+_LEAST_CURVATURE = 0.05  # keeps a flat direction from being stretched without limit
+_WHITE_ENOUGH = 0.5  # the largest logarithm of a curvature; NUTS adapts to the rest
 
 
 class Draws(NamedTuple):
@@ -35,41 +41,49 @@ class Target:
     ) -> None:
         self.objective, self.blocks, self.prior = objective, blocks, prior
         self.origin, self.axes = origin, axes
-        self._unbounded = Unbounded(prior.bounds)
-        self._probes = origin + _STEP * np.vstack([np.zeros(len(origin)), axes.T])
+        self.unbounded = Unbounded(prior.bounds)
+        self._probes = origin + GRADIENT_STEP * np.vstack([np.zeros(len(origin)), axes.T])
 
     def moved(self, z: Array, axes: Array) -> "Target":
         return Target(
             self.objective, self.blocks, self.prior, self.origin + self.axes @ z, self.axes @ axes
         )
 
+    def on(self, blocks: Blocks) -> "Target":
+        return Target(self.objective, blocks, self.prior, self.origin, self.axes)
+
     def values(self, z: Array) -> Array:
-        return self.objective.values(self._unbounded.theta(self.origin + z @ self.axes.T)[0])
+        return self.objective.values(self.unbounded.theta(self.origin + z @ self.axes.T)[0])
 
     def __call__(self, z: Array) -> tuple[float, Array]:
         """The prior's gradient is a difference. That only steers: acceptance uses exact values."""
         with np.errstate(all="ignore"):
-            theta, into_bounds = self._unbounded.theta(self._probes + self.axes @ z)
+            theta, into_bounds = self.unbounded.theta(self._probes + self.axes @ z)
             value, gradient, _ = self.objective.evaluate(theta[:1], self.blocks, 1)
             rest = self.objective.log_volume(theta) + into_bounds
-            if not self.prior.is_flat:
+            if not self.prior.log_density.is_flat:
                 rest += self.prior.log_density(self.objective.values(theta))
-            slopes = ((theta[1:] - theta[0]) @ gradient[0] + rest[1:] - rest[0]) / _STEP
+            slopes = ((theta[1:] - theta[0]) @ gradient[0] + rest[1:] - rest[0]) / GRADIENT_STEP
             return value[0] + rest[0], slopes
+
+
+def interior_start(point: Point) -> tuple[Array, Array]:
+    """Theta at the estimate but off any edge, and a square root of its covariance."""
+    centre = point.objective.centre
+    if point.covariance is None:
+        return centre, np.eye(len(centre))
+    covariance = point.covariance + np.diag(point.pinned * _PINNED_VARIANCE)
+    return np.where(point.pinned, centre, point.theta), square_root(covariance)
 
 
 def whitened(point: Point, blocks: Blocks, prior: JointPrior) -> Target:
     """From the estimate to the posterior's own mode and curvature, which a prior can change."""
     from scipy.optimize import minimize
 
-    objective, size = point.objective, len(point.theta)
-    if point.covariance is None:
-        theta, axes = objective.centre, np.eye(size)
-    else:
-        theta = np.where(point.pinned, objective.centre, point.theta)
-        axes = square_root(point.covariance + np.diag(point.pinned * 0.25))
-    target = Target(objective, blocks, prior, Unbounded(prior.bounds).free(theta, 0.01), axes)
-    for _ in range(3):
+    theta, axes = interior_start(point)
+    size, origin = len(theta), Unbounded(prior.bounds).free(theta, CLEARANCE)
+    target = Target(point.objective, blocks, prior, origin, axes)
+    for _ in range(_ROUNDS):
 
         def loss(z: Array, target: Target = target) -> tuple[float, Array]:
             value, gradient = target(z)
@@ -79,11 +93,11 @@ def whitened(point: Point, blocks: Blocks, prior: JointPrior) -> Target:
             loss, np.zeros(size), jac=True, method="BFGS", options={"gtol": 0.05, "maxiter": 200}
         ).x
         # Differences over a whole standard deviation also see the curvature of a kink.
-        bends = np.array([loss(mode + step)[1] - loss(mode - step)[1] for step in np.eye(size)])
-        spreads, directions = np.linalg.eigh((bends + bends.T) / 4)
-        spreads = np.clip(np.abs(spreads), 0.05, None)
-        target = target.moved(mode, directions / np.sqrt(spreads))
-        if np.abs(np.log(spreads)).max() < 0.5:
+        changes = np.array([loss(mode + step)[1] - loss(mode - step)[1] for step in np.eye(size)])
+        curvatures, directions = np.linalg.eigh((changes + changes.T) / 4)
+        curvatures = np.maximum(np.abs(curvatures), _LEAST_CURVATURE)
+        target = target.moved(mode, directions / np.sqrt(curvatures))
+        if np.abs(np.log(curvatures)).max() < _WHITE_ENOUGH:
             break
     return target
 
@@ -130,7 +144,7 @@ def sample(target: Target, options: Posterior, seed: int) -> Draws:
     return Draws(values, {name: trace["sample_stats"][name].to_numpy() for name in kept})
 
 
-def _wait(wait: Callable[[], Any], cancel: Callable[[], None]) -> Any:
+def _wait(wait: Callable[[], xarray.DataTree], cancel: Callable[[], None]) -> xarray.DataTree:
     try:
         return wait()
     except KeyboardInterrupt:

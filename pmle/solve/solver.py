@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.check import check_against_pymc, checked_rows
+from pmle.backend.check import check_objective, checked_rows
 from pmle.backend.objective import Objective, objective_for
 from pmle.data.dataset import Dataset, whole
 from pmle.data.rows import Rows, Totals
@@ -48,11 +48,17 @@ def _is_searched(objective: Objective) -> bool:
 
 def checked(solution: Solution, objective: Objective) -> Solution:
     """A fit with no estimate is checked at an ordinary point of its `objective`."""
-    if solution.status not in USABLE:
-        return solution
-    point, rows = solution.estimate, checked_rows(solution.model, solution.dataset.sample)
-    own = point.objective.at_values(point.values).pointwise(point.theta[None], rows)
-    gap = check_against_pymc(solution.model, point.values[None], rows, own)
+    if solution.status in USABLE:
+        point = solution.estimate
+        objective, theta, values = (
+            point.objective.at_values(point.values),
+            point.theta,
+            point.values,
+        )
+    else:
+        theta, values = objective.centre, objective.exact_values(objective.centre[None])[0]
+    rows = checked_rows(objective.model, solution.dataset.sample)
+    gap = check_objective(objective, theta[None], values[None], rows)
     return replace(solution, evidence=replace(solution.evidence, pymc_gap=float(gap[0])))
 
 

@@ -1,13 +1,17 @@
+from dataclasses import replace
+
 import arviz as az
 import numpy as np
 import pytest
 from matplotlib import pyplot
 from models import FAITHFUL, codes, column, family, fit, gaussians
-from pmle.model.gaussian import read_gaussian
 from pytest import approx
 from scipy import stats
 
 import pmle
+from pmle.config import load_config
+from pmle.data.roles import roles_of
+from pmle.model.declare import declare
 from pmle.posterior import analysis, sampler
 from pmle.uncertainty.align import align
 
@@ -131,14 +135,10 @@ def test_an_interruption_leaves_the_estimate(monkeypatch):
 
 
 def test_a_failing_sampler_leaves_the_estimate(monkeypatch):
-    honest = analysis.whitened
-
-    def spoilt(*given):
-        target = honest(*given)
+    def spoil(*given):
         monkeypatch.setattr(sampler.Target, "__call__", lambda self, z: (np.nan, z))
-        return target
 
-    monkeypatch.setattr(analysis, "whitened", spoilt)
+    monkeypatch.setattr(analysis, "check_target", spoil)
     result = fit("poisson", [2, 3, 4], posterior={})
     assert result.estimates == approx({"mu": 3})
     assert "posterior_failed" in codes(result)
@@ -159,9 +159,10 @@ def test_sampling_is_seeded():
 
 @pytest.mark.parametrize("count", [2, 5])
 def test_alignment_undoes_any_switch(count, rng):
-    spec = read_gaussian({}, count, "full", ("y",), ())
+    declared = load_config({"model": gaussians(count)})
+    (model,) = declare(declared, replace(roles_of(declared), observed=("y",)), {})
     estimate = np.c_[np.full(count, 1 / count), np.zeros(count), 1 + np.arange(count)]
     draws = estimate + rng.normal(0, 0.05, (50, count, 3))
     switched = np.array([rng.permutation(draw) for draw in draws]).reshape(50, -1)
-    aligned = align(spec, switched, estimate.ravel(), np.full(3 * count, 0.05), spec.exchangeable)
+    aligned = align(model, switched, estimate.ravel(), np.full(3 * count, 0.05), model.exchangeable)
     assert (aligned == draws.reshape(50, -1)).all()

@@ -1,0 +1,167 @@
+"""Prior records as terms of the PyMC model, and as a quick log-density for the sampler."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from pmle.arrays import Array
+from pmle.backend import kernels
+from pmle.backend.graphs import Tensor
+from pmle.families.priors import PRIORS
+from pmle.model import Model
+from pmle.model.priors import Prior, Priors
+from pmle.model.variables import is_free
+
+
+class _Alike:
+    """Priors of one family, side by side."""
+
+    def __init__(self, priors: list[Prior], index: Mapping[int, int], size: int) -> None:
+        self.family = priors[0].family
+        self.parameters = {
+            name: np.array([prior.parameters[name] for prior in priors], float)
+            for name in PRIORS[self.family][1]
+        }
+        self.elements = np.array([index[prior.positions[0]] for prior in priors])
+        self.combinations: Array | None = None
+        if any(prior.coefficients != (1.0,) for prior in priors):
+            self.combinations = np.zeros((size, len(priors)))
+            for column, prior in zip(self.combinations.T, priors):
+                column[[index[position] for position in prior.positions]] = prior.coefficients
+
+    def subjects(self, values: Tensor) -> Tensor:
+        """What each prior is about, from an array or tensor of shape (..., size)."""
+        if self.combinations is None:
+            return values[..., self.elements]
+        return values @ self.combinations
+
+
+def _by_family(priors: list[Prior], index: Mapping[int, int], size: int) -> list[_Alike]:
+    families = defaultdict(list)
+    for prior in priors:
+        families[prior.family].append(prior)
+    return [_Alike(alike, index, size) for alike in families.values()]
+
+
+def _elements(positions: Array) -> dict[int, int]:
+    """Where each entry first stands in its flattened variable."""
+    entries, firsts = np.unique(positions, return_index=True)
+    return dict(zip(entries.tolist(), firsts.tolist()))
+
+
+def prior_names(priors: Priors, positions: Array) -> list[str]:
+    """The PyMC distributions that make up the prior of the variable with these entries."""
+    index = _elements(positions)
+    names = [PRIORS[p.family][0] for p in priors.scalars if p.positions[0] in index]
+    names += ["Dirichlet" for p in priors.simplexes if p.positions[0] in index]
+    names += ["LKJCorr" for p in priors.correlations if p.variances[0] in index]
+    return list(dict.fromkeys(names)) or ["Flat"]
+
+
+def prior_logp(priors: Priors, positions: Array, variable: Tensor) -> Tensor:
+    """The log-prior of the variable with these entries, from PyMC's distributions."""
+    index, values = _elements(positions), variable.ravel()
+    total = pt.constant(np.float64(0))
+    own = [prior for prior in priors.scalars if prior.positions[0] in index]
+    for alike in _by_family(own, index, positions.size):
+        distribution = getattr(pm, PRIORS[alike.family][0]).dist(**alike.parameters)
+        total += pm.logp(distribution, alike.subjects(values)).sum()
+    for simplex in priors.simplexes:
+        if simplex.positions[0] in index:
+            parts = values[[index[position] for position in simplex.positions]]
+            total += pm.logp(pm.Dirichlet.dist(np.array(simplex.a)), parts / parts.sum())
+    for correlation in priors.correlations:
+        if correlation.variances[0] in index:
+            total += _correlation_logp(values[np.vectorize(index.get)(correlation.positions)])
+    return total
+
+
+def _correlation_logp(cov: Tensor) -> Tensor:
+    """PyMC's LKJ is a density for a Cholesky factor, so two Jacobians lead to the covariances."""
+    size = cov.type.shape[0]
+    sigma = pt.sqrt(pt.diagonal(cov))
+    factor = pt.linalg.cholesky(cov / pt.outer(sigma, sigma), on_error="nan")
+    logp = pm.logp(pm.LKJCorr.dist(n=size, eta=np.float64(1)), factor)
+    to_correlations = pt.log(pt.diagonal(factor)) @ np.arange(size - 1.0, -1, -1)
+    to_covariances = (size - 1) * pt.log(sigma).sum()
+    return logp - to_correlations - to_covariances
+
+
+def prior_draw(
+    model: Model, priors: Priors, positions: Array, limits: Array, start: Array
+) -> Tensor | None:
+    """The variable as a random graph, or None if its prior is improper or a product.
+
+    `limits` (2, entries) truncate the priors. `start` gives the held entries.
+    """
+    index, values = _elements(positions), pt.as_tensor(start)
+    free = index.keys() & np.flatnonzero(is_free(model)).tolist()
+    scalars = [prior for prior in priors.scalars if prior.positions[0] in index]
+    drawn = [prior.positions[0] for prior in scalars]
+    for prior in scalars:
+        values = values[prior.positions[0]].set(_scalar_draw(prior, limits))
+    if any(prior.coefficients != (1.0,) for prior in scalars):
+        matrix = np.eye(len(start))
+        for prior in scalars:
+            matrix[prior.positions[0], list(prior.positions)] = prior.coefficients
+        values = values[drawn].set(
+            pt.dot(np.linalg.inv(matrix)[np.ix_(drawn, drawn)], values[drawn])
+        )
+    for simplex in (p for p in priors.simplexes if p.positions[0] in index):
+        own = list(simplex.positions)
+        values = values[own].set(start[own].sum() * pm.Dirichlet.dist(np.array(simplex.a)))
+        drawn += own
+    for correlation in (p for p in priors.correlations if p.variances[0] in index):
+        factor = pm.LKJCorr.dist(n=len(correlation.variances), eta=np.float64(1))
+        factor = pt.sqrt(values[correlation.variances])[:, None] * factor
+        above = np.triu_indices(len(correlation.variances), 1)
+        values = values[correlation.positions[above]].set((factor @ factor.T)[above])
+        drawn += correlation.positions[above].tolist()
+    for position in sorted(free - set(drawn)):
+        if not np.isfinite(limits[:, position]).all():
+            return None
+        values = values[position].set(pm.Uniform.dist(*limits[:, position]))
+    return values[model.sources[positions]] if len(set(drawn)) == len(drawn) else None
+
+
+def _scalar_draw(prior: Prior, limits: Array) -> Tensor:
+    pymc_class, _, support = PRIORS[prior.family]
+    parameters = {name: np.float64(value) for name, value in prior.parameters.items()}
+    distribution = getattr(pm, pymc_class).dist(**parameters)
+    lower, upper = limits[:, prior.positions[0]]
+    if lower <= support.lower and upper >= support.upper:
+        return distribution
+    return pm.Truncated.dist(distribution, lower, upper)
+
+
+class PriorDensity:
+    """The same priors in NumPy, up to a constant, from PyMC's scalar graphs."""
+
+    def __init__(self, priors: Priors, size: int) -> None:
+        scalars = list(priors.scalars)
+        for simplex in priors.simplexes:  # a Dirichlet is independent gammas, given their sum
+            if set(simplex.a) != {1.0}:
+                scalars += [
+                    Prior("gamma", {"alpha": a, "beta": 1.0}, (position,))
+                    for position, a in zip(simplex.positions, simplex.a)
+                ]
+        index = {position: position for position in range(size)}
+        self._terms = [
+            (alike, kernels.prior(alike.family)) for alike in _by_family(scalars, index, size)
+        ]
+        # Uniform correlations leave only the Jacobian from them to the covariances.
+        self._variances = np.array([p.variances for p in priors.correlations], int)
+        self.is_flat = not (self._terms or priors.correlations)
+
+    def __call__(self, values: Array) -> Array:
+        """(batch, entries) -> (batch,)"""
+        total = np.zeros(len(values))
+        for alike, kernel in self._terms:
+            total += kernel(alike.subjects(values), *alike.parameters.values())[0].sum(-1)
+        if self._variances.size:
+            columns = self._variances.shape[1]
+            total -= (columns - 1) / 2 * np.log(values[:, self._variances]).sum((1, 2))
+        return total

@@ -1,0 +1,54 @@
+"""Priors as records that name PyMC's distributions. An entry with no prior is flat."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmle.arrays import Array
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A distribution for one entry, or for a linear combination of entries of one variable."""
+
+    family: str  # a key of `families.priors.PRIORS`
+    parameters: Mapping[str, float]
+    positions: tuple[int, ...]
+    coefficients: tuple[float, ...] = (1.0,)
+
+    @property
+    def text(self) -> str:
+        return prior_text(self.family, self.parameters)
+
+
+@dataclass(frozen=True)
+class SimplexPrior:
+    """A Dirichlet distribution for entries with a known sum, as shares of that sum."""
+
+    positions: tuple[int, ...]
+    a: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class CorrelationPrior:
+    """LKJ with eta = 1, the uniform distribution, for the correlations of a covariance matrix."""
+
+    positions: Array  # (columns, columns)
+
+    @property
+    def variances(self) -> Array:
+        return np.diag(self.positions)
+
+
+@dataclass(frozen=True)
+class Priors:
+    """Positions are those of free entries that share no earlier entry's value."""
+
+    scalars: tuple[Prior, ...] = ()
+    simplexes: tuple[SimplexPrior, ...] = ()
+    correlations: tuple[CorrelationPrior, ...] = ()
+
+
+def prior_text(family: str, parameters: Mapping[str, float]) -> str:
+    return f"{family}({', '.join(f'{name}={value:.6g}' for name, value in parameters.items())})"
