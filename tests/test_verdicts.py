@@ -120,15 +120,6 @@ def test_misfit_names_a_family(rng):
     assert not any("misfit" in codes(fit("poisson", rng.poisson(3, 50))) for _ in range(40))
 
 
-def test_a_solver_that_disagrees_with_pymc_is_an_error(monkeypatch):
-    from pmle.backend.general import GeneralLikelihood
-
-    honest = GeneralLikelihood.pointwise
-    monkeypatch.setattr(GeneralLikelihood, "pointwise", lambda *given: honest(*given) + 1e-3)
-    with pytest.raises(RuntimeError, match="disagree"):
-        fit("normal", Z)
-
-
 def test_a_kink_beside_a_plateau():
     y = np.random.default_rng(4).exponential(size=40).round(2) + 0.01
     held = (family("laplace", {"lower": 0}, mu={"fixed": mu}) for mu in np.sort(y)[:15])

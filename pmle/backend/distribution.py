@@ -218,10 +218,31 @@ class Multivariate:
         return y
 
 
-def distribution(
-    model: Model, values: Array, rows: Rows | None = None
-) -> Univariate | Multivariate:
+@dataclass(frozen=True)
+class Categories:
+    p: Array  # (batch, levels)
+
+    def marginal(self, column: int) -> Univariate:
+        raise TypeError("levels have no order, and so no distribution function")
+
+    def log_joint(self, rows: Rows) -> list[Array]:
+        return [self.log_density(rows)]
+
+    def log_density(self, rows: Rows) -> Array:
+        codes = np.nan_to_num(rows.y[:, 0]).astype(int)
+        return np.take_along_axis(np.log(self.p), codes, 1)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> Array:
+        return _choose(rng, list(self.p.T[..., None]), shape)[:, None].astype(float)
+
+
+type Distribution = Univariate | Multivariate | Categories
+
+
+def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distribution:
     """`values` is (batch, entries). `rows` gives the covariates, if the model has any."""
+    if model.levels:
+        return Categories(values)
     if len(model.columns) > 1:
         return Multivariate(GaussianStructure(model).from_values(values))
     rows = unweighted(np.zeros((1, 1, 1))) if rows is None else rows
@@ -243,7 +264,7 @@ def component_order(model: Model, values: Array, rows: Rows | None = None) -> li
         mixture = fitted.mixture.take(0)
         keys = np.concatenate([mixture.mu, mixture.variances], 1).tolist()
     else:
-        keys = [_location_and_spread(part) for part in fitted.parts]
+        keys = [_location_and_spread(part) for part in fitted.marginal(0).parts]
     order = list(range(model.count))
     for group in model.sorting_groups:
         for place, k in zip(group, sorted(group, key=keys.__getitem__)):

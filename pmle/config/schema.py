@@ -24,7 +24,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from pmle.config import formula
 from pmle.errors import ConfigError, Key, PmleError, suggest
-from pmle.families import FAMILIES, GAUSSIAN_MIXTURE, MIXTURE, registered
+from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, MIXTURE, registered
 from pmle.families.links import LINKS
 from pmle.families.priors import PRIORS
 
@@ -107,7 +107,7 @@ Numbers = Annotated[
 ]
 Covariance = Literal["full", "tied", "diag", "spherical"]
 FamilyName = Annotated[str, _FamilyNames()]
-ModelName = Annotated[str, _FamilyNames(also=(GAUSSIAN_MIXTURE, MIXTURE))]
+ModelName = Annotated[str, _FamilyNames(also=(CATEGORICAL, GAUSSIAN_MIXTURE, MIXTURE))]
 LinkName = Literal[*LINKS]  # type: ignore[valid-type]
 PriorName = Literal[*PRIORS]  # type: ignore[valid-type]
 type OneOrList[T] = Annotated[

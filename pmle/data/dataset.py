@@ -47,7 +47,10 @@ def from_blocks(blocks: Blocks, sample: Rows, seed: int) -> Dataset:
     # A few distant rows can decide a fit, so the search must see them, at their true share.
     extreme = concatenate(found)
     beyond = np.maximum(low - extreme.y[0], extreme.y[0] - high) / np.maximum(high - low, 1e-300)
-    extreme = extreme.take(np.argsort(-beyond.max(0), kind="stable")[:_EXTREME_ROWS])
+    furthest = np.argsort(-beyond.max(0), kind="stable")[:_EXTREME_ROWS]
+    if len(extreme):  # the least and the greatest value bound a support that moves
+        ends = [extreme.y[0, 0].argmin(), extreme.y[0, 0].argmax()]
+        extreme = extreme.take(np.union1d(furthest, ends))
     extreme = extreme.reweighted(extreme.weights * sample.weights.sum() / total)
     sample = concatenate([sample, extreme])
     order = np.random.default_rng(seed).permutation(len(sample))

@@ -1,7 +1,7 @@
 """Formulas -> design matrices, with an encoding that new rows and saved runs can reuse."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from pmle.io.table import Table
 from pmle.parallel.threads import in_threads
 
 MAX_COLUMNS = 2_000
+MAX_LEVELS = 1_000
 _BLOCK_ROWS = 8192
 _FUNCTIONS = {"log1p": np.log1p, "sqrt": np.sqrt, "abs": np.abs, "sin": np.sin, "cos": np.cos}
 
@@ -87,15 +88,26 @@ def _numbered_keys(state: Any) -> Any:
 def factor_levels(text: str, table: Table) -> dict[str, list[str]]:
     uses = formula.inspect(text)
     factors = [c for c in uses.columns if c in uses.factors or table.frame[c].dtype != float]
-    levels = {name: list(cells.labels(table, name).categories) for name in factors}
-    for name, found in levels.items():
-        if len(found) > MAX_COLUMNS // 2:
-            raise PmleError(
-                f"{table.source}, column '{name}': as a factor in the formula '{text}' it has "
-                f"{len(found):,} levels, and the limit is {MAX_COLUMNS // 2:,}. Make it a number, "
-                "or merge levels."
-            )
+    return {name: levels_of(table, name) for name in factors}
+
+
+def levels_of(table: Table, name: str) -> list[str]:
+    levels = list(cells.labels(table, name).categories)
+    if len(levels) > MAX_LEVELS:
+        raise PmleError(
+            f"{table.source}, column '{name}': read as names, it has {len(levels):,} levels, and "
+            f"the limit is {MAX_LEVELS:,}. Make it a number, or merge levels."
+        )
     return levels
+
+
+def as_factor(table: Table, name: str, known: Sequence[str]) -> pd.Categorical:
+    """The column by the levels of the fit. An empty cell has none."""
+    labels = cells.labels(table, name)
+    factor = labels.set_categories(known)
+    problem = f"is a level that the fit never saw. The levels are: {listed(known)}."
+    refuse(table, name, (factor.codes < 0) & (labels.codes >= 0), problem)
+    return factor
 
 
 def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design:
@@ -132,10 +144,7 @@ def _expand(
     uses = formula.inspect(text)
     frame = table.frame[list(uses.columns)]
     for name, known in levels.items():
-        factor = cells.labels(table, name).set_categories(known)
-        problem = f"is a level that the fit never saw. The levels are: {listed(known)}."
-        refuse(table, name, factor.codes < 0, problem)
-        frame[name] = factor
+        frame[name] = as_factor(table, name, known)
     frame = frame.set_axis(uses.aliases, axis=1)
     spec = ModelSpec(Formula(uses.aliased), na_action="ignore", transform_state=dict(state))
     try:

@@ -1,7 +1,7 @@
 """Clean tables -> `Rows`, the same way for the fitted data and for new data."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -24,6 +24,7 @@ _MAX_REPEATED = 2_000_000
 class Encoder:
     roles: Roles
     designs: Mapping[str, Design]  # by formula, offsets included
+    levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of categorical columns
 
     def rows(self, table: Table) -> Rows:
         """Columns that the table lacks, as new rows may, count as unobserved and unweighted."""
@@ -34,7 +35,12 @@ class Encoder:
             present = name is not None and name in frame
             return frame[name].to_numpy()[None] if present else np.broadcast_to(default, (1, count))
 
-        observed = [column(name, np.nan) for name in roles.observed]
+        observed = [
+            self._codes(table, name)
+            if name in self.levels and name in frame
+            else column(name, np.nan)
+            for name in roles.observed
+        ]
         upper = None
         if roles.interval:
             upper = np.where(np.isnan(observed[1]), np.inf, observed[1])
@@ -50,6 +56,10 @@ class Encoder:
             known,
             {text: self.designs[text].matrix(table) for text in roles.formulas},
         )
+
+    def _codes(self, table: Table, name: str) -> Array:
+        codes = design.as_factor(table, name, self.levels[name]).codes
+        return np.where(codes < 0, np.nan, codes)[None]
 
 
 def learn(
@@ -68,7 +78,8 @@ def learn(
             offset = formula.offset_expression(text)
             raise PmleError(f"The offset {offset} must give one number for each row.")
         designs[text] = encoded
-    return Encoder(roles, designs)
+    levels = {name: design.levels_of(table, name) for name in roles.categorical}
+    return Encoder(roles, designs, levels)
 
 
 def _repeated(table: Table, roles: Roles) -> Table:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 from pmle.config import formula
-from pmle.config.schema import Config, Interval
+from pmle.config.schema import Config, Derived, Interval
 from pmle.errors import ConfigError, listed
+from pmle.families import CATEGORICAL
 from pmle.io.table import Table, folded
 
 
@@ -18,6 +19,11 @@ class Roles:
     known: tuple[str, ...] = ()  # columns that give a parameter or a truncation limit
     formulas: tuple[str, ...] = ()
     offsets: tuple[str, ...] = ()  # each as a formula of one term
+    by_level: bool = False  # the observed cells are names, and not numbers
+
+    @property
+    def categorical(self) -> tuple[str, ...]:
+        return self.observed if self.by_level else ()
 
     @property
     def outcomes(self) -> tuple[str, ...]:
@@ -31,19 +37,24 @@ class Roles:
 
     @property
     def labelled(self) -> tuple[str, ...]:
-        """The columns used only as groups or inside C(), whose cells are names and not numbers."""
+        """The columns whose cells are names: categorical ones, groups, and those inside C()."""
         uses = [formula.inspect(text) for text in (*self.formulas, *self.offsets)]
         counted = {*self.numeric, *(n for use in uses for n in use.columns if n not in use.factors)}
-        names = (*self.groups, *(name for use in uses for name in sorted(use.factors)))
+        names = (
+            *self.categorical,
+            *self.groups,
+            *(name for use in uses for name in sorted(use.factors)),
+        )
         return tuple(name for name in dict.fromkeys(names) if name not in counted)
 
     @property
     def numeric(self) -> tuple[str, ...]:
-        return (*self.observed, *filter(None, (self.weights, self.event)), *self.known)
+        measured = () if self.by_level else self.observed
+        return (*measured, *filter(None, (self.weights, self.event)), *self.known)
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((*self.numeric, *self.groups, *self.covariates)))
+        return tuple(dict.fromkeys((*self.observed, *self.numeric, *self.groups, *self.covariates)))
 
     def settled(self, table: Table) -> "Roles":
         """With the observed column named, where the table leaves only one choice."""
@@ -88,7 +99,24 @@ def roles_of(config: Config) -> Roles:
         tuple(dict.fromkeys(name for name in known if isinstance(name, str))),
         tuple(dict.fromkeys(formulas)),
         tuple(dict.fromkeys(offsets)),
+        _is_categorical(config),
     )
+
+
+def _is_categorical(config: Config) -> bool:
+    keys = [at for at, model in config.models if model.family == CATEGORICAL]
+    if keys and len(config.models) > 1:
+        problem = (
+            "this reads the values as names, so it has no rival candidates. Fit it on its own."
+        )
+        raise ConfigError((*keys[0], "family"), problem)
+    if keys and (config.data.event or isinstance(config.data.observed, Interval)):
+        problem = "levels have no order, so they cannot be censored. Name one observed column."
+        raise ConfigError(("data", "event" if config.data.event else "observed"), problem)
+    if keys and config.uncertainty.derived != Derived():
+        problem = "levels have no mean or quantiles. Remove this."
+        raise ConfigError(("uncertainty", "derived"), problem)
+    return bool(keys)
 
 
 def _list(names: str | list[str] | None) -> list[str]:

@@ -14,6 +14,7 @@ import pandas as pd
 from pmle.config import load_config
 from pmle.config.schema import Config
 from pmle.config.schema import Experiment as Options
+from pmle.data.encoder import Encoder
 from pmle.data.roles import Roles
 from pmle.errors import ConfigError, PmleError
 from pmle.experiments.journal import journal, write_whole
@@ -61,7 +62,7 @@ def plan(config: Config, overridden: Sequence[str]) -> list[Cell]:
         if own.data.simulate:
             with numerics():
                 truth = true_values(own)
-            declare(own, Roles(truth_of(own).model.columns), {})
+            declare(own, Encoder(Roles(truth_of(own).model.columns), {}))
         cells.append(Cell(settings, own, truth))
     return cells
 

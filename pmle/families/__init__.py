@@ -9,6 +9,7 @@ FAMILIES = {
     for module in (continuous, skewed, positive, bounded, discrete, zeros)
     for family in module.FAMILIES
 }
+CATEGORICAL = "categorical"
 GAUSSIAN_MIXTURE = "gaussian_mixture"
 MIXTURE = "mixture"
 
@@ -26,6 +27,7 @@ def listing() -> list[list[str]]:
     rows = [[f.name, ", ".join(f.parameters), f.support.words] for f in FAMILIES.values()]
     return [
         *rows,
+        [CATEGORICAL, "p", "names or numbers, as levels"],
         [GAUSSIAN_MIXTURE, "w, mu, sigma or cov", "one or more columns"],
         [MIXTURE, "w, the components'", "as its components"],
     ]

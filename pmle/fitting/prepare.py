@@ -14,7 +14,7 @@ from pmle.fitting.simulated import simulated_table
 from pmle.io import files
 from pmle.model import Model
 from pmle.model.declare import declare
-from pmle.model.suitability import check_suits
+from pmle.model.suitability import Measure, check_suits, measure
 from pmle.parallel.workers import Workers
 from pmle.posterior.requests import requested_priors
 
@@ -59,7 +59,7 @@ def data_files(config: Config, data: Any) -> list[Path]:
 
 
 def candidates(config: Config, observations: Observations) -> list[Candidate]:
-    models = declare(config, observations.roles, observations.encoder.designs)
+    models = declare(config, observations.encoder)
     found = []
     for model in models:
         if config.posterior:
@@ -76,13 +76,17 @@ def candidates(config: Config, observations: Observations) -> list[Candidate]:
         reasons = " ".join(dict.fromkeys(str(candidate.unsuitable) for candidate in found))
         raise PmleError(f"{observations.table.source}: no candidate suits the data. {reasons}")
     _check_methods(config, observations)
-    if len({model.is_discrete for model in suited}) == 1:
-        return found
-    reason = (
-        "it gives a density, which cannot be ranked against the probabilities of a family for "
-        "counts. Fit it on its own."
-    )
-    return [c if c.unsuitable or c.model.is_discrete else Candidate(c.model, reason) for c in found]
+    rows = observations.dataset.sample
+    preferred = max(measure(model, rows) for model in suited)
+    if preferred == Measure.MASS:
+        rival = "the probabilities of a family for counts"
+    else:
+        rival = "the probability that a hurdle gives to the zeros"
+    reason = f"it gives a density, which cannot be ranked against {rival}. Fit it on its own."
+    return [
+        c if c.unsuitable or measure(c.model, rows) == preferred else Candidate(c.model, reason)
+        for c in found
+    ]
 
 
 def _without_paths(message: str, observations: Observations) -> str:

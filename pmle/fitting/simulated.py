@@ -7,6 +7,7 @@ import pandas as pd
 
 from pmle.arrays import Array
 from pmle.config.schema import ComponentConfig, Config, ModelConfig, ParameterConfig
+from pmle.data.encoder import Encoder
 from pmle.data.roles import Roles, roles_of
 from pmle.errors import ConfigError, listed
 from pmle.io.table import Table
@@ -31,6 +32,8 @@ def truth_of(config: Config) -> Truth:
             _AT, "there are several candidates. Give the one to draw from as `model`."
         )
     roles = roles_of(config)
+    if roles.by_level:
+        raise ConfigError(_AT, "levels are not simulated. Make the data with `pmle simulate`.")
     if (
         roles.interval
         or set(roles.columns) - set(roles.observed)
@@ -47,7 +50,9 @@ def truth_of(config: Config) -> Truth:
     )
     size = len(mu[0]) if isinstance(mu, list) and mu and isinstance(mu[0], list) else 1
     columns = roles.observed or (("y",) if size == 1 else tuple(f"y{i}" for i in range(size)))
-    (model,) = read_model(_with_values(declared, simulation.parameters), _AT, Roles(columns), {})
+    (model,) = read_model(
+        _with_values(declared, simulation.parameters), _AT, Encoder(Roles(columns), {})
+    )
     if missing := [entry.label for entry in model.entries if entry.fixed is None]:
         raise ConfigError((*_AT, "parameters"), f"{listed(missing)} has no true value. Give one.")
     return Truth(model, np.array([entry.fixed for entry in model.entries]))

@@ -137,7 +137,8 @@ class FitState:
             return self.observations.encoder
         roles = replace(roles_of(self.config), observed=self.result.model.observed, groups=())
         saved = self.saved_designs.get(self.name, {})
-        return Encoder(roles, {text: Design.from_json(design) for text, design in saved.items()})
+        designs = {text: Design.from_json(design) for text, design in saved.items()}
+        return Encoder(roles, designs, self.result.model.levels or {})
 
     @cached_property
     def model(self) -> Model:
@@ -146,7 +147,7 @@ class FitState:
         if self.solved:
             return self.solved.model
         described = self.result.model
-        models = declare(self.config, self.encoder.roles, self.encoder.designs)
+        models = declare(self.config, self.encoder)
         return models[described.candidate].reordered(described.order)
 
     @cached_property

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from pmle.data.design import Design
+from pmle.families import CATEGORICAL
 from pmle.families.family import ANY_NUMBER, COUNTS, Family, Support
 from pmle.families.links import PROBABILITY, REAL
 from pmle.model.parameters import Entry, Parameter
-
-CATEGORICAL = "categorical"
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """A config's `model` -> the candidates to fit."""
 
-from collections.abc import Mapping
 from itertools import product
 
+import numpy as np
+
 from pmle.config.schema import ComponentConfig, Config, ModelConfig
-from pmle.data.design import Design
-from pmle.data.roles import Roles
+from pmle.data.encoder import Encoder
 from pmle.errors import ConfigError, Key, listed
-from pmle.families import FAMILIES, GAUSSIAN_MIXTURE, MIXTURE
-from pmle.model.components import Component
+from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, MIXTURE
+from pmle.model.components import Categorical, Component, Univariate
 from pmle.model.covariance import FORMS, FULL, CovarianceForm
 from pmle.model.mixing import UNMIXED, WEIGHT
 from pmle.model.model import Model
@@ -20,10 +20,10 @@ MAX_CANDIDATES = 200
 MAX_PARAMETERS = 10_000
 
 
-def declare(config: Config, roles: Roles, designs: Mapping[str, Design]) -> list[Model]:
+def declare(config: Config, encoder: Encoder) -> list[Model]:
     models = []
     for at, declared in config.models:
-        models += read_model(declared, at, roles, designs)
+        models += read_model(declared, at, encoder)
         if len(models) > MAX_CANDIDATES:
             raise ConfigError(
                 ("model",), f"there are over {MAX_CANDIDATES} candidates. List fewer."
@@ -31,11 +31,9 @@ def declare(config: Config, roles: Roles, designs: Mapping[str, Design]) -> list
     return models
 
 
-def read_model(
-    declared: ModelConfig, at: Key, roles: Roles, designs: Mapping[str, Design]
-) -> list[Model]:
+def read_model(declared: ModelConfig, at: Key, encoder: Encoder) -> list[Model]:
     """One model, or several where components or covariance is a list."""
-    columns = roles.outcomes
+    columns, designs = encoder.roles.outcomes, encoder.designs
     _refuse_unused_keys(declared, at, columns)
     observation = Observation(columns, read_truncation(declared.truncated, at))
 
@@ -52,7 +50,11 @@ def read_model(
         ]
     if declared.family == MIXTURE:
         return [mixture(_listed_components(declared, at))]
-    component = read_univariate(FAMILIES[declared.family], declared.parameters, at)
+    component: Component
+    if declared.family == CATEGORICAL:
+        component = Categorical(tuple(encoder.levels.get(columns[0], ())))
+    else:
+        component = read_univariate(FAMILIES[declared.family], declared.parameters, at)
     return [Model(declared.family, (component,), UNMIXED, observation, (0,), designs)]
 
 
@@ -67,6 +69,9 @@ def _refuse_unused_keys(declared: ModelConfig, at: Key, columns: tuple[str, ...]
             f"{declared.family} fits one column, but the data has {listed(columns)}. "
             f"Name one in data.observed, or use {GAUSSIAN_MIXTURE}.",
         )
+    if declared.family == CATEGORICAL and (declared.parameters or declared.truncated):
+        key = "parameters" if declared.parameters else "truncated"
+        raise ConfigError((*at, key), f"{CATEGORICAL} takes no settings. Remove this.")
     if declared.covariance:
         raise ConfigError((*at, "covariance"), f"only {GAUSSIAN_MIXTURE} has this. Remove it.")
     if declared.family != MIXTURE and declared.components is not None:
@@ -88,13 +93,29 @@ def _listed_components(declared: ModelConfig, at: Key) -> tuple[Component, ...]:
         read_univariate(FAMILIES[part.family], part.parameters, (*at, "components", k))
         for k, part in enumerate(parts)
     )
-    if len({component.support.whole for component in components}) > 1:
+    _refuse_unmixable(components, at)
+    return components
+
+
+def _refuse_unmixable(components: tuple[Univariate, ...], at: Key) -> None:
+    families = [component.family for component in components]
+    has_mass = [family.support.whole or family.atom_at_zero for family in families]
+    reaches_zero = [bool(family.support.holds(np.zeros(1))[0]) for family in families]
+    mass_meets_density = len({mass for mass, at_zero in zip(has_mass, reaches_zero) if at_zero}) > 1
+    if mass_meets_density or len({family.support.whole for family in families}) > 1:
         raise ConfigError(
             (*at, "components"),
             "a density and a probability mass cannot be added. Use only continuous families or "
             "only discrete ones.",
         )
-    return components
+    for k, component in enumerate(components if len(components) > 1 else ()):
+        for name in component.family.support_limits:
+            if component[name].is_free:
+                raise ConfigError(
+                    (*at, "components", k, "parameters", name),
+                    f"in a mixture, the likelihood jumps wherever {name} passes an observation, "
+                    f"so it has no usable maximum. Hold it, as in {name}: {{fixed: 1}}.",
+                )
 
 
 def _counts_and_forms(

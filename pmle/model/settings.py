@@ -139,6 +139,9 @@ def _read_parameter(family: Family, name: str, config: ParameterConfig, at: Key)
     if link.upper == 1 and allowed.upper > 1:
         valid = listed(name for name, other in LINKS.items() if other.upper > 1)
         raise ConfigError((*at, "link"), f"{link.name} is for probabilities. Use one of {valid}.")
+    if (config.formula or config.offset) and name in family.support_limits:
+        problem = f"{name} is an end of the support, which no smooth fit can place. Remove this."
+        raise ConfigError((*at, "formula" if config.formula else "offset"), problem)
     if config.formula or config.offset:
         only(config, ("formula", "offset", "link"), at, "together with a formula or offset")
         offset = offset_formula(config.offset) if config.offset else None

@@ -1,6 +1,7 @@
 """Whether a model can have produced the data at all."""
 
 from collections.abc import Iterator
+from enum import IntEnum
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,24 @@ from pmle.model.components import Univariate
 from pmle.model.model import Model
 
 LARGEST = 1e60  # second derivatives take a scale to the fourth power
+
+
+class Measure(IntEnum):
+    """What a likelihood measures. Only likelihoods of one kind can be ranked."""
+
+    DENSITY = 0
+    MASS_AT_ZERO = 1
+    MASS = 2
+
+
+def measure(model: Model, rows: Rows | None) -> Measure:
+    """A mass at zero only counts where `rows` has zeros, or is not known."""
+    if model.is_discrete:
+        return Measure.MASS
+    has_atom = any(component.family.atom_at_zero for component in model.univariate)
+    if has_atom and (rows is None or ((rows.y[:, 0] == 0) & rows.exact).any()):
+        return Measure.MASS_AT_ZERO
+    return Measure.DENSITY
 
 
 def check_suits(model: Model, observations: Observations) -> None:

@@ -17,6 +17,7 @@ from pmle.fitting.prepare import cannot_draw
 from pmle.fitting.state import FitState
 from pmle.model import Model
 from pmle.model.nesting import CHI_SQUARE, nesting
+from pmle.model.suitability import Measure, measure
 from pmle.parallel.workers import Workers
 from pmle.result.encoding import Json, or_nan
 from pmle.solve.solver import solve
@@ -36,10 +37,10 @@ def compare(fits: Mapping[str, FitState], simulations: int, workers: Workers) ->
                 f"{first} and {name} are fits of different data, so their likelihoods cannot be "
                 "compared. Fit the same observed values, with the same rows left out."
             )
-    if len({_is_discrete(fit) for fit in fits.values()}) > 1:
+    if len({_measure(fit) for fit in fits.values()}) > 1:
         raise PmleError(
             "A density cannot be ranked against a probability mass. Compare families for counts "
-            "with each other, and continuous families with each other."
+            "with each other, hurdles with each other, and continuous families with each other."
         )
     usable = {n: fit for n, fit in fits.items() if fit.result.is_usable and not fit.result.groups}
     rows = {
@@ -55,10 +56,9 @@ def compare(fits: Mapping[str, FitState], simulations: int, workers: Workers) ->
     return table.sort_values("bic", kind="stable")
 
 
-def _is_discrete(fit: FitState) -> bool:
-    if fit.result.groups:
-        return _is_discrete(fit.group(next(iter(fit.result.groups))))
-    return fit.model.is_discrete
+def _measure(fit: FitState) -> Measure:
+    model = next(iter(fit.parts().values())).model
+    return measure(model, fit.observations.dataset.sample if fit.source.is_at_hand else None)
 
 
 def _row(fit: FitState) -> Json:

@@ -55,4 +55,6 @@ def _draw(state: FitState, n: int | None, rng: np.random.Generator, data: Any) -
             frame = frame.iloc[rng.choice(len(frame), n, p=weights / weights.sum())]
         inputs, rows = frame[names].reset_index(drop=True), encoder.rows(table.with_frame(frame))
     y: Array = distribution(model, values, rows).draw(rng, (1, len(inputs)))[0]
-    return inputs.assign(**dict(zip(model.columns, y.astype(int) if model.is_discrete else y)))
+    if model.is_discrete:
+        y = np.array(model.levels)[y.astype(int)] if model.levels else y.astype(int)
+    return inputs.assign(**dict(zip(model.columns, y)))

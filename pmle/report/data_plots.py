@@ -13,6 +13,7 @@ from pmle.report.view import View
 
 MOST_COLUMNS = 5
 _MOST_BARS = 60
+_MOST_LEVELS = 20
 _MOST_IN_LEGEND = 6  # components
 _ELLIPSE_RADIUS = 2.448  # holds 95% of a bivariate normal: √(-2 ln 0.05)
 
@@ -80,6 +81,20 @@ def mass(figure: FigureBase, view: View) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(title="Fitted probabilities over the data", xlabel=view.names[0], ylabel="probability")
     axes.legend()
+
+
+def levels(figure: FigureBase, view: View) -> None:
+    """The commonest levels, as many as can be read."""
+    axes, p = figure.subplots(), view.state.values
+    shown = np.argsort(-p, kind="stable")[:_MOST_LEVELS]
+    rows = list(view.result.parameters.values())
+    lower, upper = np.array([(rows[i].lower, rows[i].upper) for i in shown], float).T
+    axes.barh(range(len(shown)), p[shown], 0.7, color=DATA, alpha=0.6)
+    axes.hlines(range(len(shown)), lower, upper, color=MODEL)
+    axes.set_yticks(range(len(shown)), [literal(view.model.levels[i], 20) for i in shown])
+    axes.invert_yaxis()
+    which = f"The {len(shown)} commonest levels" if len(shown) < len(p) else "Levels"
+    axes.set(title=f"{which} of {view.names[0]}, with intervals", xlabel="probability")
 
 
 def rootogram(figure: FigureBase, view: View) -> None:

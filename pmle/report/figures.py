@@ -15,7 +15,9 @@ from pmle.report.view import View
 _HALF, _FULL, _HEIGHT = 4.4, 8.8, 3.2  # inches
 
 
+_WITHOUT_DATA = (inference_plots.likelihood, inference_plots.comparison, arviz_plots.trace)
 _CAPTIONS = {
+    "levels": "The probability of each level",
     "pairs": "The data, coloured by component",
     "density": "The fitted density",
     "regression": "The fit along its covariate",
@@ -81,6 +83,9 @@ def _panels(state: FitState) -> dict[str, Panel]:
         (arviz_plots.trace, None, sampled),
         (arviz_plots.predictive, None, sampled and not view.is_censored),
     ]
+    if model.levels:  # they have no order to plot along
+        of_estimates = [row for row in offered if row[0] in _WITHOUT_DATA]
+        offered = [(data_plots.levels, half, True), *of_estimates]
     return {
         draw.__name__: Panel(partial(draw, view=view), size) for draw, size, ok in offered if ok
     }

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.distribution import Multivariate, Univariate, distribution
+from pmle.backend.distribution import Distribution, distribution
 from pmle.data.rows import Rows
 from pmle.fitting.state import FitState
 from pmle.report.style import literal
@@ -26,7 +26,7 @@ class View:
         self.names = [literal(name) for name in self.model.columns]
         self.is_censored = self.rows.upper is not None
 
-    def fitted(self, rows: Rows | None = None) -> Univariate | Multivariate:
+    def fitted(self, rows: Rows | None = None) -> Distribution:
         return distribution(self.model, self.state.values[None], rows)
 
     @cached_property

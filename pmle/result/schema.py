@@ -36,6 +36,7 @@ class ModelDescription(Record):
     description: tuple[str, ...]
     density: tuple[str, ...]
     group_by: tuple[str, ...] = optional(())
+    levels: Mapping[str, tuple[str, ...]] | None = optional()  # of each categorical column
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,15 @@ from pmle.solve.mixture import resume_mixture, solve_mixture
 from pmle.solve.smooth import towards_all_rows
 from pmle.solve.solution import Solution
 from pmle.solve.starts import covering_every_row, one_family_start
-from pmle.status import NOT_IDENTIFIED, USABLE
+from pmle.status import NO_MAXIMUM, NOT_IDENTIFIED, USABLE
 
 
 def solve(model: Model, dataset: Dataset, seed: int) -> Solution:
     objective = objective_for(model, dataset.sample)
     if finding := _dependent_terms(model):
         return checked(Solution(model, dataset, NOT_IDENTIFIED, (finding,)), objective)
+    if finding := _support_without_width(objective):
+        return checked(Solution(model, dataset, NO_MAXIMUM, (finding,)), objective)
     if _is_searched(objective):
         return checked(solve_mixture(objective, dataset, seed), objective)
     reduced = sufficient(model, dataset)
@@ -73,6 +75,20 @@ def _dependent_terms(model: Model) -> Finding | None:
             )
             return Finding("collinear_terms", message)
     return None
+
+
+def _support_without_width(objective: Objective) -> Finding | None:
+    """Where both ends of a support are free, they can meet on a value that every row allows."""
+    if len(objective.support_bounds) != 2:
+        return None
+    (_, greatest_lower), (least_upper, _) = objective.support_bounds.values()
+    if greatest_lower < least_upper:
+        return None
+    message = (
+        "The likelihood keeps rising as the width of the support runs to 0, because the values do "
+        "not differ. Fix lower or upper, or add data."
+    )
+    return Finding("runs_away", message)
 
 
 def _powers(centre: float, rows: Rows) -> Totals:

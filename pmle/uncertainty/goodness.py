@@ -86,7 +86,11 @@ def _statistics(
 def goodness(
     point: Point, rows: Rows, simulations: int, seed: int, workers: Workers
 ) -> tuple[dict[str, GoodnessTest], list[Finding]]:
-    model, plan = point.objective.model, from_model(point, rows)
+    model = point.objective.model
+    if model.levels:
+        message = "A probability for each level fits exactly, so there is nothing to test."
+        return {}, [Finding("no_goodness_test", message)]
+    plan = from_model(point, rows)
     tests: tuple[str, ...] = _DISTANCES
     cuts = np.empty(0)
     if model.is_discrete and rows.upper is None:

@@ -37,6 +37,8 @@ def dispersion(fitted: Univariate, rows: Rows) -> Array:
 
 def misfit(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
     """One answer for each fit of a batch."""
+    if model.levels:  # a probability for each level fits exactly
+        return [None] * len(values)
     count = np.minimum(rows.weights.sum(-1), _COUNTED)
     if len(rows) > _COUNTED and (
         model.has_covariates or not model.is_discrete or len(rows) >= SAMPLE_ROWS

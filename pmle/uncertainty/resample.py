@@ -15,6 +15,7 @@ from pmle.solve.refit import refit
 from pmle.solve.solution import Point
 
 _BATCHES_PER_TASK = 8
+_NEVER = 1e-13  # a tail that no resample reaches
 _TABULATED_UP_TO = 2000  # distinct counts
 
 Drawer = Callable[[np.random.Generator, int], Rows]  # (generator, batch) -> a batch of data sets
@@ -63,8 +64,10 @@ def _reweighted(rows: Rows, rng: np.random.Generator, batch: int) -> Rows:
 def from_model(point: Point, rows: Rows) -> Plan:
     model = point.objective.model
     if model.is_discrete and not model.has_covariates and rows.upper is None:
-        fitted = distribution(model, point.values[None]).marginal(0)
-        low, high = fitted.quantile(np.array([[1e-13, 1 - 1e-13]]))[0]
+        fitted = distribution(model, point.values[None])
+        low, high = 0.0, len(model.levels) - 1.0
+        if not model.levels:
+            low, high = fitted.marginal(0).quantile(np.array([[_NEVER, 1 - _NEVER]]))[0]
         total = round(rows.weights.sum())
         if high - low < min(_TABULATED_UP_TO, 4 * total):
             table = Rows(np.arange(low, high + 1)[None, None], np.ones((1, int(high - low) + 1)))

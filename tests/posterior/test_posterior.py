@@ -10,6 +10,7 @@ from scipy import stats
 
 import pmle
 from pmle.config import load_config
+from pmle.data.encoder import Encoder
 from pmle.data.roles import roles_of
 from pmle.model.declare import declare
 from pmle.posterior import analysis, sampler
@@ -160,7 +161,7 @@ def test_sampling_is_seeded():
 @pytest.mark.parametrize("count", [2, 5])
 def test_alignment_undoes_any_switch(count, rng):
     declared = load_config({"model": gaussians(count)})
-    (model,) = declare(declared, replace(roles_of(declared), observed=("y",)), {})
+    (model,) = declare(declared, Encoder(replace(roles_of(declared), observed=("y",)), {}))
     estimate = np.c_[np.full(count, 1 / count), np.zeros(count), 1 + np.arange(count)]
     draws = estimate + rng.normal(0, 0.05, (50, count, 3))
     switched = np.array([rng.permutation(draw) for draw in draws]).reshape(50, -1)
