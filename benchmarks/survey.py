@@ -14,7 +14,8 @@ from benchmarks.timing import PMLE, command, rng, timed
 from pmle.families import FAMILIES
 
 SIZES = (100, 10_000, 1_000_000)
-_VALUES = {"n": 12.0, "p": 0.3, "psi": 0.7, "nu": 4.0, "kappa": 1.5}  # any other parameter is 2
+# Any other parameter is 2.
+_VALUES = {"n": 12.0, "p": 0.3, "psi": 0.7, "q": 0.9, "nu": 4.0, "kappa": 1.5, "upper": 5.0}
 _LINE = {"mu": {"formula": "x"}}
 _TWO = {"family": "gaussian_mixture", "components": 2}
 _FORMS = {
