@@ -6,6 +6,7 @@ itself runs it, uncompiled, so the two sides share only PyMC's definition of eac
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -15,7 +16,14 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_remove_check_parameter
 from pytensor.compile.mode import Mode
-from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewriter, in2out
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import (
+    MergeOptimizer,
+    SequentialGraphRewriter,
+    in2out,
+    node_rewriter,
+)
 
 from pmle.arrays import Array
 from pmle.backend import graphs
@@ -25,6 +33,7 @@ from pmle.backend.observed import observe
 from pmle.backend.pymc_model import free_variable
 from pmle.backend.structure import Structure, formulas, row_data, structure_of, unwhitened
 from pmle.data.rows import Rows
+from pmle.families.family import SHARES
 from pmle.families.links import PROBABILITY
 from pmle.model import Model
 from pmle.model.priors import Priors
@@ -81,8 +90,26 @@ def check_objective(objective: Objective, theta: Array, values: Array, rows: Row
     return gaps
 
 
+@node_rewriter([pt.log])
+def _log_near_one(fgraph: FunctionGraph, node: Apply) -> list[Tensor] | None:
+    """log(1 + erf z) and log(1 − x) as a compiled model has them, with all their digits."""
+    inner = node.inputs[0].owner
+    if not inner or inner.op not in (pt.add, pt.sub) or len(inner.inputs) != 2:
+        return None
+    one, other = inner.inputs
+    constant = pt.get_underlying_scalar_constant_value(one, raise_not_constant=False)
+    if isinstance(constant, Variable) or constant != 1 or other.type != node.outputs[0].type:
+        return None
+    if inner.op == pt.sub:
+        return [pt.log1p(-other)]
+    is_erf = other.owner and other.owner.op == pt.erf
+    return [pt.log(pt.erfc(-other.owner.inputs[0]))] if is_erf else None
+
+
 def _uncompiled(inputs: list[Tensor], output: Tensor) -> Callable[..., Array]:
-    rewrites = SequentialGraphRewriter(in2out(local_remove_check_parameter), MergeOptimizer())
+    rewrites = SequentialGraphRewriter(
+        in2out(local_remove_check_parameter, _log_near_one), MergeOptimizer()
+    )
     return pytensor.function(
         inputs, output, mode=Mode("py", rewrites), on_unused_input="ignore", trust_input=True
     )
@@ -154,6 +181,10 @@ def rounding(model: Model, values: Array, rows: Rows, theirs: Array) -> Array:
             chosen = (np.arange(values.shape[-1]) % 2 == which) & ~np.isin(values, (0, 1))
             change = pymc_pointwise(model, np.where(chosen, values * nudge, values), rows) - theirs
             moved = np.fmax(moved, np.where(np.isfinite(change), np.abs(change), 0))
+    if rows.upper is None and all(component.support is SHARES for component in model.components):
+        # A share close to 1 has few digits of its distance from 1.
+        change = pymc_pointwise(model, values, replace(rows, y=rows.y * min(_NUDGES))) - theirs
+        moved = np.fmax(moved, np.where(np.isfinite(change), np.abs(change), 0))
     return _ROUNDING_MARGIN * moved.max((0, 2))[:, None]
 
 

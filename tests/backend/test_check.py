@@ -7,6 +7,8 @@ import pytensor.tensor as pt
 import pytest
 from kinds import LIFE, TWO, X, Z, fitted
 from models import codes, family, fit, gaussians, said
+from pytest import approx
+from scipy import stats
 
 from pmle.backend import graphs, kernels
 from pmle.backend.check import Disagreement
@@ -110,3 +112,20 @@ def test_rounding_raises_no_alarm(name, shift, unit):
     table = {"y": shift + unit * np.minimum(Z, 1), "seen": Z < 1}
     result = fit(name, table, data={"event": "seen"})
     assert result.to_dict()["evidence"]["pymc_gap"] < 0.01
+
+
+def test_a_share_next_to_one_raises_no_alarm():
+    y = np.array([1e-14, 0.2, 0.4, 0.5, 0.9, 0.99, 1 - 1e-14])
+    result = fit("kumaraswamy", y)
+    a, b = result.estimates.values()
+    exact = np.log(a * b) + (a - 1) * np.log(y) + (b - 1) * np.log(-np.expm1(a * np.log(y)))
+    assert result.log_likelihood == approx(exact.sum())
+
+
+def test_the_short_tail_of_a_skew_normal_raises_no_alarm():
+    y = np.r_[-1.5, np.abs(Z)]
+    result = fit(
+        family("skew_normal", alpha={"fixed": 5}, sigma={"fixed": 1}, mu={"bounds": [0, 1]}), y
+    )
+    exact = stats.skewnorm(5, result.estimates["mu"]).logpdf(y)
+    assert result.log_likelihood == approx(exact.sum())
