@@ -6,6 +6,7 @@ import pytest
 
 from pmle.cli import main
 from pmle.io import files
+from pmle.parallel.threads import numerics
 
 os.environ["MPLBACKEND"] = "agg"
 
@@ -13,6 +14,13 @@ os.environ["MPLBACKEND"] = "agg"
 @pytest.fixture
 def rng():
     return np.random.default_rng(20270102)
+
+
+@pytest.fixture
+def as_in_a_fit():
+    """The floating-point and thread settings that the solvers run under."""
+    with numerics():
+        yield
 
 
 @pytest.fixture

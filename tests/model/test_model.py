@@ -1,0 +1,108 @@
+"""What a declared model reports and counts, which models it is nested in, and its M-steps."""
+
+import numpy as np
+import pytest
+from kinds import LIFE, TWO, X
+from models import family, gaussians, mixture
+from pytest import approx
+from unfitted import models_and_rows
+
+from pmle.model.covariance import FORMS
+from pmle.model.mixing import Mixing
+from pmle.model.nesting import BOOTSTRAP, CHI_SQUARE, nesting
+
+TABLE = {"y": LIFE, "x": X, "z": TWO}
+NORMAL = family("normal")
+
+
+def declared(model, *columns):
+    return models_and_rows(model, TABLE, {"observed": list(columns or "y")})[0][0]
+
+
+def line(formula):
+    return family("normal", mu={"formula": formula})
+
+
+@pytest.mark.parametrize(
+    ("model", "labels", "free"),
+    [
+        (NORMAL, "mu sigma", 2),
+        (family("normal", sigma={"fixed": 2}), "mu sigma", 1),
+        (line("x + z"), "mu[Intercept] mu[x] mu[z] sigma", 4),
+        (mixture("exponential", "normal"), "w[0] lam[0] w[1] mu[1] sigma[1]", 4),
+        (gaussians(2, "tied"), "w[0] mu[0] sigma[0] w[1] mu[1] sigma[1]", 4),
+        (gaussians(2, w={"fixed": [0.3, 0.7]}), "w[0] mu[0] sigma[0] w[1] mu[1] sigma[1]", 4),
+    ],
+)
+def test_entries_and_the_number_that_are_free(model, labels, free):
+    model = declared(model)
+    assert [entry.label for entry in model.entries] == labels.split()
+    assert model.free_count == free
+
+
+@pytest.mark.parametrize(
+    ("form", "spreads"), [("full", 24), ("tied", 6), ("diag", 12), ("spherical", 4)]
+)
+def test_the_free_count_of_four_components_in_three_columns(form, spreads):
+    weights, means = 3, 12
+    assert declared(gaussians(4, form), *"xyz").free_count == weights + means + spreads
+
+
+def test_a_tied_covariance_repeats_the_first_components():
+    model = declared(gaussians(2, "tied"), "x", "y")
+    sources = [model.entries[position].label for position in model.sources]
+    shared = {e.label: source for e, source in zip(model.entries, sources) if e.shared}
+    assert shared == {f"cov[1, {cell}]": f"cov[0, {cell}]" for cell in ("x, x", "x, y", "y, y")}
+
+
+def test_reordering_moves_components_held_weights_and_values_together():
+    model = declared(mixture("exponential", "normal", w={"fixed": [0.3, 0.7]}))
+    swapped = model.reordered([1, 0])
+    values = model.reordered_values(np.array([0.3, 1, 0.7, 2, 3]), [1, 0])
+    by_label = dict(zip((entry.label for entry in swapped.entries), values))
+    assert by_label == {"w[0]": 0.7, "mu[0]": 2, "sigma[0]": 3, "w[1]": 0.3, "lam[1]": 1}
+    assert swapped.mixing.held.tolist() == [0.7, 0.3] and swapped.order == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "columns", "test"),
+    [
+        (family("normal", mu={"fixed": 0}), NORMAL, "y", CHI_SQUARE),
+        (NORMAL, line("x"), "y", CHI_SQUARE),
+        (line("x"), line("x + z"), "y", CHI_SQUARE),
+        (line("x"), line("z + I(z**2)"), "y", None),
+        (family("exponential"), family("gamma"), "y", CHI_SQUARE),
+        (family("exponential"), NORMAL, "y", None),
+        (NORMAL, family("student_t"), "y", BOOTSTRAP),
+        (NORMAL, gaussians(2), "y", BOOTSTRAP),
+        (gaussians(2, "tied"), gaussians(2), "xy", CHI_SQUARE),
+        (gaussians(2, "spherical"), gaussians(2, "diag"), "xy", CHI_SQUARE),
+        (gaussians(2, "spherical"), gaussians(2, "tied"), "xy", None),
+        (gaussians(1), gaussians(2, "tied"), "xy", BOOTSTRAP),
+    ],
+)
+def test_nesting(small, large, columns, test):
+    (small, large), rows = models_and_rows([small, large], TABLE, {"observed": list(columns)})
+    assert small.free_count < large.free_count
+    assert nesting(small, large, rows) == test
+    assert nesting(large, small, rows) is None
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_m_step_of_a_covariance(form, rng):
+    groups = [rng.normal(size=(size, 3)) @ rng.normal(size=(3, 3)) for size in (10, 30)]
+    scatter = np.array([residuals.T @ residuals for residuals in groups])
+    pooled = np.vstack(groups)
+    expected = {
+        "full": [g.T @ g / len(g) for g in groups],
+        "tied": [pooled.T @ pooled / len(pooled)],
+        "diag": [np.diag((g**2).mean(0)) for g in groups],
+        "spherical": [(g**2).mean() * np.eye(3) for g in groups],
+    }[form]
+    assert FORMS[form].estimate(scatter, np.array([10.0, 30.0])) == approx(np.array(expected))
+
+
+def test_free_weights_share_what_the_held_ones_leave():
+    mixing = Mixing(np.array([np.nan, 0.2, np.nan]), np.full(3, np.nan))
+    assert mixing.estimate(np.array([10.0, 500.0, 30.0])) == approx([0.2, 0.2, 0.6])
+    assert mixing.free_count == 1
