@@ -104,7 +104,9 @@ def test_a_pages_python_examples_run_in_order(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("module", ["api", "fitted", "errors", "experiments.outcome"])
+@pytest.mark.parametrize(
+    "module", ["api", "fitted", "errors", "config.schema", "experiments.outcome"]
+)
 def test_the_docstrings_examples_hold(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     outcome = doctest.testmod(importlib.import_module(f"pmle.{module}"))

@@ -259,7 +259,22 @@ class Experiment(Section):
 
 
 class Config(Section):
-    """One fit, or one experiment."""
+    """One fit, or one experiment: a config's keys, validated and frozen.
+
+    Every function that takes a YAML file or a dict takes this too. docs/config.md lists the keys.
+
+    Examples
+    --------
+    >>> import pmle
+    >>> config = pmle.Config(model={"family": "poisson"}, seed=1)
+    >>> config.model.family, config.uncertainty.level
+    ('poisson', 0.95)
+    >>> pmle.fit(config, [2, 0, 3, 1]).status
+    'converged'
+    """
+
+    # Editors show the schema's description to people who write YAML, not Python.
+    model_config = ConfigDict(json_schema_extra={"description": "One fit, or one experiment."})
 
     name: str | None = key(None, "A title for the result.")
     seed: Whole = key(0, "Every random step derives from it.", ge=0, lt=2**63)
