@@ -5,6 +5,7 @@ would compare them with themselves.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 import pymc as pm
@@ -60,7 +61,7 @@ def log_probability(
     def integral(*chosen: Tensor) -> Tensor:
         return _log_integral(family, chosen[0], chosen[1], chosen[2:])
 
-    if family.numerical_tails:
+    if not _has_cdf(family):
         return integral(lower, upper, *own)
     both = _cdf(family, pt.concatenate([lower, upper]), [pt.concatenate([p, p]) for p in own])
     difference = both[lower.shape[0] :] - both[: lower.shape[0]]
@@ -71,6 +72,17 @@ def log_probability(
 
 def _distribution(family: Family, own: Sequence[Tensor]) -> Tensor:
     return graphs.distribution(family, dict(zip(family.parameters, own)))
+
+
+@cache
+def _has_cdf(family: Family) -> bool:
+    if family.numerical_tails:
+        return False
+    try:
+        pm.logcdf(_distribution(family, [pt.dvector() for _ in family.parameters]), pt.dvector())
+    except NotImplementedError:
+        return False
+    return True
 
 
 def _cdf(family: Family, y: Tensor, own: Sequence[Tensor]) -> Tensor:
@@ -90,7 +102,7 @@ def _log_integral(family: Family, lower: Tensor, upper: Tensor, own: Sequence[Te
     """Integrates or sums the density outwards from the point nearest to its centre."""
     held = dict(zip(family.parameters, map(disconnected_grad, own)))
     first, last = _within_support(family, lower, upper, held)
-    if family.numerical_tails:
+    if not _has_cdf(family):
         centre, least, most = (Landmark(family, which)(*held.values()) for which in range(3))
         first, last = pt.maximum(first, least), pt.minimum(last, most)
     else:  # the interval is narrow or in a tail, so a rough centre will do
