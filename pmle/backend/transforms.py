@@ -138,7 +138,8 @@ class Standardised(Transform):
 
     def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         free = pt.dot(np.linalg.inv(self.axes), self.unconstrained(value) - self.origin)
-        return pt.specify_shape(free, self.origin.shape)
+        # PyMC jitters the start in `floatX`, which is precise enough for standard errors.
+        return pt.specify_shape(free.astype(pytensor.config.floatX), self.origin.shape)
 
     def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return self._constrained(value)[0]

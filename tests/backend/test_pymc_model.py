@@ -106,7 +106,8 @@ def test_new_data_give_their_own_estimate():
 
 def test_a_term_added_by_hand_is_estimated_as_in_a_formula():
     _, table, _ = KINDS["rates"]
-    model = built(family("poisson", mu={"formula": "arm", "offset": "log(t)"}), table)
+    rates = family("poisson", mu={"formula": "arm", "offset": "log(t)"})
+    model = built(rates, table, {"observed": "y"})
     with model:
         slope = pm.Flat("slope")
     found = find_map(pm.do(model, {"mu_offset": model["mu_offset"] + slope * X}))
