@@ -78,6 +78,15 @@ def test_neither_a_step_nor_a_cycle_lowers_the_likelihood(form, held):
         assert (path[-1] > path[0]).all()
 
 
+def test_an_extrapolation_that_lands_lower_is_not_taken(monkeypatch):
+    steps, structure, rows = problem("full")
+    starts = plain = structure.to_values(STARTS)
+    for _ in range(4):
+        plain = steps.step(plain, rows).values
+    monkeypatch.setattr(em, "_extrapolate", lambda *_: starts)
+    assert em.run(steps, starts, rows, 0, 2).values == approx(plain)
+
+
 @every_form
 def test_a_run_ends_at_a_fixed_point(form):
     steps, structure, rows = problem(form)
