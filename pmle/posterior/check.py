@@ -8,7 +8,8 @@ from pmle.data.rows import Rows
 from pmle.model.variables import is_free, simplexes
 from pmle.posterior.sampler import GRADIENT_STEP, Target
 
-_OFFSETS = np.array([0.4, -0.3])  # of the two points, in posterior standard deviations
+# Of the two points, in posterior standard deviations. The later ones avoid a prior's limit.
+_OFFSETS = np.array([0.4, -0.3, 0.1, -0.1, 0.02, -0.02])
 _STEP = 1e-3
 _BOUND_STEP = 1e-4
 _NUDGE = 1 + 1e-14
@@ -23,8 +24,8 @@ def check_target(target: Target, sample: Rows) -> None:
     model = target.objective.model
     rows = check.checked_rows(model, sample)
     direction = check.slanted(len(target.origin))
-    z = (_OFFSETS + _STEP * np.array([[-1], [0], [1]]))[..., None] * direction  # (3, 2, size)
     with np.errstate(all="ignore"):
+        z = _points(target, direction)
         values = target.values(z.reshape(6, -1))
         both = np.concatenate([values, values[2:4] * _NUDGE])
         log_prior = check.pymc_log_prior(model, target.prior.records, both)
@@ -51,6 +52,14 @@ def check_target(target: Target, sample: Rows) -> None:
             if not is_last:
                 noise[: len(rows)] = check.rounding(model, values, rows, pointwise).max()
     raise check.disagreement(model, "sampler", max(gap, *excess), "the log-posterior or its slope")
+
+
+def _points(target: Target, direction: Array) -> Array:
+    """Two points that the priors allow, each between its neighbours: (3, 2, size)."""
+    z = (_OFFSETS + _STEP * np.array([[-1], [0], [1]]))[..., None] * direction
+    log_prior = target.prior.log_density(target.values(z.reshape(-1, len(direction))))
+    is_excluded = ~np.isfinite(log_prior).reshape(3, -1).all(0)
+    return z[:, np.argsort(is_excluded, kind="stable")[:2]]
 
 
 def _log_jacobian(target: Target, z: Array) -> tuple[Array, float]:

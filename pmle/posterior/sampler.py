@@ -25,6 +25,7 @@ CLEARANCE = 0.01  # in theta: how far the start keeps from a bound
 _PINNED_VARIANCE = 0.25  # a first guess for a coordinate whose estimate lies on a bound or edge
 _ROUNDS = 3  # of finding the mode and whitening there
 _LEAST_CURVATURE = 0.05  # keeps a flat direction from being stretched without limit
+_HALVINGS = 30  # of an axis that reaches past a prior's limits: a factor of a billion
 _WHITE_ENOUGH = 0.5  # the largest logarithm of a curvature; NUTS adapts to the rest
 
 
@@ -92,6 +93,9 @@ def whitened(point: Point, blocks: Blocks, prior: JointPrior) -> Target:
         mode = minimize(
             loss, np.zeros(size), jac=True, method="BFGS", options={"gtol": 0.05, "maxiter": 200}
         ).x
+        lengths = _lengths_within_priors(target, mode)
+        if (lengths < 1).any():  # the limits set the width, and there is no curvature to measure
+            return target.moved(mode, np.diag(lengths))
         # Differences over a whole standard deviation also see the curvature of a kink.
         changes = np.array([loss(mode + step)[1] - loss(mode - step)[1] for step in np.eye(size)])
         curvatures, directions = np.linalg.eigh((changes + changes.T) / 4)
@@ -100,6 +104,21 @@ def whitened(point: Point, blocks: Blocks, prior: JointPrior) -> Target:
         if np.abs(np.log(curvatures)).max() < _WHITE_ENOUGH:
             break
     return target
+
+
+def _lengths_within_priors(target: Target, z: Array) -> Array:
+    """How much of each axis, up to all of it, the priors allow on at least one side of `z`."""
+    lengths = np.ones(len(z))
+    if target.prior.log_density.is_flat:
+        return lengths
+    for _ in range(_HALVINGS):
+        with np.errstate(all="ignore"):
+            ends = target.values(np.vstack([z + np.diag(lengths), z - np.diag(lengths)]))
+            is_allowed = np.isfinite(target.prior.log_density(ends)).reshape(2, -1).any(0)
+        if is_allowed.all():
+            break
+        lengths[~is_allowed] /= 2
+    return lengths
 
 
 def sample(target: Target, options: Posterior, seed: int) -> Draws:

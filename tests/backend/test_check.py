@@ -129,3 +129,21 @@ def test_the_short_tail_of_a_skew_normal_raises_no_alarm():
     )
     exact = stats.skewnorm(5, result.estimates["mu"]).logpdf(y)
     assert result.log_likelihood == approx(exact.sum())
+
+
+def test_a_posterior_with_no_estimate(corrupt):
+    corrupt(PriorDensity, "__call__", lambda log: 1.05 * log)
+    normal = {"family": "normal", "mu": 0, "sigma": 2}
+    posterior = SHORT | {"priors": {"p[Intercept]": normal, "p[x]": normal}}
+    table = {"y": [0, 0, 1, 1], "x": [1, 2, 3, 4]}
+    result = fit(family("bernoulli", p={"formula": "x"}), table, posterior=posterior)
+    assert result.status == "no_maximum"
+    assert "The sampler and the PyMC model disagree" in said(result)
+
+
+def test_a_posterior_between_narrow_limits(corrupt):
+    weight = fit(gaussians(2), TWO).estimates["w[0]"]
+    priors = {"w[0]": {"family": "uniform", "lower": weight - 2e-4, "upper": weight + 6e-4}}
+    corrupt(PriorDensity, "__call__", lambda log: 1.05 * log)
+    result = fit(gaussians(2), TWO, posterior=SHORT | {"priors": priors})
+    assert "The sampler and the PyMC model disagree" in said(result)

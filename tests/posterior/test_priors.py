@@ -136,3 +136,11 @@ def test_a_coefficients_default_prior_follows_its_units():
     model = family("student_t", mu={"formula": "x"})
     one, other = (prior_draws(model, {"y": X + Z, "x": unit * X})["mu"] for unit in (1, 1000))
     assert other * [1, 1000] == approx(one)
+
+
+def test_a_prior_much_narrower_than_the_likelihood_is_sampled():
+    weight = fit(gaussians(2), TWO).estimates["w[0]"]
+    priors = {"w[0]": {"family": "uniform", "lower": weight - 2e-4, "upper": weight + 6e-4}}
+    posterior = {"draws": 20, "tune": 20, "chains": 2, "priors": priors}
+    draws = fit(gaussians(2), TWO, posterior=posterior).to_datatree().posterior["w"][..., 0]
+    assert weight - 2e-4 <= draws.min() < draws.max() <= weight + 6e-4
