@@ -29,7 +29,9 @@ def refit(point: Point, rows: Rows, batch: int) -> tuple[Array, Array]:
     start = np.where(point.pinned, objective.centre, point.theta)
     theta = np.tile(start, (batch, 1))
     if steps := objective.densities.em:
-        runs = em.run(steps, np.tile(objective.values(start), (batch, 1)), rows, *_EM)
+        runs = em.run(
+            steps.in_single_precision(), np.tile(objective.values(start), (batch, 1)), rows, *_EM
+        )
         sound = ~objective.densities.is_collapsed(runs.values)
         theta[sound] = objective.theta_of(runs.values[sound])
     found = estimate(objective, theta, whole(rows), rough=True)

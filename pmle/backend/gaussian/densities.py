@@ -25,6 +25,7 @@ from pmle.parallel.threads import in_threads
 
 _NEGLIGIBLE = 1e-4  # a product of responsibilities, relative to the smaller weight
 _FEATURES_PER_SOFTMAX = 60  # as many as cost what one component's softmax does (measured)
+_DIRECT_UP_TO = 10_000  # cells × components; below it, setting up features costs more (measured)
 _THREADED_FROM = 1000  # coordinates
 
 
@@ -53,7 +54,9 @@ class GaussianDensities(GaussianCoordinates, Densities):
     def near(self, values: Array) -> "GaussianDensities":
         return GaussianDensities(self.em, self.structure.from_values(values))
 
-    def _e_step(self, theta: Array, log_weights: Array) -> tuple[EStep, _Local]:
+    def _e_step(
+        self, theta: Array, log_weights: Array, direct: bool | None = None
+    ) -> tuple[EStep, _Local]:
         mixture, triangle = self.unpack(theta, np.exp(log_weights))
         diagonal = triangle.diagonal(0, -2, -1)
         if self.structure.is_correlated:  # inverting with a unit diagonal cannot fail
@@ -62,14 +65,15 @@ class GaussianDensities(GaussianCoordinates, Densities):
             inverse = np.linalg.inv(off_diagonal + self.eye) / diagonal[..., None, :]
         else:
             inverse = self.eye / diagonal[..., None]
-        e_step = EStep(self.em.features, mixture, inverse @ self.inverse_factor)
+        e_step = EStep(self.em.features, mixture, inverse @ self.inverse_factor, direct=direct)
         return e_step, _Local(e_step.whitener @ self.stretch, inverse, self.cell_slopes(triangle))
 
     def log_joint(self, theta: Array, log_weights: Array, rows: Rows) -> Array:
-        return self._e_step(theta, log_weights)[0].log_joint_by_block(rows)
+        return self._e_step(theta, log_weights, True)[0].log_joint_by_block(rows)
 
     def sums(self, theta: Array, log_weights: Array, blocks: Blocks, order: int) -> Sums:
-        e_step, local = self._e_step(theta, log_weights)
+        is_tiny = isinstance(blocks, Rows) and log_weights.size * blocks.y.size < _DIRECT_UP_TO
+        e_step, local = self._e_step(theta, log_weights, is_tiny or None)
         if order < 2:
             moments = e_step.over(blocks)
         else:
