@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,10 +14,15 @@ MAX_LENGTH = 2000
 MAX_TERMS = 2000
 MAX_SETTING = 100  # a spline's degrees of freedom, a polynomial's degree
 
-STATEFUL = ("center", "scale", "poly", "bs", "cr", "cc")  # these learn from the fitted rows
+SPLINES = ("bs", "cr", "cc")
+STATEFUL = ("center", "scale", "poly", *SPLINES)  # these learn from the fitted rows
 FUNCTIONS = ("C", "I", "log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
 _CONTRASTS = ("Treatment", "Sum", "contr.treatment", "contr.sum")
-_SETTINGS = ("df", "degree", "knots", "raw", "base", "reference", "constraints", "extrapolation")
+_BOUNDS = ("lower_bound", "upper_bound")
+_SETTINGS = (
+    *("df", "degree", "knots", "raw", "base", "reference", "constraints", "extrapolation"),
+    *_BOUNDS,
+)
 _SYNTAX = (
     *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod),
     *(ast.UnaryOp, ast.USub, ast.UAdd, ast.Load),
@@ -27,6 +33,8 @@ _WORDS = re.compile(
     r"""('[^'`\\]*'|"[^"`\\]*")|`([^`]+)`|(?<![\w.])([^\W\d][\w.]*+)(?!\s*\(|\s*=(?!=))"""
 )
 _ALIAS = re.compile(r"_column(\d+)_")
+# formulaic drops a level that starts with __, and the others could pass for aliases or escapes.
+_MISREAD = re.compile(r"^__|_column\d|_copy\d|_§")
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class Uses:
     columns: tuple[str, ...]
     factors: frozenset[str]  # the columns inside C(...)
     stateful: bool
+    spline_inputs: tuple[str, ...]  # what each spline is a function of, as a formula of one term
 
     @property
     def aliases(self) -> list[str]:
@@ -45,14 +54,25 @@ class Uses:
     def named(self, text: str) -> str:
         return _restore(text, self.columns)
 
+    def labels(self, terms: Sequence[str]) -> tuple[str, ...]:
+        """Where two terms would read alike, as with a column `Intercept`, columns get backticks."""
+        counts = Counter(map(self.named, terms))
+        return tuple(_restore(term, self.columns, counts[self.named(term)] > 1) for term in terms)
 
-def _restore(text: str, columns: Sequence[str]) -> str:
+
+def escaped(level: str) -> str:
+    """A level as formulaic sees it, in a column and in a formula's quotes."""
+    return level.replace("_", "_§") if _MISREAD.search(level) else level
+
+
+def _restore(text: str, columns: Sequence[str], quote_all: bool = False) -> str:
     def name(match: re.Match[str]) -> str:
         column = columns[int(match[1])] if int(match[1]) < len(columns) else match[0]
         inside = text.count("(", 0, match.start()) > text.count(")", 0, match.start())
-        return f"`{column}`" if inside and not column.replace(".", "").isidentifier() else column
+        is_odd = inside and not column.replace(".", "").isidentifier()
+        return f"`{column}`" if is_odd or quote_all else column
 
-    return _ALIAS.sub(name, text)
+    return re.sub(f"{_ALIAS.pattern}|_§", lambda match: name(match) if match[1] else "_", text)
 
 
 def _alias(formula: str) -> tuple[str, list[str]]:
@@ -60,7 +80,9 @@ def _alias(formula: str) -> tuple[str, list[str]]:
 
     def swap(match: re.Match[str]) -> str:
         is_argument = formula[: match.start()].rstrip().endswith((",", "="))
-        if match[1] or (is_argument and match[3] in (*_CONTRASTS, "True", "False")):
+        if quoted := match[1]:
+            return quoted[0] + escaped(quoted[1:-1]) + quoted[-1]
+        if is_argument and match[3] in (*_CONTRASTS, "True", "False"):
             return match[0]
         return columns.setdefault(match[2] or match[3], f"_column{len(columns)}_")
 
@@ -86,7 +108,8 @@ def inspect(formula: str) -> Uses:
     except ValueError as error:
         raise ValueError(_restore(str(error), columns)) from None
     factors = frozenset(columns[int(alias[7:-1])] for alias in reader.factors)
-    return Uses(aliased, tuple(columns), factors, reader.stateful)
+    inputs = tuple(offset_formula(_restore(x, columns, True)) for x in reader.spline_inputs)
+    return Uses(aliased, tuple(columns), factors, reader.stateful, inputs)
 
 
 def _read(formula: str) -> "_Reader":
@@ -143,6 +166,7 @@ class _Reader:
         self.columns: list[str] = []
         self.factors: set[str] = set()
         self.stateful = False
+        self.spline_inputs: list[str] = []
 
     def read(self, term: str) -> None:
         try:
@@ -189,6 +213,10 @@ class _Reader:
         else:
             self._visit(first)
         self.stateful |= name in STATEFUL
+        if name in SPLINES:
+            self.spline_inputs.append(ast.unparse(first))
+        if name == "cc" and sum(keyword.arg in _BOUNDS for keyword in node.keywords) == 1:
+            raise ValueError("a cycle has two ends. Give cc both lower_bound and upper_bound.")
         _check_settings(settings, node.keywords)
 
 
@@ -239,6 +267,8 @@ def _check_settings(settings: list[ast.expr], keywords: list[ast.keyword]) -> No
         elif name == "knots" and isinstance(setting, ast.List):
             for knot in setting.elts:
                 _check_setting(knot, float("inf"))
+        elif name in _BOUNDS:
+            _check_setting(setting, float("inf"))
         elif not (_is_text(setting) or ast.unparse(setting) in _CONTRASTS):
             _check_setting(setting)
 

@@ -1,6 +1,5 @@
 """Formulas -> design matrices, with an encoding that new rows and saved runs can reuse."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +18,6 @@ from pmle.parallel.threads import in_threads
 MAX_COLUMNS = 2_000
 MAX_LEVELS = 1_000
 _BLOCK_ROWS = 8192
-_FUNCTIONS = {"log1p": np.log1p, "sqrt": np.sqrt, "abs": np.abs, "sin": np.sin, "cos": np.cos}
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,20 @@ class Design:
     def raw(self, table: Table) -> list[Array]:
         """One array for each term."""
         matrix, _ = _expand(self.formula, table, self.levels, self.state)
+        if matrix.shape[1] > len(self.terms):  # format 1 has no term for a level that starts __
+            labels = formula.inspect(self.formula).labels(list(matrix.columns))
+            matrix = matrix.loc[:, [label in self.terms for label in labels]]
         return [column.to_numpy(float) for _, column in matrix.items()]
+
+    @property
+    def periods(self) -> dict[str, float]:
+        """The length of each cyclic spline's cycle, by its call."""
+        named = formula.inspect(self.formula).named
+        return {
+            named(call): learnt["upper_bound"] - learnt["lower_bound"]
+            for call, learnt in self.state.items()
+            if learnt.get("cyclic")
+        }
 
     def matrix(self, table: Table) -> Array:
         """(terms, rows), whitened."""
@@ -131,32 +142,38 @@ def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design
         )
     matrix, state = _expand(text, table, levels, {})
     count = matrix.shape[1]
-    return Design(
-        text, levels, state, tuple(map(uses.named, matrix.columns)), np.eye(count), np.ones(count)
-    )
+    terms = uses.labels(list(matrix.columns))
+    return Design(text, levels, state, terms, np.eye(count), np.ones(count))
+
+
+def spline_ends(formulas: Sequence[str], table: Table) -> Table:
+    """The rows that give each spline its least and its greatest input."""
+    positions = []
+    if len(table.frame):
+        for text in (x for whole in formulas for x in formula.inspect(whole).spline_inputs):
+            values = _expand(text, table, factor_levels(text, table), {})[0].to_numpy(float)
+            positions += [*values.argmin(0), *values.argmax(0)]
+    return table.with_frame(table.frame.iloc[sorted(set(positions))])
 
 
 def _expand(
     text: str, table: Table, levels: Mapping[str, list[str]], state: Mapping[str, Any]
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    from formulaic import Formula, ModelSpec
+    from pmle.data.expansion import expand
 
     uses = formula.inspect(text)
     frame = table.frame[list(uses.columns)]
     for name, known in levels.items():
-        frame[name] = as_factor(table, name, known)
+        frame[name] = as_factor(table, name, known).rename_categories(formula.escaped)
     frame = frame.set_axis(uses.aliases, axis=1)
-    spec = ModelSpec(Formula(uses.aliased), na_action="ignore", transform_state=dict(state))
     try:
-        with warnings.catch_warnings(action="ignore"):
-            matrix = spec.get_model_matrix(frame.reset_index(drop=True), context=_FUNCTIONS)
+        return expand(uses.aliased, frame.reset_index(drop=True), state)
     except Exception as error:  # formulaic passes on whatever a term raises
         raise PmleError(
             f"{table.source}: the formula '{text}' cannot be evaluated. "
             f"{uses.named(str(error))[:300]} "
             "Check its columns, and that new rows lie within the range of any spline."
         ) from None
-    return matrix.__wrapped__, matrix.model_spec.transform_state
 
 
 def refuse_non_finite(design: Design, columns: list[Array], table: Table) -> None:

@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.config import formula
 from pmle.config.schema import Config
 from pmle.data import dataset
 from pmle.data.blocks import PartBlocks
 from pmle.data.clean import clean, left_out_finding, lookalike_findings
 from pmle.data.dataset import SAMPLE_ROWS, Dataset
+from pmle.data.design import spline_ends
 from pmle.data.encoder import Encoder, learn
 from pmle.data.observations import Observations, refuse_empty
 from pmle.data.roles import Roles, roles_of
@@ -86,6 +88,10 @@ def _survey(part: CleanPart) -> Totals:
     return add_up(of(*cleaned) for cleaned in part.tables())
 
 
+def _spline_ends(formulas: Sequence[str], table: Table) -> Totals:
+    return ([spline_ends(formulas, table)],)
+
+
 def _over_tables(term: Callable[[Table], Totals], part: CleanPart) -> Totals:
     return add_up(term(table) for table, _ in part.tables())
 
@@ -103,7 +109,13 @@ class Streamed(Observations):
         def over_all(term: Callable[[Table], Totals]) -> Totals:
             return add_up(self.workers.map(partial(_over_tables, term), self.parts, "Encoding"))
 
-        return learn(self.roles, join([self.table, self.survey.levels]), over_all)
+        if self.survey.count <= SAMPLE_ROWS:
+            return learn(self.roles, self.table, over_all)
+        seen, formulas = [self.table, self.survey.levels], self.roles.formulas + self.roles.offsets
+        if any(formula.inspect(text).spline_inputs for text in formulas):
+            (ends,) = over_all(partial(_spline_ends, formulas))
+            seen.append(spline_ends(formulas, join(ends)))
+        return learn(self.roles, join(seen), over_all)
 
     @cached_property
     def dataset(self) -> Dataset:

@@ -40,6 +40,9 @@ def _sentences(model: Model, roles: Roles) -> Iterator[str]:
                 yield f"{left} ~ {p.formula}{offset}"
             elif p.column:
                 yield f"{name} is the column {p.column}."
+    for text in dict.fromkeys(p.formula for p in model.parameters if p.formula):
+        for call, period in model.designs[text].periods.items():
+            yield f"{call} repeats every {period:.6g}."
     if model.is_truncated:
         lower, upper = map(_limit, model.observation.truncated)
         yield f"Truncated to {' ≤ '.join(filter(None, (lower, 'y', upper)))}."

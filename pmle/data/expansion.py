@@ -1,0 +1,72 @@
+"""Has formulaic evaluate a formula on a frame whose columns carry their aliases."""
+
+import ast
+import re
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula, ModelSpec, SimpleFormula
+from formulaic.parser.types import Factor, Term
+from formulaic.transforms import TRANSFORMS
+
+from pmle.config.formula import STATEFUL
+from pmle.data.splines import bs, cc
+
+_FUNCTIONS = {
+    **{name: TRANSFORMS[name] for name in STATEFUL},
+    **{"log1p": np.log1p, "sqrt": np.sqrt, "abs": np.abs, "sin": np.sin, "cos": np.cos},
+    **{"bs": bs, "cc": cc},
+}
+_COPY = re.compile(r"_copy\d+_")
+
+
+def expand(
+    aliased: str, frame: pd.DataFrame, state: Mapping[str, Any]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The terms, and what each stateful call has learnt, by the call's text."""
+    terms, functions, known = [], dict(_FUNCTIONS), dict(state)
+    for term in Formula(aliased):
+        factors = []
+        for factor in term.factors:
+            renamed, calls = _with_distinct_calls(factor)
+            factors.append(renamed)
+            for call in calls:
+                name, original = call.partition("(")[0], _COPY.sub("", call)
+                functions[name] = _FUNCTIONS[_COPY.sub("", name)]
+                if original in state:
+                    known[call] = state[original]
+        terms.append(Term(factors))
+    spec = ModelSpec(SimpleFormula(terms), na_action="ignore", transform_state=known)
+    with warnings.catch_warnings(action="ignore"):
+        matrix = spec.get_model_matrix(frame, context=functions)
+    learnt = {_COPY.sub("", call): own for call, own in matrix.model_spec.transform_state.items()}
+    return matrix.__wrapped__.rename(columns=lambda name: _COPY.sub("", name)), learnt
+
+
+def _with_distinct_calls(factor: Factor) -> tuple[Factor, list[str]]:
+    """Of equal calls in one factor, formulaic lets only one remember the fitted rows.
+
+    So each repeat calls its function by another name. Also gives the text of the stateful calls.
+    """
+    if factor.eval_method.value != "python":
+        return factor, []
+    tree = ast.parse(factor.expr.strip(), mode="eval")
+    calls = [
+        (node, node.func.id, ast.unparse(node))
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+        if node.func.id in STATEFUL
+    ]
+    seen: Counter[str] = Counter()
+    for node, name, text in calls:
+        if seen[text]:
+            node.func = ast.Name(f"{name}_copy{seen[text]}_")
+        seen[text] += 1
+    if len(seen) == len(calls):
+        return factor, []
+    renamed = Factor(ast.unparse(tree), eval_method="python")
+    return renamed, [ast.unparse(node) for node, _, _ in calls]
