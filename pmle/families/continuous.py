@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pmle.families import tails
-from pmle.families.family import ABOVE_ZERO, ANY_NUMBER, FROM_ZERO, SHARES, Family, Kink
+from pmle.families.family import ABOVE_ZERO, ANY_NUMBER, FROM_ZERO, SHARES, Family, Kink, Multiple
 from pmle.families.links import LOG, POSITIVE, REAL
 from pmle.families.sample import Sample
 
@@ -72,7 +72,7 @@ ASYMMETRIC_LAPLACE = Family(
         shape=("kappa",),
     ),
     multimodal=True,
-    contains={"laplace": {"mu": "mu", "b": "b"}},
+    contains={"laplace": {"mu": "mu", "b": Multiple(("b",), power=-1)}},
     instead=("gumbel", "gaussian_mixture"),
 )
 
@@ -156,7 +156,7 @@ WEIBULL = Family(
     moments=_weibull_moments,
     draw=lambda rng, size, alpha, beta: beta * rng.exponential(size=size) ** (1 / alpha),
     tails=lambda pt, y, alpha, beta: tails.cumulative_hazard(pt, alpha * pt.log(y / beta)),
-    contains={"exponential": {"lam": "beta"}},
+    contains={"exponential": {"lam": Multiple(("beta",), power=-1)}},
     instead=("gamma", "log_normal"),
 )
 

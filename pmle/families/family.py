@@ -52,6 +52,15 @@ class Kink:
     shape: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Multiple:
+    """In a special case, each of `names` is `factor` times a power of that case's parameter."""
+
+    names: tuple[str, ...]
+    factor: float = 1.0
+    power: Literal[1, -1] = 1
+
+
 @dataclass(frozen=True, eq=False)
 class Family:
     name: str
@@ -83,8 +92,9 @@ class Family:
     flat_from: int | None = None  # observations from which flat priors give finite moments
     flat_formula: tuple[str, ...] = ()  # parameters whose formulas keep that so
     # Other families that are special cases of this one, each with our names for its parameters.
-    contains: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    contains: Mapping[str, Mapping[str, str | Multiple]] = field(default_factory=dict)
     # The same for families that it becomes only as several parameters run to infinity together.
+    # The log of such a parameter moves as the log-odds of the probability that it stands for.
     approaches: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     # Shapes whose likelihood levels off as they grow, until rounding can pass for a maximum.
     levels_off: tuple[str, ...] = ()

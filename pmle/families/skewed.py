@@ -7,7 +7,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.families import tails
 from pmle.families.continuous import NORMAL
-from pmle.families.family import ANY_NUMBER, Family
+from pmle.families.family import ANY_NUMBER, Family, Multiple
 from pmle.families.links import POSITIVE, REAL
 from pmle.families.sample import Sample
 
@@ -110,7 +110,7 @@ SKEW_STUDENT_T = Family(
     scale="sigma",
     multimodal=True,
     contains={
-        "student_t": {"nu": "a", "mu": "mu", "sigma": "sigma"},
+        "student_t": {"nu": Multiple(("a", "b"), 0.5), "mu": "mu", "sigma": "sigma"},
         "cauchy": {"alpha": "mu", "beta": "sigma"},
     },
     levels_off=("a", "b"),

@@ -1,11 +1,15 @@
 """Whether one model is a special case of another, and whether chi-square then holds."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
+from pmle.arrays import Array
 from pmle.data.rows import Rows
-from pmle.families.family import Family
+from pmle.families.family import Family, Multiple
+from pmle.families.links import IDENTITY, LOG, LOGIT
 from pmle.model.components import Component, MultivariateNormal, Univariate
 from pmle.model.covariance import FULL
 from pmle.model.model import Model
@@ -13,6 +17,7 @@ from pmle.model.parameters import UNBOUNDED, Parameter
 
 CHI_SQUARE, BOOTSTRAP = "chi_square", "bootstrap"
 _SPANNED = 1e-6  # what projecting one whitened design onto another may leave over
+_DECIMALS = 8  # to which equal rows of a whitened design agree
 
 
 def nesting(small: Model, large: Model, rows: Rows) -> str | None:
@@ -21,20 +26,28 @@ def nesting(small: Model, large: Model, rows: Rows) -> str | None:
         return None
     if small.observation.truncated != large.observation.truncated:
         return None
-    same_weights = np.array_equal(small.mixing.held, large.mixing.held, equal_nan=True)
-    if not (large.count == 1 or large.mixing.free.all() or same_weights):
+    any_weights = large.count == 1 or large.mixing.free.all()
+    if not (any_weights or small.count == large.count):
         return None
     if not (small.form or FULL).is_within(large.form or FULL, small.count, len(small.columns)):
         return None
-    spare, tests = list(large.components), []
-    for component in small.components:
-        options = [(other, _within(component, other, rows)) for other in spare]
-        match = next((option for option in options if option[1]), None)
-        if match is None:
-            return None
-        spare.remove(match[0])
-        tests.append(match[1])
-    return BOOTSTRAP if spare or BOOTSTRAP in tests else CHI_SQUARE
+    from scipy.optimize import linear_sum_assignment
+
+    # Pairs each component with one that contains it, and away from a limit where there is a choice.
+    costs = {CHI_SQUARE: 0, BOOTSTRAP: 1, None: small.count + 1}
+    cost = np.array(
+        [
+            [costs[_within(own, other, rows)] for other in large.components]
+            for own in small.components
+        ]
+    )
+    if not any_weights:
+        ours, theirs = small.mixing.held[:, None], large.mixing.held
+        cost[~(large.mixing.free | np.isclose(ours, theirs))] = costs[None]
+    least = cost[linear_sum_assignment(cost)].sum()
+    if least >= costs[None]:
+        return None
+    return BOOTSTRAP if least or small.count < large.count else CHI_SQUARE
 
 
 def _within(small: Component, large: Component, rows: Rows) -> str | None:
@@ -53,36 +66,87 @@ def _limits(family: Family) -> set[Family]:
 
 
 def _within_family(small: Univariate, large: Univariate, rows: Rows) -> str | None:
-    names: Mapping[str, str] | None = {p.name: p.name for p in small.parameters}
-    at_limit = small.family in _limits(large.family)
-    if small.family is not large.family and not at_limit:
-        at_limit = small.family.name in large.family.approaches
-        names = {**large.family.contains, **large.family.approaches}.get(small.family.name)
+    family = large.family
+    names: Mapping[str, str | Multiple] | None = {p.name: p.name for p in small.parameters}
+    at_limit = small.family in _limits(family)
+    runs_off = family.levels_off if small.family.name in family.approaches else ()
+    if small.family is not family and not at_limit:
+        names = {**family.contains, **family.approaches}.get(small.family.name)
     if names is None:
         return None
-    extra = [p for p in large.parameters if p.name not in names.values()]
-    if not all(p.is_free and not np.isfinite(p.bounds).any() for p in extra):
+    on_edge, extra = False, {p.name: p for p in large.parameters}
+    for p in small.parameters:
+        given = names[p.name]
+        multiple = Multiple((given,)) if isinstance(given, str) else given
+        for other in map(extra.pop, multiple.names):
+            own = _as_odds(p) if other.name in runs_off else p
+            if not _narrower(own, other, multiple, rows):
+                return None
+            is_at_edge = (p.name, p.fixed) in small.family.limits
+            on_edge |= other.is_free and (is_at_edge or _value(own, multiple) in other.bounds)
+    if not all(_takes_any_constant(p, rows) for p in extra.values()):
         return None
-    if not all(_narrower(p, large[names[p.name]], rows) for p in small.parameters):
-        return None
-    on_edge = any(
-        large[names[p.name]].is_free
-        and ((p.name, p.fixed) in small.family.limits or p.fixed in large[names[p.name]].bounds)
-        for p in small.parameters
-    )
-    return BOOTSTRAP if at_limit or on_edge else CHI_SQUARE
+    return BOOTSTRAP if at_limit or runs_off or on_edge else CHI_SQUARE
 
 
-def _narrower(small: Parameter, large: Parameter, rows: Rows) -> bool:
-    if not large.is_free or small.column:
-        return (small.name, small.fixed, small.column) == (large.name, large.fixed, large.column)
-    lower, upper = small.bounds if small.fixed is None else (small.fixed, small.fixed)
-    if lower < large.bounds[0] or upper > large.bounds[1]:
+def _as_odds(p: Parameter) -> Parameter:
+    """A probability as the parameter that stands for it, which must be free to grow without end."""
+    link = LOG if p.link is LOGIT else IDENTITY
+    return replace(p, link=link, fixed=None, bounds=UNBOUNDED)
+
+
+def _takes_any_constant(p: Parameter, rows: Rows) -> bool:
+    needed = np.vstack([np.ones(len(rows)), _offset(p, rows)])
+    return p.is_free and not np.isfinite(p.bounds).any() and _spans(_design(p, rows), needed)
+
+
+def _value(p: Parameter, multiple: Multiple) -> float | None:
+    return None if p.fixed is None else multiple.factor * p.fixed**multiple.power
+
+
+def _narrower(small: Parameter, large: Parameter, multiple: Multiple, rows: Rows) -> bool:
+    """Whether `large` can be that multiple of `small` in every row, whatever `small` is."""
+    is_same, value = multiple.factor == multiple.power == 1, _value(small, multiple)
+    if large.fixed is not None:
+        return value is not None and math.isclose(value, large.fixed)
+    if large.column or small.column:
+        return is_same and small.column == large.column
+    limits = np.array(small.bounds if small.fixed is None else [small.fixed])
+    if not is_same:  # of a positive parameter, since no other is rescaled
+        with np.errstate(divide="ignore"):
+            limits = multiple.factor * np.maximum(limits, 0.0) ** multiple.power
+    if limits.min() < large.bounds[0] or limits.max() > large.bounds[1]:
         return False
-    if small.offset != large.offset or (small.formula and small.link is not large.link):
+    design, offset, ones = _design(large, rows), _offset(large, rows), np.ones((1, len(rows)))
+    if value is not None:
+        with np.errstate(divide="ignore"):
+            predictor = large.link.forward(np.float64(value))
+        needed = predictor - offset if np.isfinite(predictor) else np.vstack([ones, offset])
+    elif small.link is large.link and (is_same or small.link is LOG):
+        own = multiple.power * _offset(small, rows)
+        shift = math.log(multiple.factor) + np.subtract(
+            own, offset, out=0 * ones, where=own != offset
+        )
+        needed = np.vstack([_design(small, rows), shift])
+    else:  # on another scale, it takes a coefficient for each set of rows that share a value
+        inputs = np.vstack([_design(small, rows), _offset(small, rows)]).round(_DECIMALS)
+        distinct, sets = np.unique(inputs, axis=1, return_inverse=True)
+        if distinct.shape[1] > len(design):
+            return False
+        needed = np.vstack([sets.ravel() == np.arange(distinct.shape[1])[:, None], offset])
+    return _spans(design, needed)
+
+
+def _design(p: Parameter, rows: Rows) -> Array:
+    return rows.designs[p.formula] if p.formula else np.ones((1, len(rows)))
+
+
+def _offset(p: Parameter, rows: Rows) -> Array:
+    return rows.known[p.offset] if p.offset else np.zeros((1, len(rows)))
+
+
+def _spans(design: Array, needed: Array) -> bool:
+    if not np.isfinite(needed).all():  # no coefficient undoes the offset of a zero exposure
         return False
-    own, other = (
-        rows.designs[p.formula] if p.formula else np.ones((1, len(rows))) for p in (small, large)
-    )
-    rest = own.T - other.T @ np.linalg.lstsq(other.T, own.T)[0]
+    rest = needed.T - design.T @ np.linalg.lstsq(design.T, needed.T)[0]
     return bool(np.abs(rest).max() < _SPANNED)

@@ -20,12 +20,13 @@ from pmle.model.nesting import CHI_SQUARE, nesting
 from pmle.model.suitability import Measure, measure
 from pmle.parallel.workers import Workers
 from pmle.result.encoding import Json, or_nan
+from pmle.solve.solution import Solution
 from pmle.solve.solver import solve
+from pmle.status import NO_MAXIMUM
 from pmle.uncertainty.bootstrap import MOST_FAILED
 from pmle.uncertainty.resample import Plan, from_model
 
 _SAME_DATA = 1e-11  # how far rounding can move a fingerprint, relatively
-_NESTING_ROWS = 5000  # enough to tell whether one design spans another
 _TIE = 1e-6  # simulated statistics this close to the observed one count as reaching it
 
 
@@ -127,9 +128,7 @@ def _test(
     """The likelihood-ratio test against the largest other fit that is nested in this one."""
     for name, small in sorted(fits.items(), key=lambda item: -item[1].model.free_count):
         rows = _both_rows(small, large)
-        method = rows and nesting(
-            small.model, large.model, rows.take(slice(None, None, len(rows) // _NESTING_ROWS + 1))
-        )
+        method = rows and nesting(small.model, large.model, rows)
         if not rows or not method:
             continue
         gain = or_nan(large.result.log_likelihood) - or_nan(small.result.log_likelihood)
@@ -147,16 +146,22 @@ def _test(
         task = partial(_null_statistic, small.model, large.model, plan, seed)
         null = np.array(list(workers.map(task, range(simulations), "Likelihood-ratio test")))
         failed = int(np.isnan(null).sum())
-        p_value = (1 + int((null >= statistic - _TIE).sum())) / (1 + simulations - failed)
+        reached = int((null >= statistic - _TIE).sum())
+        p_value = (1 + reached) / (1 + simulations - failed)
         p_value = p_value if failed <= MOST_FAILED * simulations else math.nan
-        return test | {"lr_method": "bootstrap", "lr_p_value": p_value, "lr_failed": failed}
+        return test | {
+            "lr_method": "bootstrap",
+            "lr_p_value": p_value,
+            "lr_failed": failed,
+            "lr_reached": reached,
+        }
     return {}
 
 
 def _null_statistic(small: Model, large: Model, plan: Plan, seed: int, number: int) -> float:
     """Both models get the full search, as they did on the real data."""
     drawn = dataset.from_rows(plan.draw(np.random.default_rng([seed, 7, number]), 1), seed)
-    low, high = (solve(model, drawn, seed).log_likelihood for model in (small, large))
+    low, high = (_height(solve(model, drawn, seed)) for model in (small, large))
     if low is None:
         return math.nan
     if high is None:
@@ -165,3 +170,13 @@ def _null_statistic(small: Model, large: Model, plan: Plan, seed: int, number: i
         runs_to_it = any(small.family_name in c.family.approaches for c in large.univariate)
         return 0.0 if large.count > small.count or runs_to_it else math.nan
     return max(2 * (high - low), 0.0)
+
+
+def _height(solution: Solution) -> float | None:
+    """The likelihood's supremum, which coefficients may reach only as they run off to an edge."""
+    point, model = solution.point, solution.model
+    runs_off = solution.status == NO_MAXIMUM and model.count == 1 and model.has_covariates
+    if point is None or not runs_off:
+        return solution.log_likelihood
+    value = point.objective.evaluate(point.theta[None], solution.dataset.blocks, 0).value[0]
+    return float(value) if np.isfinite(value) else None

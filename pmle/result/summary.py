@@ -5,10 +5,11 @@ from collections import Counter
 from pmle.result.document import Block, Table, Text
 from pmle.result.encoding import Json
 from pmle.result.numbers import ABSENT, brief, fixed, to_precision
-from pmle.result.schema import Estimate, IntervalMethod, PosteriorSummary, Result
+from pmle.result.schema import Estimate, GoodnessTest, IntervalMethod, PosteriorSummary, Result
 from pmle.status import USABLE, WORDS
 
 _SHOWN_GROUPS = 20
+_LEAST_P_VALUE = 1e-300  # not far below, a double underflows to 0
 _TESTS = {
     "ks": "Kolmogorov-Smirnov",
     "cvm": "Cramér-von Mises",
@@ -144,7 +145,7 @@ def checks(result: Result) -> list[Block]:
         blocks += [Text(reasons, "findings")] if reasons else []
     if goodness := result.goodness:
         rows = [
-            [_TESTS[test], brief(own.statistic, 4), brief(own.p_value, 2)]
+            [_TESTS[test], brief(own.statistic, 4), _goodness_p_value(test, own)]
             for test, own in goodness.items()
         ]
         simulations = next(iter(goodness.values())).simulations
@@ -153,6 +154,21 @@ def checks(result: Result) -> list[Block]:
         ]
         blocks += [Table(["", "statistic", "p-value"], rows)]
     return blocks
+
+
+def _goodness_p_value(test: str, own: GoodnessTest) -> str:
+    """Simulation shows no p-value below that of data more extreme than every sample."""
+    sides = 2 if test == "dispersion" else 1
+    at_floor = own.p_value is not None and round(own.p_value * (1 + own.simulations)) <= sides
+    return "≤ " * at_floor + brief(own.p_value, 2)
+
+
+def _ratio_p_value(row: Json) -> str:
+    p_value = row["lr_p_value"]
+    if p_value is not None and p_value < _LEAST_P_VALUE:
+        return f"≤ {_LEAST_P_VALUE:g}"
+    at_floor = p_value is not None and row.get("lr_reached") == 0
+    return f"{'≤' if at_floor else '='} {brief(p_value, 2)}"
 
 
 def posterior(result: Result) -> list[Block]:
@@ -226,7 +242,7 @@ def comparison(rows: list[Json]) -> list[Block]:
     ]
     notes += [
         f"{row['fit']} against {row['lr_against']}: likelihood ratio {fixed(row['lr_statistic'])}, "
-        f"p = {brief(row['lr_p_value'], 2)} ({row['lr_method'].replace('_', '-')}"
+        f"p {_ratio_p_value(row)} ({row['lr_method'].replace('_', '-')}"
         + (f"; {row['lr_failed']:g} refits failed)." if row.get("lr_failed") else ").")
         for row in rows
         if row.get("lr_against")

@@ -13,10 +13,16 @@ from pmle.model.nesting import BOOTSTRAP, CHI_SQUARE, nesting
 
 TABLE = {"y": LIFE, "x": X, "z": TWO}
 NORMAL = family("normal")
+ON_X, STRAIGHT = {"formula": "x"}, {"formula": "x", "link": "identity"}
+HELD = {"fixed": [0.3, 0.7]}
 
 
 def declared(model, *columns):
     return models_and_rows(model, TABLE, {"observed": list(columns or "y")})[0][0]
+
+
+def rate(**lam):
+    return family("exponential", lam=lam)
 
 
 def line(formula):
@@ -79,6 +85,38 @@ def test_reordering_moves_components_held_weights_and_values_together():
         (gaussians(2, "spherical"), gaussians(2, "diag"), "xy", CHI_SQUARE),
         (gaussians(2, "spherical"), gaussians(2, "tied"), "xy", None),
         (gaussians(1), gaussians(2, "tied"), "xy", BOOTSTRAP),
+        # A Weibull's beta is 1 / lam, and a gamma's is lam.
+        (rate(offset="x"), family("weibull", beta={"offset": "x"}), "y", None),
+        (rate(offset="x"), family("weibull", beta={"offset": "-x"}), "y", CHI_SQUARE),
+        (rate(offset="x"), family("gamma", beta={"offset": "x"}), "y", CHI_SQUARE),
+        (rate(formula="x"), family("weibull", beta={"formula": "x"}), "y", CHI_SQUARE),
+        (rate(**STRAIGHT), family("weibull", beta=STRAIGHT), "y", None),
+        (rate(fixed=4), family("weibull", beta={"fixed": 0.25}), "y", CHI_SQUARE),
+        (rate(fixed=4), family("weibull", beta={"fixed": 4}), "y", None),
+        (rate(bounds=[2, 9]), family("weibull", beta={"bounds": [2, 9]}), "y", None),
+        (rate(bounds=[2, 9]), family("weibull", beta={"bounds": [0.1, 1]}), "y", CHI_SQUARE),
+        (rate(), family("weibull", alpha={"offset": "x"}), "y", None),
+        (rate(offset="x"), rate(formula="x"), "y", CHI_SQUARE),
+        (rate(formula="I(x > 0)", link="identity"), rate(formula="I(x > 0) + x"), "y", CHI_SQUARE),
+        (
+            family("laplace", b={"fixed": 2}),
+            family("asymmetric_laplace", b={"fixed": 2}),
+            "y",
+            None,
+        ),
+        (family("normal", mu={"fixed": 0}), line("0 + x"), "y", CHI_SQUARE),
+        (family("normal", mu={"fixed": 1}), line("0 + x"), "y", None),
+        (family("student_t"), family("skew_student_t"), "y", CHI_SQUARE),
+        (family("student_t", nu=ON_X), family("skew_student_t", a=ON_X), "y", None),
+        (family("student_t", nu=ON_X), family("skew_student_t", a=ON_X, b=ON_X), "y", CHI_SQUARE),
+        (mixture("exponential", "gamma"), mixture("gamma", "weibull"), "y", CHI_SQUARE),
+        (
+            mixture("exponential", "normal", w=HELD),
+            mixture("gamma", "normal", w=HELD),
+            "y",
+            CHI_SQUARE,
+        ),
+        (mixture("exponential", "normal", w=HELD), mixture("normal", "gamma", w=HELD), "y", None),
     ],
 )
 def test_nesting(small, large, columns, test):
