@@ -36,6 +36,8 @@ def explain(config: Config, data: Any) -> list[Block]:
         )
         rows.append([name, use, seen])
     size = count(observations.dataset.total, "observation")
+    if observations.shares:
+        size = f"{count(observations.shares.rows, 'share')}, which give estimates but no errors,"
     streamed = (
         "; it is streamed, and these ranges are a sample's" if observations.is_streamed else ""
     )

@@ -18,6 +18,7 @@ from pmle.io.table import Table
 
 _LEARNING_ROWS = 5_000
 _MAX_REPEATED = 2_000_000
+_ROUNDING = 1e-9  # how far above a whole number a scaled share may come out, relatively
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Encoder:
     roles: Roles
     designs: Mapping[str, Design]  # by formula, offsets included
     levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of categorical columns
+    weight_scale: float = 1.0  # makes shares like counts
 
     def rows(self, table: Table) -> Rows:
         """Columns that the table lacks, as new rows may, count as unobserved and unweighted."""
@@ -49,9 +51,10 @@ class Encoder:
             upper = np.where(column(roles.event, 1.0) == 1, observed[0], np.inf)
         known = {name: column(name, np.nan) for name in roles.known}
         known |= {text: self.designs[text].matrix(table) for text in roles.offsets}
+        weights = column(roles.weights, 1.0)
         return Rows(
             (np.concatenate(observed) if len(observed) > 1 else observed[0])[None],
-            column(roles.weights, 1.0),
+            weights if self.weight_scale == 1 else weights * self.weight_scale,
             upper,
             known,
             {text: self.designs[text].matrix(table) for text in roles.formulas},
@@ -63,14 +66,17 @@ class Encoder:
 
 
 def learn(
-    roles: Roles, table: Table, over_all: Callable[[Callable[[Table], Totals]], Totals]
+    roles: Roles,
+    table: Table,
+    over_all: Callable[[Callable[[Table], Totals]], Totals],
+    weight_scale: float = 1.0,
 ) -> Encoder:
     """`table` has every row or, when streaming, a sample with every factor level."""
     designs = {}
     if roles.formulas or roles.offsets:
         few = table.with_frame(table.frame.iloc[:: max(len(table.frame) // _LEARNING_ROWS, 1)])
     for text in (*roles.formulas, *roles.offsets):
-        teacher = _repeated(table, roles) if formula.inspect(text).stateful else few
+        teacher = _repeated(table, roles, weight_scale) if formula.inspect(text).stateful else few
         encoded = design.encoding(text, teacher, design.factor_levels(text, table))
         if text in roles.formulas:
             encoded = whiten(encoded, few, lambda d: over_all(partial(triangle, d)))
@@ -79,13 +85,14 @@ def learn(
             raise PmleError(f"The offset {offset} must give one number for each row.")
         designs[text] = encoded
     levels = {name: design.levels_of(table, name) for name in roles.categorical}
-    return Encoder(roles, designs, levels)
+    return Encoder(roles, designs, levels, weight_scale)
 
 
-def _repeated(table: Table, roles: Roles) -> Table:
+def _repeated(table: Table, roles: Roles, weight_scale: float) -> Table:
     """Weights written out as rows, so that a spline's knots fall where repeats would put them."""
     if roles.weights is None:
         return table
     weights = table.frame[roles.weights].to_numpy()
-    copies = np.ceil(weights * min(1.0, _MAX_REPEATED / weights.sum())).astype(int)
+    scaled = weights * min(weight_scale, _MAX_REPEATED / weights.sum())
+    copies = np.ceil(scaled * (1 - _ROUNDING)).astype(int)
     return table.with_frame(table.frame.iloc[np.repeat(np.arange(len(weights)), copies)])

@@ -15,6 +15,7 @@ from pmle.data.encoder import Encoder, learn
 from pmle.data.groups import group_members
 from pmle.data.roles import Roles, roles_of
 from pmle.data.rows import Rows
+from pmle.data.shares import Tally, tally
 from pmle.data.tables import digest_of, join, read_tables
 from pmle.errors import Finding, PmleError
 from pmle.io.table import Table
@@ -30,10 +31,35 @@ class Observations:
     seed: int
     findings: tuple[Finding, ...] = ()
     pieces: Sequence[Table] = ()  # the files that `table` joins, for pointing at a cell
+    group_of_shares: bool | None = None  # the whole table decides this for its groups
+
+    def weight_tally(self) -> Tally:
+        return tally(self.table.frame[self.roles.weights].to_numpy())
+
+    @cached_property
+    def shares(self) -> Tally | None:
+        """The weights, if they are shares of the table or of each group, and not counts."""
+        if self.roles.weights is None or self.group_of_shares is False:
+            return None
+        own = self.weight_tally()
+        if self.group_of_shares:
+            return own
+        if own.are_whole:
+            return None
+        if self.roles.groups and not own.sums_like_shares:
+            weights = self.table.frame[self.roles.weights].to_numpy()
+            each = (tally(weights[rows]).sums_like_shares for rows in self.members.values())
+            return own if all(each) else None
+        return own if own.sums_like_shares else None
+
+    @property
+    def weight_scale(self) -> float:
+        """Of the weights in `rows` and `dataset`, to those in `table`. It moves no maximum."""
+        return self.shares.to_counts if self.shares else 1.0
 
     @cached_property
     def encoder(self) -> Encoder:
-        return learn(self.roles, self.table, lambda term: term(self.table))
+        return learn(self.roles, self.table, lambda term: term(self.table), self.weight_scale)
 
     @cached_property
     def rows(self) -> Rows:
@@ -62,7 +88,9 @@ class Observations:
         roles = replace(self.roles, groups=())
         frame = self.table.frame.iloc[self.members[name]][list(roles.columns)]
         table = Table(frame, f"group '{name}'", self.table.unit)
-        return Observations(roles, table, derived_seed(self.seed, name))
+        return Observations(
+            roles, table, derived_seed(self.seed, name), group_of_shares=bool(self.shares)
+        )
 
     @cached_property
     def digest(self) -> str:

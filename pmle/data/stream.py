@@ -21,6 +21,7 @@ from pmle.data.encoder import Encoder, learn
 from pmle.data.observations import Observations, refuse_empty
 from pmle.data.roles import Roles, roles_of
 from pmle.data.rows import Rows, Totals, add_up
+from pmle.data.shares import Tally, tally
 from pmle.data.tables import digest_of, join, request_for, with_options
 from pmle.io import files
 from pmle.io.table import Table
@@ -52,6 +53,7 @@ class _Survey:
     count: int
     left_out: Counter[str]
     digests: list[str]
+    weights: Tally
 
     def __add__(self, other: "_Survey") -> "_Survey":
         sample, keys = _smallest(join([self.sample, other.sample]), np.r_[self.keys, other.keys])
@@ -62,6 +64,7 @@ class _Survey:
             self.count + other.count,
             self.left_out + other.left_out,
             self.digests + other.digests,
+            self.weights + other.weights,
         )
 
 
@@ -83,7 +86,8 @@ def _survey(part: CleanPart) -> Totals:
                 firsts |= ~frame[name].duplicated().to_numpy()
         sample, keys = _smallest(table, rng.random(count))
         levels = table.with_frame(frame[firsts])
-        return (_Survey(sample, keys, levels, count, left_out, [digest_of(table)]),)
+        weights = tally(frame[part.roles.weights].to_numpy() if part.roles.weights else np.empty(0))
+        return (_Survey(sample, keys, levels, count, left_out, [digest_of(table)], weights),)
 
     return add_up(of(*cleaned) for cleaned in part.tables())
 
@@ -104,18 +108,21 @@ class Streamed(Observations):
     workers: Workers = field(repr=False)
     survey: _Survey
 
+    def weight_tally(self) -> Tally:
+        return self.survey.weights
+
     @cached_property
     def encoder(self) -> Encoder:
         def over_all(term: Callable[[Table], Totals]) -> Totals:
             return add_up(self.workers.map(partial(_over_tables, term), self.parts, "Encoding"))
 
         if self.survey.count <= SAMPLE_ROWS:
-            return learn(self.roles, self.table, over_all)
+            return learn(self.roles, self.table, over_all, self.weight_scale)
         seen, formulas = [self.table, self.survey.levels], self.roles.formulas + self.roles.offsets
         if any(formula.inspect(text).spline_inputs for text in formulas):
             (ends,) = over_all(partial(_spline_ends, formulas))
             seen.append(spline_ends(formulas, join(ends)))
-        return learn(self.roles, join(seen), over_all)
+        return learn(self.roles, join(seen), over_all, self.weight_scale)
 
     @cached_property
     def dataset(self) -> Dataset:

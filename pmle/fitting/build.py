@@ -34,6 +34,11 @@ def build(config: Config, data: object, with_priors: bool) -> pm.Model:
                 "a PyMC model holds one table in memory. Remove group_by, and set stream: false."
             )
             raise ConfigError(("data",), problem)
+        if with_priors and observations.shares:
+            problem = (
+                "these are shares, and priors can only be weighed against counts. Give counts."
+            )
+            raise ConfigError(("data", "weights"), problem)
         candidates, solutions, best = choose(config, observations)
         solution = _with_a_point(solutions[best])
         model, point = solution.model, solution.estimate
@@ -51,6 +56,8 @@ def build(config: Config, data: object, with_priors: bool) -> pm.Model:
         rows = observations.rows.take(chosen)
         if is_written_out:
             rows = rows.reweighted(np.ones((1, len(rows))))
+        else:
+            rows = rows.reweighted(rows.weights / observations.weight_scale)
         designs = {
             formula: np.stack(design.raw(observations.table), 1)[chosen]
             for formula, design in model.designs.items()
@@ -71,6 +78,6 @@ def _with_a_point(solution: Solution) -> Solution:
 def _observations(observations: Observations) -> tuple[np.ndarray, bool]:
     """The row behind each of PyMC's observations, and whether rows repeat in place of weights."""
     weights = observations.rows.weights[0]
-    if (weights % 1).any() or weights.sum() > MAX_WRITTEN_ROWS:
+    if observations.shares or (weights % 1).any() or weights.sum() > MAX_WRITTEN_ROWS:
         return np.arange(len(weights)), False
     return np.repeat(np.arange(len(weights)), weights.astype(int)), True

@@ -11,6 +11,7 @@ from pmle.fitting import prepare
 from pmle.fitting.batches import in_batches
 from pmle.fitting.describe import describe
 from pmle.fitting.estimates import criteria, estimates
+from pmle.fitting.shares import SHARES, without_sample_size
 from pmle.fitting.single import Outcome, fit_one
 from pmle.model import Model
 from pmle.parallel.workers import Workers
@@ -41,7 +42,8 @@ def fit_groups(
         )
     candidates = prepare.candidates(config, observations)
     model = next(candidate.model for candidate in candidates if not candidate.unsuitable)
-    results = dict(in_batches(config, observations, model)) if len(candidates) == 1 else {}
+    batched = len(candidates) == 1 and not observations.shares
+    results = dict(in_batches(config, observations, model)) if batched else {}
     rest = [(name, observations.of_group(name)) for name in members if name not in results]
     outcomes = _one_by_one(config, model, rest, workers)
     groups = {name: results.get(name) or outcomes[name].result for name in members}
@@ -64,12 +66,18 @@ def fit_groups(
         evidence=Evidence(),
         groups=groups,
     )
+    if observations.shares:
+        result = without_sample_size(result, observations.shares, observations.roles.weights)
     return result, outcomes
 
 
 def _group_findings(groups: dict[str, Result]) -> Iterator[Finding]:
     failed = [name for name, group in groups.items() if not group.is_usable]
-    noted = [name for name, group in groups.items() if group.is_usable and group.findings]
+    noted = [
+        name
+        for name, group in groups.items()
+        if group.is_usable and any(finding.code != SHARES for finding in group.findings)
+    ]
     for code, names, what in (
         ("groups_failed", failed, "have no estimate"),
         ("groups_noted", noted, "have findings"),

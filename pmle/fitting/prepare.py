@@ -75,7 +75,14 @@ def candidates(config: Config, observations: Observations) -> list[Candidate]:
     if not suited:
         reasons = " ".join(dict.fromkeys(str(candidate.unsuitable) for candidate in found))
         raise PmleError(f"{observations.table.source}: no candidate suits the data. {reasons}")
-    _check_methods(config, observations)
+    if not observations.shares:  # shares give estimates alone, whatever else is asked for
+        _check_methods(config, observations)
+    elif len({model.free_count for model in suited}) > 1:
+        raise ConfigError(
+            ("data", "weights"),
+            f"the weights in '{observations.roles.weights}' are shares, and BIC needs counts to "
+            "choose among models of different sizes. Give counts, or fit one model.",
+        )
     rows = observations.dataset.sample
     preferred = max(measure(model, rows) for model in suited)
     if preferred == Measure.MASS:

@@ -10,6 +10,7 @@ from pmle.errors import Finding
 from pmle.fitting import prepare
 from pmle.fitting.describe import describe
 from pmle.fitting.estimates import Criteria, criteria, estimates
+from pmle.fitting.shares import for_estimates_only, without_sample_size
 from pmle.parallel.progress import progress
 from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import analyse
@@ -61,6 +62,14 @@ def _rank(bic: float | None) -> float:
 
 
 def fit_one(config: Config, observations: Observations, workers: Workers) -> Outcome:
+    if not (shares := observations.shares):
+        return _fit_counts(config, observations, workers)
+    outcome = _fit_counts(for_estimates_only(config), observations, workers)
+    result = without_sample_size(outcome.result, shares, observations.roles.weights)
+    return replace(outcome, result=result)
+
+
+def _fit_counts(config: Config, observations: Observations, workers: Workers) -> Outcome:
     candidates, solutions, best = choose(config, observations)
     solution, dataset = solutions[best], observations.dataset
     method = method_of(config, solution.model.has_kink)

@@ -171,6 +171,8 @@ class FitState:
         """The posterior's if it was sampled, and otherwise the normal approximation's."""
         if self.result.posterior:
             return self.source.draws(self.name, self.model)
+        if self.observations.shares:
+            raise PmleError("The weights are shares, and draws need a sample size. Give counts.")
         rng = np.random.default_rng([self.config.seed, 5])
         values = normal_draws(self.solution.estimate, rng, math.prod(_APPROXIMATE_SHAPE))
         return Draws(values.reshape(*_APPROXIMATE_SHAPE, -1), {})

@@ -12,7 +12,7 @@ from pmle.backend.distribution import distribution
 from pmle.backend.mixtures import log_sum
 from pmle.data import dataset
 from pmle.data.rows import Rows, Totals
-from pmle.errors import PmleError
+from pmle.errors import PmleError, listed
 from pmle.fitting.prepare import cannot_draw
 from pmle.fitting.state import FitState
 from pmle.model import Model
@@ -31,6 +31,11 @@ _TIE = 1e-6  # simulated statistics this close to the observed one count as reac
 
 
 def compare(fits: Mapping[str, FitState], simulations: int, workers: Workers) -> pd.DataFrame:
+    if of_shares := [name for name, fit in fits.items() if not fit.result.has_sample_size]:
+        raise PmleError(
+            f"The weights of {listed(of_shares)} are shares, and criteria and tests need counts. "
+            "Multiply each share by the number of observations, and fit again."
+        )
     (first, reference), *others = fits.items()
     for name, fit in others:
         if not np.allclose(fit.fingerprint, reference.fingerprint, rtol=_SAME_DATA, atol=0):

@@ -35,6 +35,8 @@ def simulate(state: FitState, n: int | None, seed: int | None, data: Any) -> pd.
 def _draw(state: FitState, n: int | None, rng: np.random.Generator, data: Any) -> pd.DataFrame:
     model, values, encoder = state.model, state.values[None], state.encoder
     if not model.has_covariates:
+        if n is None and not state.result.has_sample_size:
+            raise PmleError("The weights are shares, so they give no number of rows. Ask for one.")
         count = n or min(max(round(state.result.n_observations), 1), MAX_SIMULATED)
         inputs, rows = pd.DataFrame(index=range(count)), None
     else:

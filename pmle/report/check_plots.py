@@ -63,15 +63,10 @@ def cdf(figure: FigureBase, view: View) -> None:
 
     most = share_below(view.y)
     least = most if view.rows.upper is None else share_below(view.rows.upper[0])
-    slack = np.sqrt(np.log(2 / 0.05) / (2 * total))  # Dvoretzky, Kiefer and Wolfowitz
-    axes.fill_between(
-        at,
-        np.maximum(least - slack, 0),
-        np.minimum(most + slack, 1),
-        color=BAND,
-        linewidth=0,
-        label="95% band",
-    )
+    if view.result.has_sample_size:
+        slack = np.sqrt(np.log(2 / 0.05) / (2 * total))  # Dvoretzky, Kiefer and Wolfowitz
+        band = np.maximum(least - slack, 0), np.minimum(most + slack, 1)
+        axes.fill_between(at, *band, color=BAND, linewidth=0, label="95% band")
     axes.fill_between(at, least, most, facecolor=DATA, edgecolor=INK, linewidth=1, label="data")
     axes.plot(at, view.below(at), color=MODEL, linewidth=1.4, label="fit")
     axes.set(title="Distribution function", xlabel=view.names[0], ylabel="share at or below")

@@ -94,7 +94,8 @@ def levels(figure: FigureBase, view: View) -> None:
     axes.set_yticks(range(len(shown)), [literal(view.model.levels[i], 20) for i in shown])
     axes.invert_yaxis()
     which = f"The {len(shown)} commonest levels" if len(shown) < len(p) else "Levels"
-    axes.set(title=f"{which} of {view.names[0]}, with intervals", xlabel="probability")
+    intervals = ", with intervals" if view.result.has_sample_size else ""
+    axes.set(title=f"{which} of {view.names[0]}{intervals}", xlabel="probability")
 
 
 def rootogram(figure: FigureBase, view: View) -> None:

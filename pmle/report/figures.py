@@ -16,6 +16,12 @@ _HALF, _FULL, _HEIGHT = 4.4, 8.8, 3.2  # inches
 
 
 _WITHOUT_DATA = (inference_plots.likelihood, inference_plots.comparison, arviz_plots.trace)
+_OF_SAMPLE_SIZE = (
+    data_plots.rootogram,
+    check_plots.qq,
+    inference_plots.criteria,
+    inference_plots.likelihood,
+)
 _CAPTIONS = {
     "levels": "The probability of each level",
     "pairs": "The data, coloured by component",
@@ -83,6 +89,8 @@ def _panels(state: FitState) -> dict[str, Panel]:
         (arviz_plots.trace, None, sampled),
         (arviz_plots.predictive, None, sampled and not view.is_censored),
     ]
+    if not result.has_sample_size:
+        offered = [row for row in offered if row[0] not in _OF_SAMPLE_SIZE]
     if model.levels:  # they have no order to plot along
         of_estimates = [row for row in offered if row[0] in _WITHOUT_DATA]
         offered = [(data_plots.levels, half, True), *of_estimates]

@@ -66,6 +66,6 @@ class View:
     def note(self, shown: float) -> str:
         return (
             f" ({shown:,.0f} of {self.dataset.total:,.0f} observations)"
-            if shown < 0.99 * self.dataset.total
+            if self.result.has_sample_size and shown < 0.99 * self.dataset.total
             else ""
         )

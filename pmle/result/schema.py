@@ -12,6 +12,7 @@ from pmle.result.encoding import Record, optional
 from pmle.status import USABLE
 
 FORMAT = 1
+NO_INTERVALS = "none"  # the interval method where the weights are shares
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,10 @@ class Result(Record):
     @property
     def is_usable(self) -> bool:
         return self.status in USABLE
+
+    @property
+    def has_sample_size(self) -> bool:
+        return self.intervals.method != NO_INTERVALS
 
     @property
     def quantities(self) -> dict[str, Estimate]:

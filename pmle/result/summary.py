@@ -40,7 +40,7 @@ def headline(result: Result) -> str:
     model = result.model
     family = model.family.replace("_", " ")
     observed = ", ".join(model.observed)
-    size = count(result.n_observations, "observation")
+    size = count(result.n_observations, "observation") if result.has_sample_size else "shares"
     return f"{family.capitalize()} fit to {observed} ({size})"
 
 
@@ -81,6 +81,8 @@ def estimates(result: Result) -> list[Block]:
     if not result.is_usable:
         return []
     table = result.quantities
+    if not result.has_sample_size:
+        return [Table(header[:2], [[label, _cells(own)[0]] for label, own in table.items()])]
     criteria = (
         f"Log-likelihood {fixed(result.log_likelihood)}   AIC {fixed(result.aic)}   "
         f"BIC {fixed(result.bic)}   {count(result.n_parameters, 'parameter')}"
@@ -91,6 +93,8 @@ def estimates(result: Result) -> list[Block]:
 
 def _method(intervals: IntervalMethod) -> str:
     match intervals.method:
+        case "none":
+            return "Intervals: none."
         case "profile":
             return "Intervals: profile likelihood."
         case "sandwich":
@@ -127,6 +131,7 @@ def _groups(result: Result, header: list[str]) -> list[Block]:
 def checks(result: Result) -> list[Block]:
     blocks: list[Block] = []
     if candidates := result.candidates:
+        ranking = "BIC" if result.has_sample_size else "likelihood"
         best = next((c.bic for c in candidates if c.chosen), None)
         rows = [
             [
@@ -139,7 +144,7 @@ def checks(result: Result) -> list[Block]:
             ]
             for c in candidates
         ]
-        blocks += [Text(["Candidates by BIC (* is the one reported)"], "heading")]
+        blocks += [Text([f"Candidates by {ranking} (* is the one reported)"], "heading")]
         blocks += [Table(["", "status", "log-lik.", "k", "BIC", "ΔBIC"], rows, (0, 1))]
         reasons = [f"{c.model}: {c.reason}" for c in candidates if c.reason]
         blocks += [Text(reasons, "findings")] if reasons else []
