@@ -41,11 +41,21 @@ class Univariate:
     def marginal(self, column: int) -> "Univariate":
         return self
 
-    def _log_untruncated(self, lower: Array, upper: Array) -> Array:
-        logs = [
+    def _log_by_part(self, lower: Array, upper: Array) -> list[Array]:
+        """log P(component, lower < Y <= upper), without truncation."""
+        return [
             rowwise.probability(part, lower, upper, 0).value + part.log_weight
             for part in self.parts
         ]
+
+    def shares(self) -> list[Array]:
+        """Each component's part of what is seen."""
+        if self.limits is None:
+            return [part.weight for part in self.parts]
+        return list(log_sum(self._log_by_part(*self.limits))[1])
+
+    def _log_untruncated(self, lower: Array, upper: Array) -> Array:
+        logs = self._log_by_part(lower, upper)
         return logs[0] if len(logs) == 1 else log_sum(logs)[0]
 
     def _log_kept(self) -> Array | float:
@@ -144,10 +154,12 @@ class Univariate:
         if len(self.parts) == 1:
             y[:] = self.parts[0].family.draw(rng, shape, **self.parts[0].values())
         else:
-            chosen = _choose(rng, [part.weight for part in self.parts], shape)
+            chosen = _choose(rng, self.shares(), shape)
             for k, part in enumerate(self.parts):
-                own = Univariate([part])._pick(chosen == k)
+                alone = replace(part, log_weight=np.zeros((1, 1)))
+                own = Univariate([alone], self.limits)._pick(chosen == k)
                 y[chosen == k] = own.draw(rng, (1, int((chosen == k).sum()))).ravel()
+            return y[:, None]
         if self.limits and (refused := (y <= self.limits[0]) | (y > self.limits[1])).any():
             again, size = self._pick(refused), (1, int(refused.sum()))
             if tries and refused.mean() < 0.95:
@@ -155,6 +167,16 @@ class Univariate:
             else:
                 y[refused] = again.quantile(rng.random(size)).ravel()
         return y[:, None]
+
+
+def mixed_by_shares(parts: list[Part], window: Window) -> Univariate:
+    """From parts whose weights are shares of the window: w[k] ∝ share[k] / P[k](window)."""
+    logs = []
+    for part in parts:
+        inside = rowwise.probability(part, *window, 0).value
+        logs.append(np.where(inside == -np.inf, -np.inf, part.log_weight - inside))
+    total = log_sum(logs)[0]
+    return Univariate([replace(p, log_weight=log - total) for p, log in zip(parts, logs)], window)
 
 
 def _choose(rng: np.random.Generator, weights: list[Array], shape: tuple[int, int]) -> Array:
@@ -252,9 +274,14 @@ def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distr
         family = component.family.at(inputs)
         # A batch has one family, so members at an infinite shape take a very large one.
         inputs = {name: np.where(x == np.inf, _NEARLY_INFINITE, x) for name, x in inputs.items()}
-        weight = values[:, model.places[k, "w"]] if model.is_mixture else np.ones((1, 1))
+        if rate := model.can_be_flat.get(k):
+            inputs[rate] = model.usable_rate(inputs[rate])
+        weight = values[:, model.weight_positions[k], None] if model.is_mixture else np.ones((1, 1))
         parts.append(Part(family, inputs, log_weight=np.log(weight)))
-    return Univariate(parts, model.window(rows))
+    window = model.window(rows)
+    if window and model.mixes_shares:
+        return mixed_by_shares(parts, window)
+    return Univariate(parts, window)
 
 
 def component_order(model: Model, values: Array, rows: Rows | None = None) -> list[int]:

@@ -176,7 +176,8 @@ class Objective:
         """(batch,): whether a component has left by a side where no usable model lies."""
         outside = self.box.touches(theta) & ~self.bounds.touches(theta)
         outside[:, self.logits] = False
-        outside[:, [edge.coordinate for edge in self.densities.edges]] = False
+        for edge in self.densities.edges:
+            outside[:, edge.coordinate] &= ~edge.is_near(theta)
         return outside.any(1) | self.densities.is_collapsed(self.values(theta))
 
     def near(self, values: Array) -> "Objective":

@@ -19,6 +19,7 @@ from pmle.backend.structure import WINDOW, Y_UPPER, Source, Structure, Y
 from pmle.backend.univariate.rowwise import Part
 from pmle.families.family import Family
 from pmle.families.links import TRIALS
+from pmle.model.mixing import SHARE, WEIGHT
 
 OBSERVED = "y"
 Dims = tuple[str, ...] | None
@@ -49,10 +50,7 @@ def observe(structure: Structure, named: Mapping[str, Tensor], dims: Dims = None
             by_component = p.reshape((*tuple(w.shape), -1))
             p = (w[..., None] * by_component).sum(-2)
         return pm.Categorical(OBSERVED, p, observed=y, dims=dims)
-    parameters = [
-        {source.parameter: _parameter(source, named, dims) for source in sources}
-        for sources in structure.sources
-    ]
+    parameters = _parameters(structure, named, dims)
     if structure.is_censored or structure.is_truncated:
         return _partly_observed(structure, parameters, named, dims)
     components = [*map(_distribution, structure.families, parameters)]
@@ -60,6 +58,30 @@ def observe(structure: Structure, named: Mapping[str, Tensor], dims: Dims = None
         return pm.Mixture(OBSERVED, named["w"], components, observed=y, dims=dims)
     sized = change_dist_size(components[0], y.shape)
     return pm.modelcontext(None).register_rv(sized, OBSERVED, observed=y, dims=dims)
+
+
+def implied_weights(structure: Structure, named: Mapping[str, Tensor]) -> Tensor:
+    """The weights in the whole population, for a model of shares."""
+    window, parameters = [named[name] for name in WINDOW], _parameters(structure, named, None)
+    logs = [
+        _log_weight(structure, family, named[SHARE][k], parameters[k], window)
+        for k, family in enumerate(structure.families)
+    ]
+    return pt.special.softmax(pt.stack(logs), axis=0)
+
+
+def _log_weight(
+    structure: Structure,
+    family: Family,
+    share: Tensor,
+    parameters: Mapping[str, Tensor],
+    window: Sequence[Tensor],
+) -> Tensor:
+    """log(share / P(window)): the component's weight, up to a factor that all of them have."""
+    shape, (lower, upper, *own) = _flat(*window, *(parameters[name] for name in family.parameters))
+    given = dict(zip(family.parameters, own))
+    inside = log_probability(family, lower, upper, given, structure.has_far_tails).reshape(shape)
+    return pt.switch(pt.isinf(inside), -np.inf, pt.log(share) - inside)
 
 
 def _distribution(family: Family, parameters: Mapping[str, Tensor]) -> Tensor:
@@ -75,6 +97,19 @@ def _covariances(named: Mapping[str, Tensor]) -> Tensor:
     mu, sigma = named["mu"], named["sigma"]
     by_column = sigma if sigma.ndim == mu.ndim else sigma[..., None]
     return pt.sqr(by_column)[..., None] * pt.eye(mu.shape[-1], dtype="float64")
+
+
+def _parameters(
+    structure: Structure, named: Mapping[str, Tensor], dims: Dims
+) -> list[dict[str, Tensor]]:
+    """By component."""
+    parameters = [
+        {source.parameter: _parameter(source, named, dims) for source in sources}
+        for sources in structure.sources
+    ]
+    for k in structure.flat:
+        parameters[k] = {"lower": pt.maximum(named[WINDOW[0]], 0.0), "upper": named[WINDOW[1]]}
+    return parameters
 
 
 def _parameter(source: Source, named: Mapping[str, Tensor], dims: Dims) -> Tensor:
@@ -99,8 +134,11 @@ def _partly_observed(
     """`pm.Censored` has no intervals, and `pm.Truncated` loses its digits in a far tail."""
     limits = [Y_UPPER] * structure.is_censored + list(WINDOW) * structure.is_truncated
     tensors = [named[name] for name in limits]
+    weight = SHARE if structure.mixes_shares else WEIGHT
     for k, (family, own) in enumerate(zip(structure.families, parameters)):
-        tensors.append(named["w"][..., k] if structure.is_mixture else pt.constant(np.float64(1)))
+        tensors.append(
+            named[weight][..., k] if structure.is_mixture else pt.constant(np.float64(1))
+        )
         tensors += [own[name] for name in family.parameters]
     kinds = ["Truncated"] * structure.is_truncated + ["Censored"] * structure.is_censored
     return pm.CustomDist(
@@ -132,9 +170,17 @@ def _logp(structure: Structure, y: Tensor, *arguments: Tensor) -> Tensor:
     limits, mixture = arguments[:first], arguments[first:]
     window = limits[-2:] if structure.is_truncated else ()
 
+    # From here on each component's weight is a logarithm, since it can underflow.
+    components, mixture = _by_component(structure.families, mixture), ()
+    for family, weight, given in components:
+        if structure.mixes_shares:
+            mixture += (_log_weight(structure, family, weight, given, window), *given.values())
+        else:
+            mixture += (pt.log(weight), *given.values())
+
     def mixed(term: Callable[..., Tensor], own: Sequence[Tensor]) -> Tensor:
         components = _by_component(structure.families, own)
-        logs = [pt.log(weight) + term(family, given) for family, weight, given in components]
+        logs = [log_weight + term(family, given) for family, log_weight, given in components]
         return logs[0] if len(logs) == 1 else log_sum(pt.stack(logs), 0)
 
     def density(y: Tensor, *own: Tensor) -> Tensor:
@@ -157,7 +203,7 @@ def _logp(structure: Structure, y: Tensor, *arguments: Tensor) -> Tensor:
         logp = on_rows(~exact, probability, [lower, upper, *own], logp).reshape(shape)
     else:
         logp = density(*pt.broadcast_arrays(y, *mixture))
-    if not window:
+    if not window or structure.mixes_shares:
         return logp
     shape, vectors = _flat(*window, *mixture)
     return logp - probability(*vectors).reshape(shape)
@@ -183,4 +229,8 @@ def _draw(
         for family, weight, own in _by_component(structure.families, cells)
     ]
     with np.errstate(all="ignore"):
-        return distribution.Univariate(parts, window).draw(rng, cells[0].shape).reshape(size)
+        if window and structure.mixes_shares:
+            mixture = distribution.mixed_by_shares(parts, window)
+        else:
+            mixture = distribution.Univariate(parts, window)
+        return mixture.draw(rng, cells[0].shape).reshape(size)

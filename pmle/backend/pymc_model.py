@@ -12,12 +12,13 @@ from pmle.backend import graphs
 from pmle.backend.coordinates import Box, Unbounded
 from pmle.backend.graphs import Tensor
 from pmle.backend.objective import Objective
-from pmle.backend.observed import observe
+from pmle.backend.observed import implied_weights, observe
 from pmle.backend.priors import prior_draw, prior_logp, prior_names
 from pmle.backend.structure import Y, formulas, row_data, structure_of
 from pmle.backend.transforms import standardised
 from pmle.data.rows import Rows
 from pmle.model import Model
+from pmle.model.mixing import WEIGHT
 from pmle.model.priors import Priors
 from pmle.model.variables import variables
 
@@ -65,7 +66,10 @@ def pymc_model(start: Start, rows: Rows, designs: Mapping[str, Array], priors: P
                     dist=None if draw() is None else partial(_sized, draw),
                 )
         dims = built.named_vars_to_dims[Y]
-        y = observe(structure_of(model, every, values[:1], rows), named, tuple(dims))
+        structure = structure_of(model, every, values[:1], rows)
+        y = observe(structure, named, tuple(dims))
+        if model.mixes_shares:
+            pm.Deterministic(WEIGHT, implied_weights(structure, named), dims="component")
         if (rows.weights != 1).any():  # the observed variable counts each row once
             weights = pm.Data("weights", rows.weights[0], dims=OBSERVATION)
             pm.Potential("repeats", (weights - 1) @ pm.logp(y, built.rvs_to_values[y]))

@@ -10,6 +10,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.data.rows import Rows
+from pmle.families.bounded import UNIFORM
 from pmle.families.family import Family
 from pmle.model import Model
 from pmle.model.variables import Variable
@@ -35,6 +36,8 @@ class Structure(NamedTuple):
     sources: tuple[tuple[Source, ...], ...] = ()  # by component
     is_censored: bool = False
     is_truncated: bool = False
+    mixes_shares: bool = False
+    flat: tuple[int, ...] = ()  # the components that are uniform on the window
     has_far_tails: bool = True  # otherwise an interval of very small probability gives NaN
 
 
@@ -49,14 +52,21 @@ def structure_of(
         return Structure("multivariate normals", True)
     if model.form and not (is_censored or model.is_truncated or model.has_covariates):
         return Structure("normals", True)
-    families = []
+    families, flat = [], tuple(model.flat_components(values))
     for k, component in enumerate(model.univariate):
         plain = [p.name for p in component.parameters if not (p.formula or p.column)]
         own = {name: values[:, model.places[k, name].start] for name in plain}
-        families.append(component.family.at(own))
+        families.append(UNIFORM if k in flat else component.family.at(own))
     sources = tuple(_sources(model, named, k) for k in range(model.count))
     return Structure(
-        "families", model.is_mixture, tuple(families), sources, is_censored, model.is_truncated
+        "families",
+        model.is_mixture,
+        tuple(families),
+        sources,
+        is_censored,
+        model.is_truncated,
+        model.mixes_shares,
+        flat,
     )
 
 

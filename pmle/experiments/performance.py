@@ -39,9 +39,11 @@ def true_values(config: Config) -> TrueValues:
     model, values = truth_of(config)
     if model.is_mixture:
         values = model.reordered_values(values, component_order(model, values))
-    quantities = Quantities(model, config.uncertainty.derived, unweighted(np.zeros((1, 1, 1))))
+    quantities = Quantities(
+        model, config.uncertainty.derived, unweighted(np.zeros((1, 1, 1))), values
+    )
     table = dict(zip((entry.label for entry in quantities.entries), quantities.of(values[None])[0]))
-    labels = [entry.label for entry in model.entries]
+    labels = [entry.label for entry in model.reported_entries]
     derived = {label: value for label, value in table.items() if label not in labels}
     return TrueValues(model.family_name, model.count, table, derived)
 

@@ -86,6 +86,7 @@ EXPONENTIAL = Family(
     moments=lambda lam: (1 / lam, lam**-2.0),
     draw=lambda rng, size, lam: rng.exponential(1 / lam, size),
     tails=lambda pt, y, lam: tails.cumulative_hazard(pt, pt.log(lam * y)),
+    rate="lam",
     flat_from=1,
     flat_formula=("lam",),
     instead=("weibull", "gamma"),

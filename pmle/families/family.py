@@ -86,6 +86,7 @@ class Family:
     # Parameters that are an end of the support, and which end. The data's extremes bound them.
     support_limits: Mapping[str, Literal["lower", "upper"]] = field(default_factory=dict)
     atom_at_zero: bool = False  # a probability mass at zero, beside a density above it
+    rate: str | None = None  # of a memoryless family, which is flat inside a window at rate 0
     periodic: str | None = None  # a parameter that is an angle, the same after a turn of 2π
     quadratic: bool = False  # the likelihood depends on the mean and variance alone
     multimodal: bool = False  # the likelihood can have several maxima

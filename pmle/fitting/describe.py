@@ -46,6 +46,8 @@ def _sentences(model: Model, roles: Roles) -> Iterator[str]:
     if model.is_truncated:
         lower, upper = map(_limit, model.observation.truncated)
         yield f"Truncated to {' ≤ '.join(filter(None, (lower, 'y', upper)))}."
+    if model.implied_entries:
+        yield "w is a component's part of the whole population, and share its part of the window."
     if roles.event:
         yield f"Right-censored where {roles.event} is 0."
     if roles.interval:
@@ -55,7 +57,7 @@ def _sentences(model: Model, roles: Roles) -> Iterator[str]:
 def _limit(limit: float | str) -> str:
     if isinstance(limit, str):
         return limit
-    return f"{limit:g}" if math.isfinite(limit) else ""
+    return f"{limit:.15g}" if math.isfinite(limit) else ""
 
 
 def _density(model: Model) -> Iterator[str]:

@@ -112,7 +112,7 @@ def _fit_group(config: Config, model: Model, group: tuple[str, Observations]) ->
             findings=(Finding("group_refused", str(error)),),
             model=describe(model, observations.roles),
             **criteria(NOT_IDENTIFIED, None, len(observations.table.frame), model.free_count),
-            parameters=estimates(model.entries, None),
+            parameters=estimates(model.reported_entries, None),
             intervals=method_of(config, model.has_kink),
             evidence=Evidence(),
         )

@@ -10,6 +10,7 @@ from pmle.errors import Finding
 from pmle.fitting import prepare
 from pmle.fitting.describe import describe
 from pmle.fitting.estimates import Criteria, criteria, estimates
+from pmle.fitting.implied import absent_weights, without_intervals
 from pmle.fitting.shares import for_estimates_only, without_sample_size
 from pmle.parallel.progress import progress
 from pmle.parallel.workers import Workers
@@ -73,7 +74,7 @@ def _fit_counts(config: Config, observations: Observations, workers: Workers) ->
     candidates, solutions, best = choose(config, observations)
     solution, dataset = solutions[best], observations.dataset
     method = method_of(config, solution.model.has_kink)
-    parameters = estimates(solution.model.entries, None)
+    parameters = estimates(solution.model.reported_entries, None)
     derived: dict[str, Estimate] = {}
     findings: list[Finding] = []
     tests = None
@@ -82,7 +83,9 @@ def _fit_counts(config: Config, observations: Observations, workers: Workers) ->
         solution = solutions[best] = assessed.solution
         method = assessed.method
         derived = estimates(assessed.quantities.entries, (assessed.estimates, *assessed.intervals))
-        parameters = {entry.label: derived.pop(entry.label) for entry in solution.model.entries}
+        derived = without_intervals(assessed.quantities) | derived
+        parameters = {e.label: derived.pop(e.label) for e in solution.model.reported_entries}
+        findings += absent_weights(assessed.quantities)
         departures = misfit(solution.model, solution.estimate.values[None], dataset.sample)
         findings += [*assessed.findings, *filter(None, departures)]
         if config.goodness:

@@ -148,7 +148,10 @@ class FitState:
             return self.solved.model
         described = self.result.model
         models = declare(self.config, self.encoder)
-        return models[described.candidate].reordered(described.order)
+        model = models[described.candidate].reordered(described.order)
+        if model.mixes_shares and model.entries[0].label not in self.result.parameters:
+            return replace(model, keeps_weights=True)  # the run was saved with its weights alone
+        return model
 
     @cached_property
     def values(self) -> Array:

@@ -14,6 +14,7 @@ from pmle.model.parameters import Entry, Parameter
 class Univariate:
     family: Family
     parameters: tuple[Parameter, ...]
+    origin: float = 0.0  # a memoryless family starts afresh at a window's lower limit
 
     def __getitem__(self, name: str) -> Parameter:
         return next(parameter for parameter in self.parameters if parameter.name == name)

@@ -1,5 +1,6 @@
 """A config's `model` -> the candidates to fit."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -28,6 +29,9 @@ def declare(config: Config, encoder: Encoder) -> list[Model]:
             raise ConfigError(
                 ("model",), f"there are over {MAX_CANDIDATES} candidates. List fewer."
             )
+    priors = config.posterior.priors if config.posterior else {}
+    if any(name.partition("[")[0].strip() == WEIGHT for name in priors):
+        return [replace(model, keeps_weights=True) for model in models]
     return models
 
 
@@ -49,13 +53,18 @@ def read_model(declared: ModelConfig, at: Key, encoder: Encoder) -> list[Model]:
             for count, form in _counts_and_forms(declared, at, len(columns))
         ]
     if declared.family == MIXTURE:
-        return [mixture(_listed_components(declared, at))]
+        return [mixture(tuple(_placed(c, observation) for c in _listed_components(declared, at)))]
     component: Component
     if declared.family == CATEGORICAL:
         component = Categorical(tuple(encoder.levels.get(columns[0], ())))
     else:
         component = read_univariate(FAMILIES[declared.family], declared.parameters, at)
+        component = _placed(component, observation)
     return [Model(declared.family, (component,), UNMIXED, observation, (0,), designs)]
+
+
+def _placed(component: Univariate, observation: Observation) -> Univariate:
+    return replace(component, origin=observation.origin) if component.family.rate else component
 
 
 def _refuse_unused_keys(declared: ModelConfig, at: Key, columns: tuple[str, ...]) -> None:
@@ -81,7 +90,7 @@ def _refuse_unused_keys(declared: ModelConfig, at: Key, columns: tuple[str, ...]
         )
 
 
-def _listed_components(declared: ModelConfig, at: Key) -> tuple[Component, ...]:
+def _listed_components(declared: ModelConfig, at: Key) -> tuple[Univariate, ...]:
     given = declared.components if isinstance(declared.components, list) else []
     parts = [part for part in given if isinstance(part, ComponentConfig)]
     if not parts:

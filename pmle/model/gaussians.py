@@ -7,7 +7,6 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.model.covariance import FULL
-from pmle.model.mixing import WEIGHT
 from pmle.model.model import Model
 from pmle.model.parameters import UNBOUNDED
 
@@ -86,5 +85,5 @@ class GaussianStructure:
     @cached_property
     def is_constrained(self) -> bool:
         """Whether any mean or spread is held or bounded."""
-        own = (entry for entry in self.model.entries if entry.name != WEIGHT)
+        own = (entry for entry in self.model.entries if entry.name != self.model.weight_name)
         return any(entry.fixed is not None or entry.bounds != UNBOUNDED for entry in own)

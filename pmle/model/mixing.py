@@ -9,7 +9,8 @@ from pmle.arrays import Array
 from pmle.families.links import PROBABILITY
 from pmle.model.parameters import Entry
 
-WEIGHT = "w"
+WEIGHT = "w"  # a component's part of the whole population
+SHARE = "share"  # its part of what is seen through a window
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +27,13 @@ class Mixing:
         """The free weights have a known sum, which takes one parameter away."""
         return max(int(self.free.sum()) - 1, 0)
 
-    def entry(self, component: int) -> Entry:
+    def entry(self, component: int, name: str) -> Entry:
         if not self.free[component]:
-            return Entry(WEIGHT, PROBABILITY, component, fixed=float(self.held[component]))
+            return Entry(name, PROBABILITY, component, fixed=float(self.held[component]))
         if not self.free_count:  # a lone free weight is whatever the held ones leave
-            return Entry(WEIGHT, PROBABILITY, component, fixed=float(1 - np.nansum(self.held)))
+            return Entry(name, PROBABILITY, component, fixed=float(1 - np.nansum(self.held)))
         start = None if np.isnan(self.start[component]) else float(self.start[component])
-        return Entry(WEIGHT, PROBABILITY, component, start=start)
+        return Entry(name, PROBABILITY, component, start=start)
 
     def estimate(self, sizes: Array) -> Array:
         """The M-step: the free weights share what is left in proportion to `sizes` (..., K)."""

@@ -11,14 +11,16 @@ from pmle.arrays import Array
 from pmle.data.design import Design
 from pmle.data.rows import Rows
 from pmle.families import GAUSSIAN_MIXTURE, MIXTURE
+from pmle.families.links import PROBABILITY
 from pmle.model.components import Categorical, Component, Univariate
 from pmle.model.covariance import CovarianceForm
-from pmle.model.mixing import WEIGHT, Mixing
+from pmle.model.mixing import SHARE, WEIGHT, Mixing
 from pmle.model.observation import Observation, Window
 from pmle.model.parameters import Entry, Parameter
 
 _SPREADS = ("sigma", "cov")  # the parameters that a covariance form constrains
 _ROWS_PER_PARAMETER = 3
+_FLAT = 1e-20  # a rate times a window's width, at which the density is flat to every digit
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,7 @@ class Model:
     order: tuple[int, ...]  # the declared position of each component
     designs: Mapping[str, Design] = field(default_factory=dict)
     form: CovarianceForm | None = None  # set if declared as a Gaussian mixture
+    keeps_weights: bool = False  # under truncation too, since a prior or a saved run is about them
 
     @property
     def count(self) -> int:
@@ -97,6 +100,70 @@ class Model:
             lower = np.where(lower == 0, -np.inf, lower)  # the limit is inclusive
         return lower, upper
 
+    @property
+    def has_shares(self) -> bool:
+        """A registered family may have taken their name for a parameter of its own."""
+        is_taken = any(p.name == SHARE for p in self.parameters)
+        return self.is_truncated and self.count > 1 and not is_taken
+
+    @cached_property
+    def mixes_shares(self) -> bool:
+        """Whether the model is Σₖ share[k] p[k](y) / P[k](window), with shares as its entries.
+
+        That is the same model, but shares stay ordinary numbers wherever the window lies.
+        """
+        is_free = bool(self.mixing.free.all())
+        return self.has_shares and is_free and not (self.has_covariates or self.keeps_weights)
+
+    @property
+    def truncates_each(self) -> bool:
+        """Whether each component is divided by its own probability of the window."""
+        return self.mixes_shares or (self.is_truncated and self.count == 1)
+
+    @cached_property
+    def weight_name(self) -> str:
+        return SHARE if self.mixes_shares else WEIGHT
+
+    @cached_property
+    def implied_entries(self) -> tuple[Entry, ...]:
+        """Under truncation: the weights that the shares imply, or the other way round."""
+        if not self.has_shares:
+            return ()
+        name = WEIGHT if self.mixes_shares else SHARE
+        return tuple(Entry(name, PROBABILITY, k) for k in range(self.count))
+
+    @property
+    def reported_entries(self) -> list[Entry]:
+        """The entries and the implied ones, by component."""
+        if not self.has_shares:
+            return list(self.entries)
+        every = (*self.entries, *self.implied_entries)
+        return sorted(every, key=lambda e: (e.component or 0, e.name != WEIGHT, e.name != SHARE))
+
+    @cached_property
+    def window_width(self) -> float:
+        """For a family that starts at 0. It is infinite unless one width holds for all rows."""
+        upper = self.observation.truncated[1]
+        if isinstance(upper, str) or self.has_covariates:
+            return np.inf
+        return upper - self.observation.origin
+
+    @cached_property
+    def can_be_flat(self) -> dict[int, str]:
+        """The components that are flat inside the window at a rate of 0, with the rate's name."""
+        if not (self.truncates_each and 0 < self.window_width < np.inf):
+            return {}
+        return {k: c.family.rate for k, c in enumerate(self.univariate) if c.family.rate}
+
+    def flat_components(self, values: Array) -> list[int]:
+        """Those whose rate is 0 throughout `values` (..., entries)."""
+        rates = self.can_be_flat.items()
+        return [k for k, name in rates if not values[..., self.places[k, name]].any()]
+
+    def usable_rate(self, rate: Array) -> Array:
+        """A rate of 0 has no density, so one that is as good as 0 stands for it."""
+        return np.maximum(rate, _FLAT / self.window_width)
+
     def is_shared(self, name: str) -> bool:
         """Whether all components have the same value of this parameter."""
         return self.form is not None and self.form.is_tied and name in _SPREADS
@@ -107,7 +174,7 @@ class Model:
             return tuple(self.components[0].entries(None, self.designs))
         entries = []
         for k, component in enumerate(self.components):
-            entries.append(self.mixing.entry(k))
+            entries.append(self.mixing.entry(k, self.weight_name))
             for entry in component.entries(k, self.designs):
                 repeats = k > 0 and self.is_shared(entry.name)
                 entries.append(replace(entry, shared=True) if repeats else entry)
@@ -126,7 +193,7 @@ class Model:
     @cached_property
     def weight_positions(self) -> Array:
         components = range(self.count) if self.is_mixture else ()
-        return np.array([self.places[k, WEIGHT].start for k in components], int)
+        return np.array([self.places[k, self.weight_name].start for k in components], int)
 
     @cached_property
     def sources(self) -> Array:
@@ -139,7 +206,9 @@ class Model:
 
     @cached_property
     def free_count(self) -> int:
-        own = sum(e.fixed is None and not e.shared and e.name != WEIGHT for e in self.entries)
+        own = sum(
+            e.fixed is None and not e.shared and e.name != self.weight_name for e in self.entries
+        )
         summing_to_one = self.count * (len(self.levels) > 1)
         return own - summing_to_one + self.mixing.free_count
 
@@ -149,7 +218,9 @@ class Model:
         sizes = np.zeros(self.count)
         for k, component in enumerate(self.components if self.count > 1 else ()):
             free = [
-                e for e in self.entries if e.component == k and e.name != WEIGHT and e.fixed is None
+                e
+                for e in self.entries
+                if e.component == k and e.name != self.weight_name and e.fixed is None
             ]
             spreads = [e for e in free if not self.is_shared(e.name)]
             if not isinstance(component, Univariate):

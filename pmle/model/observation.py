@@ -24,6 +24,12 @@ class Observation:
     def varies_by_row(self) -> bool:
         return any(isinstance(limit, str) for limit in self.truncated)
 
+    @property
+    def origin(self) -> float:
+        """Where the window begins, for a family that starts at 0."""
+        lower = self.truncated[0]
+        return 0.0 if isinstance(lower, str) else max(lower, 0.0)
+
     def window(self, rows: Rows, is_discrete: bool) -> Window:
         lower, upper = (
             rows.known[limit] if isinstance(limit, str) else np.full((1, 1), limit)

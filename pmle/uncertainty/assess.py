@@ -44,7 +44,7 @@ def method_of(config: Config, has_kink: bool) -> IntervalMethod:
 
 def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
     options, point, dataset = config.uncertainty, solution.estimate, solution.dataset
-    quantities = Quantities(solution.model, options.derived, dataset.sample)
+    quantities = Quantities(solution.model, options.derived, dataset.sample, point.values)
     estimates = quantities.of(point.values[None])[0]
     method, findings = method_of(config, solution.model.has_kink), []
     if options.intervals == "sandwich":

@@ -16,6 +16,8 @@ from pmle.model import Model
 from pmle.model.parameters import Entry
 
 _AVERAGED_ROWS = 2000
+# Outside this range, a weight keeps too few digits for the differences that an interval takes.
+_RESOLVED = (1e-100, 1 - 1e-7)
 
 
 class Intervals(NamedTuple):
@@ -33,6 +35,28 @@ class Quantities:
     model: Model
     wanted: Derived
     sample: Rows
+    estimate: Array | None = None  # with it, the model's implied entries are quantities too
+
+    @cached_property
+    def implied(self) -> Array:
+        """The implied entries at the estimate. They are NaN where no float can stand for them."""
+        model = self.model
+        if self.estimate is None or not model.implied_entries:
+            return np.empty(0)
+        values = self.implied_at(self.estimate[None])[0]
+        if model.mixes_shares and (model.flat_components(self.estimate) or not values.all()):
+            return np.full(model.count, np.nan)
+        return values
+
+    def implied_at(self, values: Array) -> Array:
+        """(batch, components)"""
+        fitted = distribution(self.model, values, self._rows).marginal(0)
+        return np.concatenate([self._implied(k, fitted) for k in range(self.model.count)], 1)
+
+    def _implied(self, k: int, fitted: Univariate) -> Array:
+        if self.model.mixes_shares:
+            return fitted.parts[k].weight
+        return self._average(fitted.shares()[k])
 
     @cached_property
     def _derived(self) -> list[tuple[Entry, int, Callable[[Univariate], Array]]]:
@@ -40,6 +64,9 @@ class Quantities:
         positive = all(component.support.lower == 0 for component in model.components)
         scale = POSITIVE if positive else REAL
         derived: list[tuple[Entry, int, Callable[[Univariate], Array]]] = []
+        for k, value in enumerate(self.implied):
+            if _RESOLVED[0] < value < _RESOLVED[1]:
+                derived.append((model.implied_entries[k], 0, partial(self._implied, k)))
         for column, name in enumerate(model.columns):
             of = (name,) if len(model.columns) > 1 else ()
             if wanted.mean:

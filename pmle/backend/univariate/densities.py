@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -17,6 +18,7 @@ from pmle.backend.univariate.rowwise import Free, Part
 from pmle.backend.univariate.terms import PredictorTerms
 from pmle.data.rows import Blocks, Rows, Totals
 from pmle.model import Model
+from pmle.model.observation import Window
 
 _NEWTON_COST = 4.0  # for each coordinate, measured against EM
 _FLOATS_PER_COMPONENT = 6  # that a kernel keeps alive for each row
@@ -55,6 +57,8 @@ class UnivariateDensities(Predictors, Densities):
                     free[p.name] = Free(key, p.link, self.predictors[key].unit)
                 elif p.column:
                     inputs[p.name] = rows.known[p.column]
+            if (rate := self.model.can_be_flat.get(k)) in held:
+                inputs[rate] = self.model.usable_rate(held[rate])
             family = component.family.at(held) if held else component.family
             free = {name: slot for name, slot in free.items() if name in family.parameters}
             parts.append(Part(family, inputs, free))
@@ -68,10 +72,24 @@ class UnivariateDensities(Predictors, Densities):
     ) -> tuple[list[PredictorTerms], list[PredictorTerms]]:
         """Truncation divides by the likelihood of a row that is only known to be in the window."""
         parts, window = self.parts(theta, rows), self.model.window(rows)
+        if window and self.model.truncates_each:
+            each = (self._truncated(k, part, rows, window, order) for k, part in enumerate(parts))
+            return [self.terms(d, rows) for d in each], []
         # A lone family's rows were checked against its support.
         seen = rowwise.log_likelihoods(parts, rows, window, order, self._smoothing, len(parts) > 1)
         inside = [rowwise.probability(part, *window, order) for part in parts] if window else []
         return [self.terms(d, rows) for d in seen], [self.terms(d, rows) for d in inside]
+
+    def _truncated(self, k: int, part: Part, rows: Rows, window: Window, order: int) -> Derivatives:
+        """The rows under one component, given that they are in the window."""
+        if origin := self.model.univariate[k].origin:  # from 0, a far window would cost digits
+            upper = None if rows.upper is None else rows.upper - origin
+            rows = replace(rows, y=rows.y - origin, upper=upper)
+            window = window[0] - origin, window[1] - origin
+        guard = self.model.count > 1
+        (seen,) = rowwise.log_likelihoods([part], rows, window, order, self._smoothing, guard)
+        inside = rowwise.probability(part, *window, order)
+        return seen.merge(inside, np.subtract).only_where(inside.value != -np.inf)
 
     def _block(self, theta: Array, log_weights: Array, order: int, rows: Rows) -> Totals:
         seen, inside = self._seen_and_window(theta, rows, order)

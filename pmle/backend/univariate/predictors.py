@@ -24,6 +24,7 @@ _NEAR_FINITE_EDGE = 9.0  # log units: four digits from an ordinary value
 _NEAR_NO_LENGTH = 1.0  # log units below its start, for a length that has no ordinary value
 _LEVELLED_OFF = 1e5  # for `Family.levels_off`: rounding passes for a maximum from about 1e6 on
 _NEAR_INFINITE_EDGE = 5.0  # log units short of `_NEAR_LIMIT`
+_NEARLY_FLAT = 0.05  # a rate times the window's width: the density falls by 5% across it
 _RIDGE = 1e-13  # keeps a projection defined where a start's rows leave a term without data
 
 
@@ -88,6 +89,8 @@ def family_start(component: Univariate, sample: Sample, rows: Rows) -> dict[str,
         for p in component.parameters
         if p.range is TRIALS
     }
+    if component.origin:
+        sample = Sample(np.maximum(sample.y - component.origin, 0), sample.weights)
     start = component.family.start(sample, **trials)
     return {name: np.broadcast_to(value, sample.total.shape) for name, value in start.items()}
 
@@ -180,6 +183,9 @@ class Predictors:
         for (k, name), key in self.keys.items():
             predictor, family = self.predictors[key], self.model.univariate[k].family
             p, positions = predictor.parameter, (self.model.places[k, name].start,)
+            if self.model.can_be_flat.get(k) == name and math.isinf(p.bounds[0]):
+                threshold = math.log(_NEARLY_FLAT / self.model.window_width)
+                edges.append(Edge(predictor.place.start, positions, 0.0, False, threshold))
             for (limited, value), limit in family.limits.items():
                 is_upper = value != p.range.lower
                 if limited != name or p.formula or math.isfinite(p.bounds[is_upper]):
