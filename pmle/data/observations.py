@@ -1,7 +1,7 @@
 """A config's data, read and checked: the one thing that the rest of pmle asks `data` for."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from pmle.config.schema import Config
 from pmle.data import dataset
 from pmle.data.clean import clean, left_out_finding, lookalike_findings
 from pmle.data.dataset import Dataset
+from pmle.data.design import Design
 from pmle.data.encoder import Encoder, learn
 from pmle.data.groups import group_members
 from pmle.data.roles import Roles, roles_of
@@ -31,7 +32,9 @@ class Observations:
     seed: int
     findings: tuple[Finding, ...] = ()
     pieces: Sequence[Table] = ()  # the files that `table` joins, for pointing at a cell
-    group_of_shares: bool | None = None  # the whole table decides this for its groups
+    # A saved run has settled these two, and a table settles the first for its groups.
+    are_shares: bool | None = None
+    designs: Mapping[str, Design] | None = None
 
     def weight_tally(self) -> Tally:
         return tally(self.table.frame[self.roles.weights].to_numpy())
@@ -39,10 +42,10 @@ class Observations:
     @cached_property
     def shares(self) -> Tally | None:
         """The weights, if they are shares of the table or of each group, and not counts."""
-        if self.roles.weights is None or self.group_of_shares is False:
+        if self.roles.weights is None or self.are_shares is False:
             return None
         own = self.weight_tally()
-        if self.group_of_shares:
+        if self.are_shares:
             return own
         if own.are_whole:
             return None
@@ -59,6 +62,11 @@ class Observations:
 
     @cached_property
     def encoder(self) -> Encoder:
+        if self.designs:
+            return Encoder(self.roles, self.designs, weight_scale=self.weight_scale)
+        return self._learn()
+
+    def _learn(self) -> Encoder:
         return learn(self.roles, self.table, lambda term: term(self.table), self.weight_scale)
 
     @cached_property
@@ -89,7 +97,7 @@ class Observations:
         frame = self.table.frame.iloc[self.members[name]][list(roles.columns)]
         table = Table(frame, f"group '{name}'", self.table.unit)
         return Observations(
-            roles, table, derived_seed(self.seed, name), group_of_shares=bool(self.shares)
+            roles, table, derived_seed(self.seed, name), are_shares=bool(self.shares)
         )
 
     @cached_property

@@ -111,8 +111,7 @@ class Streamed(Observations):
     def weight_tally(self) -> Tally:
         return self.survey.weights
 
-    @cached_property
-    def encoder(self) -> Encoder:
+    def _learn(self) -> Encoder:
         def over_all(term: Callable[[Table], Totals]) -> Totals:
             return add_up(self.workers.map(partial(_over_tables, term), self.parts, "Encoding"))
 

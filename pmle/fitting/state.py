@@ -126,7 +126,11 @@ class FitState:
 
     @cached_property
     def observations(self) -> Observations:
-        return self.source.observations()
+        found = self.source.observations()
+        if self.saved_designs is None:
+            return found
+        designs = None if self.result.groups else self.encoder.designs
+        return replace(found, are_shares=not self.result.has_sample_size, designs=designs)
 
     def rows_if_kept(self) -> Rows | None:
         return None if self.observations.is_streamed else self.observations.rows
@@ -174,7 +178,7 @@ class FitState:
         """The posterior's if it was sampled, and otherwise the normal approximation's."""
         if self.result.posterior:
             return self.source.draws(self.name, self.model)
-        if self.observations.shares:
+        if not self.result.has_sample_size:
             raise PmleError("The weights are shares, and draws need a sample size. Give counts.")
         rng = np.random.default_rng([self.config.seed, 5])
         values = normal_draws(self.solution.estimate, rng, math.prod(_APPROXIMATE_SHAPE))

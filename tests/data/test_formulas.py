@@ -1,5 +1,7 @@
 """Formulas whose columns, levels or calls could be taken for something else."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,3 +102,15 @@ def test_a_spline_reaches_every_streamed_row(large, small_parts):
     model, data = family("normal", mu={"formula": formula}), {"observed": "x"}
     streamed = fit(model, large / "t.parquet", data=data | {"stream": True})
     assert column(streamed) == approx(column(fit(model, large / "t.parquet", data=data)), abs=1e-4)
+
+
+def test_a_reopened_run_encodes_its_own_rows_as_it_was_saved(rng, tmp_path, monkeypatch):
+    monkeypatch.setattr("pmle.report.figures._panels", lambda state: {})
+    table = {"x": rng.normal(size=30), "y": rng.normal(size=30)}
+    file = regression("center(x)", table).save(tmp_path / "run") / "designs.json"
+    saved = json.loads(file.read_text())
+    saved[""]["center(x)"]["state"]["center(_column0_)"]["center"] = 7.0
+    file.write_text(json.dumps(saved))
+    observations = pmle.load(file.parent).state.observations
+    _, centred = observations.encoder.designs["center(x)"].raw(observations.table)
+    assert centred == approx(table["x"] - 7)
