@@ -10,12 +10,17 @@ from pmle.solve import em
 from pmle.solve.estimate import estimate
 from pmle.solve.solution import Point
 from pmle.solve.starts import one_family_start
+from pmle.status import NO_MAXIMUM
 
 _EM = (3e-2, 6)  # tolerance and cycles that leave Newton's method a single step
 
 
-def refit(point: Point, rows: Rows, batch: int) -> tuple[Array, Array]:
-    """The values (batch, entries), and which data sets gave a usable maximum."""
+def refit(point: Point, rows: Rows, batch: int, or_limit: bool = False) -> tuple[Array, Array]:
+    """The values (batch, entries), and which data sets gave a usable maximum.
+
+    The likelihood of counts is bounded, so coefficients that run off approach a best distribution,
+    as when zero inflation vanishes. With `or_limit`, for those who need only that, it is usable.
+    """
     objective = point.objective
     if objective.support_bounds:  # each data set's extremes give it bounds of its own
         each = []
@@ -35,4 +40,8 @@ def refit(point: Point, rows: Rows, batch: int) -> tuple[Array, Array]:
         sound = ~objective.densities.is_collapsed(runs.values)
         theta[sound] = objective.theta_of(runs.values[sound])
     found = estimate(objective, theta, whole(rows), rough=True)
+    model = objective.model
+    if or_limit and model.is_discrete and model.count == 1 and model.has_covariates:
+        ran_off = np.array([verdict.status == NO_MAXIMUM for verdict in found.verdicts])
+        return found.values, found.usable | ran_off
     return found.values, found.usable

@@ -106,7 +106,7 @@ def goodness(
         return {}, [Finding("no_goodness_test", message)]
     statistic = partial(_statistics, model, tests, cuts)
     observed = statistic(point.values[None], rows, np.random.default_rng(seed))[0]
-    simulated = replicate(point, plan, simulations, statistic, [seed, 2], workers)
+    simulated = replicate(point, plan, simulations, statistic, [seed, 2], workers, or_limit=True)
     failed, results = simulations - len(simulated), {}
     for test, own, others in zip(tests, observed, simulated.T):
         above, below = (

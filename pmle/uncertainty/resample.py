@@ -107,7 +107,13 @@ def _censoring_times(rows: Rows, rng: np.random.Generator, batch: int) -> Array:
 
 
 def replicate(
-    point: Point, plan: Plan, count: int, statistic: Statistic, seed: list[int], workers: Workers
+    point: Point,
+    plan: Plan,
+    count: int,
+    statistic: Statistic,
+    seed: list[int],
+    workers: Workers,
+    or_limit: bool = False,
 ) -> Array:
     """`statistic` for each data set whose refit found a maximum. Fewer rows mean failed refits."""
     size = int(np.clip(BLOCK_FLOATS // (6 * plan.size), 1, 250))
@@ -115,21 +121,27 @@ def replicate(
         (number, min(size, count - start)) for number, start in enumerate(range(0, count, size))
     ]
     tasks = [batches[i : i + _BATCHES_PER_TASK] for i in range(0, len(batches), _BATCHES_PER_TASK)]
-    task = partial(_task, point, plan, statistic, seed)
+    task = partial(_task, point, plan, statistic, seed, or_limit)
     return np.concatenate(
         [part for parts in workers.map(task, tasks, "Refitting") for part in parts]
     )
 
 
 def _task(
-    point: Point, plan: Plan, statistic: Statistic, seed: list[int], batches: list[tuple[int, int]]
+    point: Point,
+    plan: Plan,
+    statistic: Statistic,
+    seed: list[int],
+    or_limit: bool,
+    batches: list[tuple[int, int]],
 ) -> list[Array]:
     def run(batch: tuple[int, int]) -> Array:
         number, size = batch
         rng = np.random.default_rng([*seed, number])
         rows = plan.draw(rng, size)
-        values, usable = refit(point, rows, size)
-        return statistic(np.where(usable[:, None], values, point.values), rows, rng)[usable]
+        values, usable = refit(point, rows, size, or_limit)
+        found = statistic(np.where(usable[:, None], values, point.values), rows, rng)[usable]
+        return found[~np.isnan(found).any(1)] if or_limit else found
 
     return list(in_threads(run, batches))
 

@@ -39,3 +39,13 @@ def test_only_a_goodness_p_value_at_its_floor_is_a_bound(rng):
     options = {"goodness": {"simulations": 19}}
     assert repr(fit("poisson", rng.geometric(0.1, 200), **options)).count("≤ 0.") == 2
     assert "≤" not in repr(fit("poisson", rng.poisson(4, 200), **options))
+
+
+def test_slight_zero_inflation_with_a_formula_gets_goodness_p_values():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=200)
+    table, on_x = {"x": x, "y": rng.poisson(np.exp(0.5 + 0.4 * x))}, {"formula": "x"}
+    model = family("zero_inflated_poisson", mu=on_x, psi=on_x)
+    tests = fit(model, table, goodness={"simulations": 39}).to_dict()["goodness"]
+    assert [own["simulations"] for own in tests.values()] == [39, 39]
+    assert all(own["p_value"] > 0.025 for own in tests.values())
