@@ -128,6 +128,32 @@ def test_held_weights_still_give_shares_averaged_over_the_rows():
     assert se > 0
 
 
+@pytest.mark.parametrize(("y", "lower"), [(FALLING, 1e6), (FLAT, 0)], ids=["far", "flat"])
+def test_weights_out_of_range_are_named_with_advice_that_works(y, lower):
+    def with_formula(background, lower):
+        peak = {"family": "normal", "parameters": {"mu": {"formula": "x"}}}
+        model = windowed(lower) | {"components": [peak, background]}
+        return fit(model, {"y": y + lower, "x": np.arange(len(y)) % 2}, data={"observed": "y"})
+
+    background = {"family": "exponential"}
+    assert codes(with_formula(background, lower)) == ["weights_out_of_range"]
+    if y is FLAT:
+        ends = {"lower": {"fixed": 0}, "upper": {"fixed": WIDTH}}
+        background = {"family": "uniform", "parameters": ends}
+    assert with_formula(background, 0).status == "converged"
+
+
+def test_a_row_on_a_limit_is_no_misfit():
+    assert "misfit" not in codes(peak_fit(np.r_[FALLING, 0, WIDTH], 100))
+
+
+def test_draws_give_w_beside_the_shares(near):
+    draws = near.to_datatree()["posterior"].isel(chain=0).dataset
+    w, share, mu = (draws[name][:, 0].values for name in ("w", "share", "mu"))
+    sigma, lam = draws["sigma"].values.ravel(), draws["lam"].values.ravel()
+    assert share == approx(peak_share(w, mu, sigma, lam, 100, 160))
+
+
 def test_a_run_saved_with_weights_alone_opens(near, tmp_path, monkeypatch):
     monkeypatch.setattr("pmle.runs.save.pictures", lambda state: [])  # they only take time
     file = near.save(tmp_path / "run") / "result.json"

@@ -284,6 +284,12 @@ def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distr
     return Univariate(parts, window)
 
 
+def population_weights(model: Model, values: Array) -> Array:
+    """For a model of shares: (..., entries) -> (..., components)"""
+    parts = distribution(model, values.reshape(-1, values.shape[-1])).marginal(0).parts
+    return np.concatenate([part.weight for part in parts], 1).reshape(*values.shape[:-1], -1)
+
+
 def component_order(model: Model, values: Array, rows: Rows | None = None) -> list[int]:
     """Components that are alike are reported in the order of their means, then variances."""
     fitted = distribution(model, values[None], rows)

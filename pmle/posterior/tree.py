@@ -6,9 +6,10 @@ import numpy as np
 import xarray
 
 from pmle.arrays import Array
-from pmle.backend.distribution import distribution
+from pmle.backend.distribution import distribution, population_weights
 from pmle.data.rows import Rows
 from pmle.model import Model
+from pmle.model.mixing import WEIGHT
 from pmle.model.variables import variables
 from pmle.posterior.diagnostics import pointwise_log_likelihood
 from pmle.posterior.sampler import Draws
@@ -34,6 +35,9 @@ def to_datatree(
             attrs,
         )
     }
+    if model.mixes_shares:
+        weights = population_weights(model, values)
+        groups["posterior"][WEIGHT] = ((*_SAMPLE, "component"), weights)
     if draws.statistics:
         statistics = {name: (_SAMPLE, array) for name, array in draws.statistics.items()}
         groups["sample_stats"] = xarray.Dataset(statistics, coords)

@@ -17,6 +17,7 @@ from pmle.solve.mixture import resume_mixture, solve_mixture
 from pmle.solve.smooth import towards_all_rows
 from pmle.solve.solution import Solution
 from pmle.solve.starts import covering_every_row, one_family_start
+from pmle.solve.window import with_window_explained
 from pmle.status import NO_MAXIMUM, NOT_IDENTIFIED, USABLE
 
 
@@ -27,7 +28,7 @@ def solve(model: Model, dataset: Dataset, seed: int) -> Solution:
     if finding := _support_without_width(objective):
         return checked(Solution(model, dataset, NO_MAXIMUM, (finding,)), objective)
     if _is_searched(objective):
-        return checked(solve_mixture(objective, dataset, seed), objective)
+        return checked(with_window_explained(solve_mixture(objective, dataset, seed)), objective)
     reduced = sufficient(model, dataset)
     theta = towards_all_rows(objective, one_family_start(objective, reduced.sample), reduced)
     theta = covering_every_row(objective, theta, reduced)

@@ -85,8 +85,9 @@ def _departs(model: Model, fitted: Univariate, rows: Rows, column: int, count: A
         u = fitted.below(rows.y[:, 0]) * np.where(rows.y[:, 0] == 0, 0.5, 1.0)
     else:
         u = uniform_residuals(fitted, rows, column, np.random.default_rng(0))
-    if any(component.family.support_limits for component in model.univariate):
-        u = np.clip(u, 0.5 / count[:, None], 1 - 0.5 / count[:, None])  # the fit put 0 or 1 there
+    has_ends = any(component.family.support_limits for component in model.univariate)
+    if has_ends or (model.is_truncated and not model.is_discrete):
+        u = np.clip(u, 0.5 / count[:, None], 1 - 0.5 / count[:, None])  # a row on an end has 0 or 1
     u, weights = np.broadcast_arrays(u, rows.weights)
     order = np.argsort(u, -1)
     u, shares = np.take_along_axis(u, order, -1), np.take_along_axis(weights, order, -1)
