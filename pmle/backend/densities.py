@@ -53,6 +53,9 @@ class EMSteps(Protocol):
 
     def step(self, values: Array, blocks: Blocks) -> Expectation: ...
 
+    def feasible(self, values: Array) -> Array:
+        """Extrapolated values, brought back to what the model allows."""
+
     def units(self, values: Array) -> Array:
         """A scale for each entry, so that steps in different entries can be compared."""
 

@@ -124,7 +124,7 @@ class Objective:
 
     @cached_property
     def _value_bounds(self) -> Array:
-        bounds = np.array([entry.bounds for entry in self.model.entries]).T
+        bounds = np.array([entry.limits for entry in self.model.entries]).T
         for position, (lower, upper) in self.support_bounds.items():
             bounds[:, position] = lower, upper
         return bounds

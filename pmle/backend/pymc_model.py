@@ -128,8 +128,10 @@ def _limits(objective: Objective, theta: Array, bounds: Box) -> Array:
     entries = objective.model.entries
     limits = np.array([(entry.range.lower, entry.range.upper) for entry in entries]).T
     here = objective.values(theta)
+    is_scalar = np.array([entry.name != "cov" for entry in entries])  # a matrix has its own floor
     for side, bound in enumerate(bounds):
         for j in np.flatnonzero(np.isfinite(bound)):
             there = objective.values(np.where(np.arange(len(theta)) == j, bound, theta))
-            limits[side, there != here] = there[there != here]
+            moved = (there != here) & is_scalar
+            limits[side, moved] = there[moved]
     return limits

@@ -18,6 +18,7 @@ from pmle.model import Model
 from pmle.model.variables import covariance_matrices, simplexes
 
 _RIDGE = 1e-9  # of each coordinate's own spread; it keeps the axes invertible
+_BELOW_FLOOR = 1 - 1e-8  # so that an estimate on the floor lies inside the transform's range
 
 
 @dataclass(frozen=True)
@@ -72,17 +73,18 @@ class _Simplex:
 
 @dataclass(frozen=True)
 class _Covariance:
-    """The lower triangle of the Cholesky factor, with the logarithm of its diagonal."""
+    """The Cholesky factor of what lies above the floor, with the logarithm of its diagonal."""
 
     entries: Array  # the whole matrix, flattened
     columns: int
+    floor: Array
 
     @property
     def size(self) -> int:
         return self.columns * (self.columns + 1) // 2
 
     def forward(self, values: Tensor) -> Tensor:
-        factor = pt.linalg.cholesky(values.reshape((self.columns, self.columns)))
+        factor = pt.linalg.cholesky(values.reshape((self.columns, self.columns)) - self.floor)
         return pt.concatenate(
             [pt.log(pt.diagonal(factor)), factor[np.tril_indices(self.columns, -1)]]
         )
@@ -91,7 +93,7 @@ class _Covariance:
         logs, below = free[: self.columns], free[self.columns :]
         factor = pt.diag(pt.exp(logs))[np.tril_indices(self.columns, -1)].set(below)
         powers = self.columns + 1.0 - np.arange(self.columns)
-        return (factor @ factor.T).ravel(), logs @ powers + self.columns * np.log(2)
+        return (self.floor + factor @ factor.T).ravel(), logs @ powers + self.columns * np.log(2)
 
 
 _Block = _Interval | _Simplex | _Covariance
@@ -178,7 +180,7 @@ def _blocks(model: Model, own: Array, limits: Array) -> list[_Block]:
         _Simplex(entries, total) for entries, total in simplexes(model) if entries[0] in own
     ]
     blocks += [
-        _Covariance(matrix.ravel(), len(matrix))
+        _Covariance(matrix.ravel(), len(matrix), np.diag(_BELOW_FLOOR * model.least_spreads**2))
         for matrix in covariance_matrices(model)
         if matrix[0, 0] in own
     ]

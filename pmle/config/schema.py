@@ -101,6 +101,7 @@ Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=Fal
 Limit = Annotated[float, BeforeValidator(_not_boolean)]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
 Count = Annotated[Whole, Field(ge=1, le=MAX_COMPONENTS)]
+Step = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(gt=0, lt=1)]
 Numbers = Annotated[
     Any, AfterValidator(_numbers), Field(json_schema_extra={"type": ["number", "array", "null"]})
@@ -175,6 +176,7 @@ class ModelConfig(_NamesFamily):
         | None
     ) = key(None, "A count or counts to try; for `mixture`, the component models.")
     covariance: OneOrList[Covariance] | None = key(None, "Default full. A list tries each.")
+    search: Literal["standard", "thorough"] | None = key(None, "How long a mixture is searched.")
     truncated: Truncation | None = key(None, "Inclusive limits outside which nothing is seen.")
     parameters: dict[str, ParameterConfig] = key({}, "Parameters not listed are free.")
 
@@ -211,6 +213,15 @@ class DataConfig(Section):
     ) = key(None, "A column, several, or {lower, upper} for interval censoring.")
     weights: str | None = key(None, "A column of frequency weights.")
     event: str | None = key(None, "A column with 1 for seen and 0 for right-censored.")
+    step: (
+        Annotated[
+            Annotated[Step, Tag("<one>")]
+            | Annotated[list[Step | None], Tag("<list>")]
+            | Annotated[dict[str, Step], Tag("<keys>")],
+            Discriminator(_shape),
+        ]
+        | None
+    ) = key(None, "The recording step, or one for each column; 0 is none. Default: found.")
     group_by: OneOrList[str] | None = key(None, "Fit each group of this column on its own.")
     sheet: Whole | str | None = key(None, "The sheet of a workbook, by name or from 1.")
     delimiter: Literal[",", ";", "\t", "|", " "] | None = key(None, "What separates cells.")

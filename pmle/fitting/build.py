@@ -11,7 +11,7 @@ from pmle.config.schema import Config, Posterior
 from pmle.data.observations import Observations
 from pmle.errors import ConfigError
 from pmle.fitting import prepare
-from pmle.fitting.single import choose
+from pmle.fitting.selection import choose
 from pmle.model.priors import Priors
 from pmle.parallel.threads import numerics
 from pmle.parallel.workers import Workers

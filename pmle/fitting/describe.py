@@ -19,6 +19,7 @@ def describe(model: Model, roles: Roles, candidate: int = 0) -> ModelDescription
         order=tuple(map(int, model.order)),
         description=tuple(_sentences(model, roles)),
         density=tuple(_density(model)),
+        steps=model.steps,
         levels={model.columns[0]: model.levels} if model.levels else None,
     )
 

@@ -11,6 +11,7 @@ from pmle.data.rows import Rows
 from pmle.data.stream import stream
 from pmle.errors import ConfigError, Key, PmleError
 from pmle.fitting.simulated import simulated_table
+from pmle.fitting.steps import with_steps
 from pmle.io import files
 from pmle.model import Model
 from pmle.model.declare import declare
@@ -59,7 +60,7 @@ def data_files(config: Config, data: Any) -> list[Path]:
 
 
 def candidates(config: Config, observations: Observations) -> list[Candidate]:
-    models = declare(config, observations.encoder)
+    models = with_steps(declare(config, observations.encoder), config, observations)
     found = []
     for model in models:
         if config.posterior:

@@ -10,7 +10,7 @@ from pmle.result.schema import NO_INTERVALS, CandidateFit, Estimate, IntervalMet
 
 SHARES = "weights_are_shares"
 # Findings that weigh evidence, and so depend on how many observations there are.
-_OF_SAMPLE_SIZE = ("misfit", "wald_poor", "small_component", "rival_maximum")
+_OF_SAMPLE_SIZE = ("misfit", "wald_poor", "small_component", "rival_maximum", "set_aside")
 
 
 def for_estimates_only(config: Config) -> Config:

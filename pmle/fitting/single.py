@@ -9,10 +9,10 @@ from pmle.data.rows import Rows
 from pmle.errors import Finding
 from pmle.fitting import prepare
 from pmle.fitting.describe import describe
-from pmle.fitting.estimates import Criteria, criteria, estimates
+from pmle.fitting.estimates import criteria, estimates
 from pmle.fitting.implied import absent_weights, without_intervals
+from pmle.fitting.selection import choose, criteria_of
 from pmle.fitting.shares import for_estimates_only, without_sample_size
-from pmle.parallel.progress import progress
 from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import analyse
 from pmle.posterior.requests import requested_priors
@@ -23,7 +23,6 @@ from pmle.result.schema import (
     Result,
 )
 from pmle.solve.solution import Solution
-from pmle.solve.solver import solve
 from pmle.status import USABLE
 from pmle.uncertainty.assess import assess, method_of
 from pmle.uncertainty.goodness import goodness
@@ -37,25 +36,6 @@ class Outcome:
     result: Result
     solution: Solution | None = None
     draws: Draws | None = None
-
-
-def _criteria(solution: Solution) -> Criteria:
-    total = solution.dataset.total
-    return criteria(solution.status, solution.log_likelihood, total, solution.model.free_count)
-
-
-def choose(
-    config: Config, observations: Observations
-) -> tuple[list[prepare.Candidate], dict[int, Solution], int]:
-    """Fits every candidate that suits the data. The best is the usable one with the lowest BIC."""
-    candidates, solutions = prepare.candidates(config, observations), {}
-    with progress("Candidates", len(candidates)) as advance:
-        for number, candidate in enumerate(candidates):
-            if not candidate.unsuitable:
-                solutions[number] = solve(candidate.model, observations.dataset, config.seed)
-            advance(1)
-    best = min(solutions, key=lambda number: _rank(_criteria(solutions[number])["bic"]))
-    return candidates, solutions, best
 
 
 def _rank(bic: float | None) -> float:
@@ -101,7 +81,7 @@ def _fit_counts(config: Config, observations: Observations, workers: Workers) ->
         status=solution.status,
         findings=(*solution.findings, *observations.findings, *findings),
         model=describe(model, observations.roles, best),
-        **_criteria(solution),
+        **criteria_of(solution),
         parameters=parameters,
         intervals=method,
         evidence=solution.evidence,

@@ -152,7 +152,8 @@ class FitState:
             return self.solved.model
         described = self.result.model
         models = declare(self.config, self.encoder)
-        model = models[described.candidate].reordered(described.order)
+        model = replace(models[described.candidate], steps=described.steps)
+        model = model.reordered(described.order)
         if model.mixes_shares and model.entries[0].label not in self.result.parameters:
             return replace(model, keeps_weights=True)  # the run was saved with its weights alone
         return model

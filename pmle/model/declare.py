@@ -45,7 +45,8 @@ def read_model(declared: ModelConfig, at: Key, encoder: Encoder) -> list[Model]:
         weights = declared.parameters.get(WEIGHT, FREE)
         mixing = read_mixing(weights, len(components), (*at, "parameters", WEIGHT))
         order = tuple(range(len(components)))
-        return Model(declared.family, components, mixing, observation, order, designs, form)
+        model = Model(declared.family, components, mixing, observation, order, designs, form)
+        return replace(model, is_thorough=declared.search == "thorough")
 
     if declared.family == GAUSSIAN_MIXTURE:
         return [
@@ -83,6 +84,8 @@ def _refuse_unused_keys(declared: ModelConfig, at: Key, columns: tuple[str, ...]
         raise ConfigError((*at, key), f"{CATEGORICAL} takes no settings. Remove this.")
     if declared.covariance:
         raise ConfigError((*at, "covariance"), f"only {GAUSSIAN_MIXTURE} has this. Remove it.")
+    if declared.family != MIXTURE and declared.search:
+        raise ConfigError((*at, "search"), "only a mixture is searched. Remove this.")
     if declared.family != MIXTURE and declared.components is not None:
         raise ConfigError(
             (*at, "components"),

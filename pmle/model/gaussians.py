@@ -64,7 +64,7 @@ class GaussianStructure:
 
     @cached_property
     def _bounds(self) -> tuple[Array, Array, Array]:
-        return self._split(np.array([entry.bounds for entry in self.model.entries]).T)
+        return self._split(np.array([entry.limits for entry in self.model.entries]).T)
 
     @property
     def mean_bounds(self) -> Array:
@@ -76,6 +76,19 @@ class GaussianStructure:
         """(lower and upper, components, columns), from 0 up."""
         spread = self._bounds[2][..., :1] if self.is_correlated else self._bounds[2]
         return np.broadcast_to(np.maximum(spread, 0), self.mean_bounds.shape)
+
+    @cached_property
+    def floor(self) -> Array:
+        """(components, columns, columns): what a covariance matrix must exceed in every direction.
+
+        It is zero for uncorrelated columns, whose floors are among `sigma_bounds`.
+        """
+        is_free = np.isnan(self.held.cov) & self.is_correlated
+        return is_free * np.diag(self.model.least_spreads**2)
+
+    @cached_property
+    def has_floor(self) -> bool:
+        return bool(self.model.least_spreads.any())
 
     @cached_property
     def cannot_shrink(self) -> Array:

@@ -1,5 +1,6 @@
 """The one model: components, how they are mixed, and how the rows were seen."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ from pmle.arrays import Array
 from pmle.data.design import Design
 from pmle.data.rows import Rows
 from pmle.families import GAUSSIAN_MIXTURE, MIXTURE
-from pmle.families.links import PROBABILITY
+from pmle.families.links import IDENTITY, PROBABILITY
 from pmle.model.components import Categorical, Component, Univariate
 from pmle.model.covariance import CovarianceForm
 from pmle.model.mixing import SHARE, WEIGHT, Mixing
@@ -19,8 +20,9 @@ from pmle.model.observation import Observation, Window
 from pmle.model.parameters import Entry, Parameter
 
 _SPREADS = ("sigma", "cov")  # the parameters that a covariance form constrains
-_ROWS_PER_PARAMETER = 3
 _FLAT = 1e-20  # a rate times a window's width, at which the density is flat to every digit
+# In recording steps. Any narrower, and a normal density would give one step a chance above 1.
+LEAST_SPREAD = 1 / math.sqrt(2 * math.pi)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,8 @@ class Model:
     designs: Mapping[str, Design] = field(default_factory=dict)
     form: CovarianceForm | None = None  # set if declared as a Gaussian mixture
     keeps_weights: bool = False  # under truncation too, since a prior or a saved run is about them
+    steps: tuple[float, ...] = ()  # to which each column was recorded; 0 or absent if unknown
+    is_thorough: bool = False  # how long its maximum is searched for
 
     @property
     def count(self) -> int:
@@ -176,9 +180,32 @@ class Model:
         for k, component in enumerate(self.components):
             entries.append(self.mixing.entry(k, self.weight_name))
             for entry in component.entries(k, self.designs):
+                if floor := self._floor(component, entry):
+                    entry = replace(entry, floor=floor)
                 repeats = k > 0 and self.is_shared(entry.name)
                 entries.append(replace(entry, shared=True) if repeats else entry)
         return tuple(entries)
+
+    @cached_property
+    def least_spreads(self) -> Array:
+        """By column: the standard deviation below which no component of a mixture may go."""
+        if self.count == 1 or not self.steps:
+            return np.zeros(len(self.columns))
+        return LEAST_SPREAD * np.array(self.steps)
+
+    def _floor(self, component: Component, entry: Entry) -> float | None:
+        """A value or a lower bound that the config gives takes the floor's place."""
+        if isinstance(component, Univariate):
+            family = component.family
+            is_scale = family.location and family.location_of is IDENTITY and not entry.index
+            if not (is_scale and entry.name == family.scale):
+                return None
+        elif entry.name != "sigma":
+            return None
+        own = self.columns.index(entry.index[0]) if entry.index else slice(None)
+        floor = float(self.least_spreads[own].max())
+        is_open = entry.fixed is None and entry.bounds[0] <= 0 and floor < entry.bounds[1]
+        return floor if is_open else None
 
     @cached_property
     def places(self) -> dict[tuple[int, str], slice]:
@@ -213,24 +240,23 @@ class Model:
         return own - summing_to_one + self.mixing.free_count
 
     @cached_property
-    def minimum_sizes(self) -> Array:
-        """For each component, the effective size below which it may be spurious."""
-        sizes = np.zeros(self.count)
+    def rows_needed(self) -> Array:
+        """For each component, the rows without which it collapses; 0 if it cannot."""
+        needed = np.zeros(self.count)
         for k, component in enumerate(self.components if self.count > 1 else ()):
             free = [
                 e
-                for e in self.entries
-                if e.component == k and e.name != self.weight_name and e.fixed is None
+                for e in self.entries[self.weight_positions[k] + 1 :]
+                if e.component == k and e.fixed is None
             ]
-            spreads = [e for e in free if not self.is_shared(e.name)]
-            if not isinstance(component, Univariate):
-                if any(entry.name in _SPREADS for entry in spreads):
-                    sizes[k] = _ROWS_PER_PARAMETER * (len(self.columns) + 1)
-                continue
-            can_narrow = len(component.parameters) > 1 and not self.is_discrete
-            if can_narrow and any(e.name != component.family.location for e in spreads):
-                sizes[k] = _ROWS_PER_PARAMETER * max(len(free), 2)
-        return sizes
+            own = {e.name for e in free if not self.is_shared(e.name)}
+            if isinstance(component, Univariate):
+                can_narrow = len(component.parameters) > 1 and not self.is_discrete
+                if can_narrow and own - {component.family.location}:
+                    needed[k] = max(len(free), 2)
+            elif own.intersection(_SPREADS):
+                needed[k] = len(self.columns) + 1 if "cov" in own else 2
+        return needed
 
     @property
     def sorting_groups(self) -> list[list[int]]:

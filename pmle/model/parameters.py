@@ -39,6 +39,12 @@ class Entry:
     bounds: tuple[float, float] = UNBOUNDED
     shared: bool = False  # it repeats the first component's value
     start: float | None = field(default=None, compare=False)
+    floor: float | None = None  # the least that the recording step allows
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The config's bounds, and the floor."""
+        return self.bounds if self.floor is None else (self.floor, self.bounds[1])
 
     @property
     def label(self) -> str:

@@ -37,6 +37,7 @@ class ModelDescription(Record):
     description: tuple[str, ...]
     density: tuple[str, ...]
     group_by: tuple[str, ...] = optional(())
+    steps: tuple[float, ...] = optional(())  # to which each column was recorded; 0 is none
     levels: Mapping[str, tuple[str, ...]] | None = optional()  # of each categorical column
 
 

@@ -22,12 +22,6 @@ class Runs(NamedTuple):
     sizes: Array  # (runs, components): effective numbers of observations
     converged: Array
 
-    def take(self, which: Array) -> "Runs":
-        return Runs(*(array[which] for array in self))
-
-    def plus(self, other: "Runs") -> "Runs":
-        return Runs(*map(np.concatenate, zip(self, other)))
-
 
 def run(
     steps: EMSteps,
@@ -66,7 +60,7 @@ def run(
         if not len(active) or cycle + 1 == cycles:
             break
         leap = _extrapolate(steps, start[going], once.values[going], twice.values[going])
-        landed = steps.step(leap, blocks.members(active))
+        landed = steps.step(steps.feasible(leap), blocks.members(active))
         better = landed.log_likelihood > twice.log_likelihood[going]
         for whole, reached in zip((values, log_likelihood, sizes), landed):
             whole[active[better]] = reached[better]

@@ -1,15 +1,16 @@
 """Takes a mixture's starts to local maxima: by EM where there is an M-step, and by Newton."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.distribution import distribution
 from pmle.backend.objective import Objective
 from pmle.data.rows import Rows
 from pmle.solve import em
 from pmle.solve.em import Runs
+from pmle.solve.spurious import Flaw, Screen
 from pmle.solve.starts import local_maxima, with_users_start
 
 _SINGLE_PRECISION_FROM = 2000  # rows: it is three times as fast, and tells large fits apart
@@ -20,30 +21,50 @@ _EM_CYCLES, _EM_CYCLES_ON_SAMPLE, _EM_CYCLES_TO_POLISH = 20, 6, 30
 _NEWTON_STEPS, _NEWTON_STEPS_TO_POLISH = 60, 200
 
 
+class Maxima(NamedTuple):
+    """Where runs ended, and what is wrong with their components."""
+
+    values: Array  # (runs, entries)
+    log_likelihood: Array  # (runs,): minus infinity for a run that collapsed
+    sizes: Array  # (runs, components): effective numbers of observations
+    flaws: Array  # (runs, components)
+
+    def take(self, which: Array) -> "Maxima":
+        return Maxima(*(array[which] for array in self))
+
+    def plus(self, other: "Maxima") -> "Maxima":
+        return Maxima(*map(np.concatenate, zip(self, other)))
+
+
 @dataclass(frozen=True)
 class LocalSearch:
     objective: Objective
     is_sampled: bool  # the rows that it gets are a sample, so its results need not be precise
 
-    def from_partitions(self, labels: Array, rows: Rows, is_first: bool = False) -> Runs:
+    def from_partitions(self, labels: Array, screen: Screen, is_first: bool = False) -> Maxima:
         """The first starts are matched to any held values, and joined by the config's own."""
-        objective, model = self.objective, self.objective.model
+        objective, rows = self.objective, screen.rows
         values = objective.starting_values(labels, rows, match_held=is_first)
-        values = with_users_start(model, values) if is_first else values
+        values = with_users_start(objective.model, values) if is_first else values
         steps = objective.densities.em
         if steps is None:
-            return _by_newton(objective, values, rows, _MEDIUM / 2, _NEWTON_STEPS)
+            return _screened(
+                _by_newton(objective, values, rows, _MEDIUM / 2, _NEWTON_STEPS), screen
+            )
         tolerance = _MEDIUM
         if len(rows) > _SINGLE_PRECISION_FROM:
             steps, tolerance = steps.in_single_precision(), _COARSE
         cycles = _EM_CYCLES_ON_SAMPLE if self.is_sampled else _EM_CYCLES
-        return em.run(steps, values, rows, tolerance, cycles, model.minimum_sizes)
+        return _screened(
+            em.run(steps, values, rows, tolerance, cycles, screen.beyond_doubt), screen
+        )
 
-    def polish(self, values: Array, rows: Rows) -> Runs:
-        objective, model = self.objective, self.objective.model
+    def polish(self, values: Array, screen: Screen) -> Maxima:
+        objective, model, rows = self.objective, self.objective.model, screen.rows
         steps = objective.densities.em
         if steps is None:
-            return _by_newton(objective, values, rows, _FINE / 100, _NEWTON_STEPS_TO_POLISH)
+            runs = _by_newton(objective, values, rows, _FINE / 100, _NEWTON_STEPS_TO_POLISH)
+            return _screened(runs, screen)
         em_only = len(model.entries) > _NEWTON_ENTRIES or model.count > _NEWTON_COMPONENTS
         tolerance = _COARSE if self.is_sampled else _FINE
         runs = em.run(steps, values, rows, tolerance, _EM_CYCLES_TO_POLISH if em_only else 1)
@@ -54,13 +75,14 @@ class LocalSearch:
             finished = _by_newton(near, runs.values[slow], rows, tolerance / 10, 100)
             for whole, own in zip(runs, finished):
                 whole[slow] = own
-        return runs
+        return _screened(runs, screen)
 
-    def log_joint(self, values: Array, rows: Rows) -> Array:
-        """(components, rows)"""
-        return np.concatenate(
-            distribution(self.objective.model, values[None], rows).log_joint(rows)
-        )
+
+def _screened(runs: Runs, screen: Screen) -> Maxima:
+    flaws = np.full(runs.sizes.shape, Flaw.COLLAPSED)
+    ended = np.isfinite(runs.log_likelihood)
+    flaws[ended] = screen.flaws(runs.values[ended], runs.sizes[ended])
+    return Maxima(runs.values, runs.log_likelihood, runs.sizes, flaws)
 
 
 def _by_newton(

@@ -1,5 +1,8 @@
 """Solves a mixture: searches, finishes the best maxima on all rows, and rejects spurious ones."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from pmle.arrays import Array
@@ -7,74 +10,104 @@ from pmle.backend.distribution import component_order
 from pmle.backend.objective import Objective, objective_for
 from pmle.data.dataset import Dataset
 from pmle.errors import Finding
-from pmle.model import Model
 from pmle.result.schema import Evidence
+from pmle.solve import mixture_findings as findings
 from pmle.solve.estimate import estimate
 from pmle.solve.local import LocalSearch
-from pmle.solve.search import Search, margin
+from pmle.solve.search import Effort, Found, Search
 from pmle.solve.smooth import towards_all_rows
 from pmle.solve.solution import Solution
+from pmle.solve.spurious import Flaw, Screen, few_rows, margin
 from pmle.status import NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED, USABLE
 
 _CLOSE_RIVAL = (0.01, 2.0)  # in log-likelihood: another maximum, yet nearly as good
 _FINALIST = 3.0  # a sample's runner-up this close may still win on all the rows
 _MOST_FINISHED = 3
-_NEVER = 1e9  # a margin that no small component can gain
+_NEVER = 1e9  # a margin that no component can gain
 
 
-def solve_mixture(objective: Objective, dataset: Dataset, seed: int) -> Solution:
-    model = objective.model
-    best = _best(objective, dataset, seed, margin(model))
-    if not (small := _small(best)):
-        return best
-    # The search weighed them against other maxima. They must also beat doing without.
-    rest = [k for k in range(model.count) if k not in small] or [max(small, key=small.__getitem__)]
-    without = objective_for(best.model.reordered(rest), dataset.sample)
-    fewer = _best(without, dataset, seed, margin(model)).log_likelihood
-    needed = margin(model) * (model.count - len(rest))
-    if fewer is None or (best.log_likelihood or 0.0) - fewer >= needed:
-        return best.noting(*_small_findings(model, small))
-    if dataset.total >= model.minimum_sizes.sum():
-        other = _best(objective, dataset, seed, _NEVER)
-        if other.status in USABLE and not _small(other):
-            return other
-    return _no_maximum(model, dataset, "spurious_maxima", best.evidence.starts or 0)
+def solve_mixture(
+    objective: Objective,
+    dataset: Dataset,
+    seed: int,
+    effort: Effort,
+    neighbours: Sequence[Solution],
+) -> Solution:
+    model, local = objective.model, LocalSearch(objective, dataset.is_sampled)
+    screen = Screen(model, dataset.sample)
+    search = Search(local, np.random.default_rng(seed), margin(model), effort, neighbours)
+    best = _best(search, dataset, screen)
+    sizes, flaws = _screened(best)
+    if flaws.any() and not _beats_doing_without(search, best, sizes, flaws):
+        best = _best(replace(search, penalty=_NEVER), dataset, screen)
+        sizes, flaws = _screened(best)
+    return best.noting(*_small(best, sizes, flaws), *findings.heaped(screen))
 
 
 def resume_mixture(objective: Objective, dataset: Dataset, values: Array) -> Solution:
     solution = _finish_in_order(objective, dataset, values)
-    return solution.noting(*_small_findings(objective.model, _small(solution)))
+    return solution.noting(*_small(solution, *_screened(solution)))
 
 
-def _best(objective: Objective, dataset: Dataset, seed: int, penalty: float) -> Solution:
-    model, local = objective.model, LocalSearch(objective, dataset.is_sampled)
-    search = Search(local, np.random.default_rng(seed), penalty)
-    found = search.run(dataset.sample)
-    if not len(found.maxima.values):
-        if cause := objective.densities.cause_of_collapse(dataset.sample):
-            return Solution(model, dataset, NO_MAXIMUM, (cause,))
-        return _no_maximum(model, dataset, "collapsed", found.starts)
+def _beats_doing_without(search: Search, best: Solution, sizes: Array, flaws: Array) -> bool:
+    """The search weighed doubtful components against other maxima, but not against none."""
+    model, dataset = best.model, best.dataset
+    rest = np.flatnonzero(flaws == Flaw.NONE).tolist() or [int(sizes.argmax())]
+    without = objective_for(model.reordered(rest), dataset.sample)
+    simpler = replace(search, local=LocalSearch(without, dataset.is_sampled), neighbours=())
+    fewer = _best(simpler, dataset, Screen(without.model, dataset.sample)).log_likelihood
+    needed = margin(model) * (model.count - len(rest))
+    return fewer is None or (best.log_likelihood or 0.0) - fewer >= needed
+
+
+def _best(search: Search, dataset: Dataset, screen: Screen) -> Solution:
+    objective = search.local.objective
+    found = search.run(screen)
     scores = search.score(found.maxima)
     solutions: list[Solution] = []
-    for values, score in zip(found.maxima.values[:_MOST_FINISHED], scores):
+    for values, score in zip(found.maxima.values[:_MOST_FINISHED], scores[scores > -_NEVER / 2]):
         undecided = all(solution.status in (NOT_CONVERGED, NO_MAXIMUM) for solution in solutions)
         if undecided or (dataset.is_sampled and score > scores[0] - _FINALIST):
             solutions.append(_finish_in_order(objective, dataset, values))
+    if not solutions:
+        return _no_maximum(objective, dataset, found, screen)
     finished = np.array([solution.log_likelihood or -np.inf for solution in solutions])
     winner = max(range(len(finished)), key=lambda i: (solutions[i].status in USABLE, finished[i]))
-    if found.mostly_collapsed and solutions[winner].status == NOT_IDENTIFIED:
-        # The few other runs only stalled where components coincide.
-        return _no_maximum(model, dataset, "collapsed", found.starts)
     best = solutions[winner].searched(found.starts, found.reached)
-    behind = finished[winner] - finished if dataset.is_sampled else scores[winner] - scores
-    rivals = behind[(behind > _CLOSE_RIVAL[0]) & (behind < _CLOSE_RIVAL[1])]
-    if best.status not in USABLE or not len(rivals):
+    # Where most runs collapsed, the few others only stalled where components coincide.
+    stalled = found.mostly_collapsed and best.status == NOT_IDENTIFIED
+    on_floor = any(finding.code == "at_floor" for finding in best.findings)
+    if stalled or (on_floor and objective.densities.cause_of_collapse(dataset.sample)):
+        return _no_maximum(objective, dataset, found, screen)
+    if best.status not in USABLE:
         return best
-    message = (
-        f"Another maximum lies only {rivals.min():.2f} lower in log-likelihood. Intervals and "
-        "posterior describe the best one alone, so treat the split into components with care."
-    )
-    return best.noting(Finding("rival_maximum", message))
+    notes = findings.set_aside(found.set_aside, screen, found.maxima.log_likelihood[winner])
+    if found.is_rare:
+        notes.append(findings.rare(best.model, found.starts))
+    behind = finished[winner] - finished if dataset.is_sampled else scores[winner] - scores
+    close = np.flatnonzero((behind > _CLOSE_RIVAL[0]) & (behind < _CLOSE_RIVAL[1]))
+    if len(close):
+        notes.append(findings.rival(behind[close].min()))
+    ordered = (_in_order(objective, dataset, values) for values in found.maxima.values[close])
+    rivals = tuple(values for own, values in ordered if _same_roles(own, best))
+    return replace(best, rivals=rivals).noting(*notes)
+
+
+def _same_roles(objective: Objective, best: Solution) -> bool:
+    """Whether values for one model's components also describe the other's."""
+    ours, theirs = objective.model, best.model
+    same_weights = np.array_equal(ours.mixing.held, theirs.mixing.held, equal_nan=True)
+    return same_weights and ours.components == theirs.components
+
+
+def _in_order(objective: Objective, dataset: Dataset, values: Array) -> tuple[Objective, Array]:
+    model = objective.model
+    values = model.with_angles_wrapped(values)
+    order = component_order(model, values, dataset.sample)
+    if order == sorted(order):
+        return objective, values
+    reordered = objective_for(model.reordered(order), dataset.sample)
+    return reordered, model.reordered_values(values, order)
 
 
 def _finish_in_order(objective: Objective, dataset: Dataset, values: Array) -> Solution:
@@ -82,17 +115,15 @@ def _finish_in_order(objective: Objective, dataset: Dataset, values: Array) -> S
     if dataset.is_sampled:
         near = objective.near(values)
         values = near.values(towards_all_rows(near, near.theta_of(values), dataset))
+    elif steps := objective.densities.em:  # it lands on a floor, which Newton's method only nears
+        stepped = steps.step(values[None], dataset.blocks).values
+        values = values if objective.densities.is_collapsed(stepped)[0] else stepped[0]
     solution = None
     for _ in range(2):
-        model = objective.model
-        values = model.with_angles_wrapped(values)
-        order = component_order(model, values, dataset.sample)
-        if order != sorted(order):
-            values = model.reordered_values(values, order)
-            objective = objective_for(model.reordered(order), dataset.sample)
-        elif solution:
+        ordered, values = _in_order(objective, dataset, values)
+        if solution and ordered is objective:
             break
-        near = objective.near(values)
+        objective, near = ordered, ordered.near(values)
         solution = estimate(near, near.theta_of(values)[None], dataset).solution(dataset)
         if solution.status not in USABLE:
             break
@@ -101,35 +132,26 @@ def _finish_in_order(objective: Objective, dataset: Dataset, values: Array) -> S
     return solution
 
 
-def _small(solution: Solution) -> dict[int, float]:
-    """The components below their minimum size, with their effective sizes."""
-    if solution.status not in USABLE:
-        return {}
-    model, point, dataset = solution.model, solution.estimate, solution.dataset
-    shares = np.exp(point.objective.log_weights(point.theta))
-    if not model.mixing.free.all():  # a held weight says nothing of the rows
-        shares = point.objective.sizes(point.theta[None], dataset.sample)[0]
-    sizes = shares / shares.sum() * dataset.total
-    return {int(k): float(sizes[k]) for k in np.flatnonzero(sizes < model.minimum_sizes)}
+def _screened(solution: Solution) -> tuple[Array, Array]:
+    """Each component's effective number of observations, and its flaw."""
+    model, dataset = solution.model, solution.dataset
+    if solution.status not in USABLE or not model.rows_needed.any():
+        return np.full(model.count, np.inf), np.zeros(model.count, int)
+    point, scale = solution.estimate, dataset.total / dataset.sample.weights.sum()
+    sizes = point.objective.sizes(point.theta[None], dataset.sample)
+    if dataset.is_sampled and (sizes < few_rows(model)).any():  # too few to count on a sample
+        sizes = point.objective.sizes(point.theta[None], dataset.blocks) / scale
+    flaws = Screen(model, dataset.sample).flaws(point.values[None], sizes, scale)
+    return sizes[0] * scale, flaws[0]
 
 
-def _small_findings(model: Model, small: dict[int, float]) -> list[Finding]:
-    return [
-        Finding(
-            "small_component",
-            f"Component {k} is small: it rests on about {size:.1f} observations. It is kept "
-            f"because it gains over {margin(model):g} in log-likelihood. Look at those rows, and "
-            "treat its standard errors as rough.",
-        )
-        for k, size in small.items()
-    ]
+def _small(solution: Solution, sizes: Array, flaws: Array) -> list[Finding]:
+    doubtful = np.flatnonzero((sizes < few_rows(solution.model)) | (flaws > 0))
+    return [findings.small(solution.model, int(k), sizes[k], flaws[k]) for k in doubtful]
 
 
-def _no_maximum(model: Model, dataset: Dataset, code: str, starts: int) -> Solution:
-    how = "collapses (sigma runs to 0)" if code == "collapsed" else "rests on very few rows"
-    message = (
-        f"In {starts} starts, every maximum has a component that {how}. The data have an outlier, "
-        f"or too few distinct values for {model.count} component(s) of this kind. Use fewer "
-        "components, tie their spreads, or give sigma a lower bound."
-    )
-    return Solution(model, dataset, NO_MAXIMUM, (Finding(code, message),), Evidence(starts=starts))
+def _no_maximum(objective: Objective, dataset: Dataset, found: Found, screen: Screen) -> Solution:
+    if cause := objective.densities.cause_of_collapse(dataset.sample):
+        return Solution(objective.model, dataset, NO_MAXIMUM, (cause,))
+    finding = findings.no_sound_maximum(found.set_aside, screen, found.starts)
+    return Solution(objective.model, dataset, NO_MAXIMUM, (finding,), Evidence(starts=found.starts))

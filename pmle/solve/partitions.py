@@ -1,6 +1,7 @@
 """Starts for a mixture, each an assignment of rows to components.
 
-`points` is (columns, rows) and every partition is an array of component numbers, one for each row.
+`x` is (columns, rows), centred and scaled so that its distances suit the model. Every partition is
+an array of component numbers, one for each row.
 """
 
 from collections.abc import Iterator
@@ -11,6 +12,17 @@ import numpy as np
 from pmle.arrays import Array
 
 STYLES = 4  # ways to use a freed component on each target
+_CLUSTERS_PER_COMPONENT, _MORE_CLUSTERS = (
+    2,
+    6,
+)  # of the fine partition that new components come from
+_INSERTED, _REPLACED = 4, 3  # clusters, and the components whose place each is tried in
+
+
+def in_own_units(points: Array, weights: Array) -> Array:
+    """Centred, with one scale for all the columns."""
+    centred = points - np.average(points, 1, weights, keepdims=True)
+    return centred / max(np.abs(centred).max(), 1e-300)
 
 
 def standardised(points: Array, weights: Array, whiten: bool) -> Array:
@@ -77,10 +89,10 @@ def islands(
 
 
 def initial(
-    rng: np.random.Generator, points: Array, weights: Array, count: int, starts: int
+    rng: np.random.Generator, plain: Array, weights: Array, count: int, starts: int
 ) -> Array:
     """Clusters by distance; and islands, slices, rings and random shares, for overlap."""
-    plain, white = (standardised(points, weights, whiten) for whiten in (False, True))
+    white = standardised(plain, weights, whiten=True)
     share = max(starts // 8, 1)
     light = (weights / weights.mean()).astype(np.float32)
     clusters = [
@@ -128,7 +140,7 @@ def with_random_roles(rng: np.random.Generator, labels: Array, count: int) -> Ar
 
 
 def moves(
-    rng: np.random.Generator, points: Array, weights: Array, log_joint: Array, most: int, swap: bool
+    rng: np.random.Generator, x: Array, weights: Array, log_joint: Array, most: int, swap: bool
 ) -> Array:
     """Variations on a fit: give up one component and use it elsewhere, or swap two's roles."""
     count = len(log_joint)
@@ -137,7 +149,6 @@ def moves(
     # What would be lost without each component: the cheapest are tried first.
     loss = np.bincount(ranked[0], weights * np.minimum(best - second, 50), count)
     spare = np.argsort(loss)
-    x = standardised(points, weights, whiten=False)
     worst = np.argsort(best)
 
     def reseeded(freed: int, target: int, style: int) -> Array:
@@ -161,12 +172,51 @@ def moves(
     rank = np.argsort(spare)
     plans.sort(key=lambda plan: (rank[plan[0]] + 1) * (plan[2] + 1) + rng.random())
     labels = [reseeded(*plan) for plan in plans[:most]]
+    if len(x) > 1:
+        for members in _dense_clusters(rng, x, weights, best, count)[: min(_INSERTED, most // 4)]:
+            for freed in spare[:_REPLACED]:
+                labels.append(np.where(members, freed, np.where(ranked[0] == freed, *ranked[::-1])))
     pairs = list(combinations(range(count), 2)) if swap else []
     for index in rng.permutation(len(pairs))[:most]:
         roles = np.arange(count)
         roles[list(pairs[index])] = pairs[index][::-1]
         labels.append(roles[ranked[0]])
     return np.array(labels, np.int8)
+
+
+def _dense_clusters(
+    rng: np.random.Generator, x: Array, weights: Array, log_density: Array, count: int
+) -> Array:
+    """(clusters, rows): a fine partition, led by the clusters that the fit most underrates.
+
+    They are the candidates of a greedy insertion (Verbeek, Vlassis and Kröse, 2003).
+    """
+    clusters = _CLUSTERS_PER_COMPONENT * count + _MORE_CLUSTERS
+    members = _k_means(rng, x, weights, clusters, 1, True) == np.arange(clusters)[:, None]
+    shares = members * weights
+    sizes = np.maximum(shares.sum(1), 1e-300)
+    means, squares = (shares @ power.T / sizes[:, None] for power in (x, x * x))
+    variances = squares - means**2
+    variances += 0.1 * np.average(variances, 0, sizes) + 1e-12  # a lone row is not dense
+    excess = np.log(sizes) - np.log(variances).sum(1) / 2 - shares @ log_density / sizes
+    gains = sizes * (excess - np.average(excess, weights=sizes))
+    return members[np.argsort(-gains)]
+
+
+def resized(
+    rng: np.random.Generator, x: Array, weights: Array, log_joint: Array, count: int
+) -> Array:
+    """From a fit with `count` components, or one more or fewer: as it is, merged, or split."""
+    labels, own = log_joint.argmax(0), len(log_joint)
+    if own == count:
+        return labels[None]
+    if own > count:
+        return np.array([np.delete(log_joint, k, 0).argmax(0) for k in range(own)])
+    split = np.tile(labels, (own, 1))
+    for k in range(own):
+        if len(members := np.flatnonzero(labels == k)) > 1:
+            split[k, members[_half(rng, x[:, members], weights[members], 0)]] = own
+    return split
 
 
 def _half(rng: np.random.Generator, x: Array, weights: Array, style: int) -> Array:

@@ -1,71 +1,87 @@
 """The multi-start search that every mixture gets.
 
-A mixture's likelihood is unbounded, so the estimate is the best maximum that is neither collapsed
-nor spurious. A component on very few rows is spurious unless it gains more than chance alignments
-of rows ever do.
+A round is a set of fresh starts, and then split-and-merge moves from the best of them. Rounds go on
+until the best sound maximum has been reached several times over.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.distribution import distribution
 from pmle.data.rows import Rows
 from pmle.model import Model
 from pmle.parallel.progress import progress
 from pmle.solve import partitions
-from pmle.solve.em import Runs
-from pmle.solve.local import LocalSearch
+from pmle.solve.local import LocalSearch, Maxima
+from pmle.solve.solution import Solution
+from pmle.solve.spurious import Flaw, Screen, margin
 
 # Differences in log-likelihood.
 _SAME = 0.005  # runs this close found one maximum
-_REACHED = 0.1
 _IMPROVED = 0.2  # or this close, if their components also have the same shares to within:
 _SAME_SHARES = 1e-3
+_REACHED = 0.3  # a run stops about this short of its top where the likelihood is flat
 _CONTENDER = 4.0
 
 _STARTS_PER_SPLIT = 20  # for each extra component and each column
 _MOST_STARTS = (40, 300)  # for the simplest mixture, and for any
 _LEAST_STARTS = 8
 _BUDGET, _BUDGET_ON_SAMPLE = 5e5, 1.5e5  # rows × `Densities.cost` × starts
-_SEARCHED_ROWS = 2500  # or, for each component, so many times its minimum size:
-_SEARCHED_MINIMUM_SIZES = 40 / 3
-_ROUNDS = 12  # of split-and-merge moves
+_SEARCHED_ROWS = 2500  # or, for each component, so many times the rows that it needs:
+_SEARCHED_ROWS_NEEDED = 40
+_MOVES = 12  # in a round, each from the best so far
+_CONFIRMED = 3  # times that a maximum is reached; a round's moves count as two starts
 _POLISHED = 6
 _SMALL_ISLANDS = 0.08  # of an equal share of the rows
 
 
+class Effort(NamedTuple):
+    starts: float  # relative to the standard number
+    least_rounds: int
+    most_rounds: int
+
+
+QUICK = Effort(0.25, 1, 1)  # enough to show that a candidate cannot win
+STANDARD = Effort(1, 1, 5)
+THOROUGH = Effort(2, 10, 40)
+
+
 class Found(NamedTuple):
-    maxima: Runs  # distinct, the best first; none if every run collapsed
+    maxima: Maxima  # sound and distinct, the best first; there may be none
+    set_aside: Maxima  # on heaps or on chance alignments, the highest first
     starts: int
     reached: int
+    is_rare: bool = False
     mostly_collapsed: bool = False
-
-
-def margin(model: Model) -> float:
-    """What a component below its minimum size must gain to be believed."""
-    return 5.0 * (len(model.columns) + 2)
 
 
 @dataclass(frozen=True)
 class Search:
     local: LocalSearch
     rng: np.random.Generator
-    penalty: float  # for each component below its minimum size
+    penalty: float  # for each component that may be a chance alignment
+    effort: Effort = STANDARD
+    neighbours: Sequence[Solution] = ()  # fits of similar models, each of which gives starts
 
     @property
     def model(self) -> Model:
         return self.local.objective.model
 
-    def _small(self, runs: Runs) -> Array:
-        return (runs.sizes < self.model.minimum_sizes).sum(1)
+    def score(self, runs: Maxima) -> Array:
+        scores = runs.log_likelihood - self.penalty * (runs.flaws == Flaw.CHANCE).sum(1)
+        return np.where((runs.flaws > Flaw.CHANCE).any(1), -np.inf, scores)
 
-    def score(self, runs: Runs) -> Array:
-        return runs.log_likelihood - self.penalty * self._small(runs)
+    def _points(self, rows: Rows) -> Array:
+        points, form = self.local.objective.densities.clustering_space(rows), self.model.form
+        if form and form.is_spherical:  # it measures distances in the columns' own units
+            return partitions.in_own_units(points, rows.weights[0])
+        return partitions.standardised(points, rows.weights[0], whiten=False)
 
-    def _distinct(self, runs: Runs, most: int, within: float = np.inf) -> Runs:
+    def _distinct(self, runs: Maxima, most: int, within: float = np.inf) -> Maxima:
         """The best runs, less those that repeat a better one."""
         scores, shares = self.score(runs), np.sort(runs.sizes) / runs.sizes.sum(1)[:, None]
         kept: list[int] = []
@@ -82,89 +98,121 @@ class Search:
         """Maxima multiply with components and columns, so small problems get more starts."""
         wanted = _STARTS_PER_SPLIT * (self.model.count - 1) * (len(self.model.columns) + 1)
         affordable = budget / (len(rows) * self.local.objective.densities.cost)
-        return int(np.clip(affordable, least, np.clip(wanted, *_MOST_STARTS)))
+        standard = np.clip(affordable, least, np.clip(wanted, *_MOST_STARTS))
+        return max(int(standard * self.effort.starts), least)
 
-    def _polished(self, runs: Runs, rows: Rows, most: int, within: float) -> Runs:
-        """The best few at their very tops. If they collapse on the way, the next ones serve."""
+    def _polished(self, runs: Maxima, screen: Screen, most: int, within: float) -> Maxima:
+        """The best few at their very tops. If they show flaws on the way, the next ones serve."""
         for reach, count in ((within, most), (np.inf, 4 * most)):
             leaders = self._distinct(runs, count, reach)
             if not len(leaders.values):
                 continue
-            polished = self._distinct(self.local.polish(leaders.values, rows), count)
-            held_up = len(polished.values) and self._small(polished)[0] <= self._small(leaders)[0]
+            polished = self._distinct(self.local.polish(leaders.values, screen), count)
+            held_up = len(polished.values) and polished.flaws[0].sum() <= leaders.flaws[0].sum()
             if held_up or reach == np.inf:
                 return polished
         return leaders
 
     def _improved(
-        self, runs: Runs, rows: Rows, tries: int, advance: Callable[[int], object]
-    ) -> Runs:
+        self, runs: Maxima, screen: Screen, tries: int, advance: Callable[[int], object]
+    ) -> Maxima:
         """Split-and-merge moves from the best fits, for as long as they find a better one."""
-        points, weights = self.local.objective.densities.clustering_space(rows), rows.weights[0]
+        rows = screen.rows
+        points, weights = self._points(rows), rows.weights[0]
         swap = len(self.model.exchangeable) > 1
         most = max(tries // (partitions.STYLES * self.model.count**2), 1)
-        for _ in range(_ROUNDS):
+        for _ in range(_MOVES):
             best = self.score(runs).max(initial=-np.inf)
             labels = [
                 partitions.moves(
-                    self.rng, points, weights, self.local.log_joint(values, rows), tries, swap
+                    self.rng, points, weights, _log_joint(self.model, values, rows), tries, swap
                 )
                 for values in self._distinct(runs, most, margin(self.model)).values
             ]
             if not labels:
                 break
-            moved = self.local.from_partitions(np.concatenate(labels), rows)
+            moved = self.local.from_partitions(np.concatenate(labels), screen)
             runs = runs.plus(moved)
             advance(len(moved.values))
             if not self.score(moved).max() > best + _IMPROVED:
                 break
         return runs
 
-    def _first_runs(self, rows: Rows, starts: int) -> tuple[Runs, bool]:
-        model, rng, weights = self.model, self.rng, rows.weights[0]
-        points = self.local.objective.densities.clustering_space(rows)
+    def _first_runs(self, screen: Screen, starts: int, is_first: bool) -> tuple[Maxima, int, bool]:
+        """The runs, how many of them began afresh, and whether most of those collapsed."""
+        model, rng, rows = self.model, self.rng, screen.rows
+        points, weights = self._points(rows), rows.weights[0]
         labels = partitions.initial(rng, points, weights, model.count, starts)
         if formula := next((p.formula for p in model.parameters if p.formula), None):
             labels = partitions.crossed(rng, labels, points[0], rows.designs[formula], model.count)
+        fresh = len(labels)
+        for other in self.neighbours if is_first else ():
+            log_joint = _log_joint(other.model, other.estimate.values, rows)
+            resized = partitions.resized(rng, points, weights, log_joint, model.count)
+            labels = np.concatenate([labels, resized])
         if len(model.exchangeable) > 1:
             labels = partitions.with_random_roles(rng, labels, model.count)
-        runs = self.local.from_partitions(labels, rows, is_first=True)
-        if np.isfinite(runs.log_likelihood).mean() >= 0.5:
-            return runs, False
+        runs = self.local.from_partitions(labels, screen, is_first=True)
+        if np.isfinite(self.score(runs)).mean() >= 0.5:
+            return runs, fresh, False
         # An outlier captures a component from most starts, so try harder to keep it in a crowd.
         x = partitions.standardised(points, weights, whiten=True)
         crowds = [
-            partitions.islands(rng, x, weights, model.count, _SMALL_ISLANDS)
-            for _ in range(2 * starts)
+            partitions.islands(rng, x, weights, model.count, _SMALL_ISLANDS) for _ in range(starts)
         ]
-        return runs.plus(self.local.from_partitions(np.array(crowds), rows)), True
+        return runs.plus(self.local.from_partitions(np.array(crowds), screen)), fresh, True
 
-    def run(self, sample: Rows) -> Found:
-        count = self.model.count
-        if count == 1:
-            only = self.local.from_partitions(np.zeros((1, len(sample)), np.int8), sample)
-            return Found(self._distinct(only, 1), 1, 1)
-        needed = count * _SEARCHED_MINIMUM_SIZES * self.model.minimum_sizes.max(initial=1)
-        size = max(_SEARCHED_ROWS, int(needed))
-        few = (
-            sample if len(sample) <= size else sample.take(self.rng.permutation(len(sample))[:size])
-        )
+    def _rounds(
+        self, screen: Screen, budget: float, advance: Callable[[int], object]
+    ) -> tuple[Maxima, bool, bool]:
+        """Every run, whether the best is still rare, and whether most starts collapsed."""
+        starts = self._affordable(screen.rows, budget, _LEAST_STARTS)
+        tries = self._affordable(screen.rows, budget / 2, self.model.count)
+        rounds: list[tuple[Maxima, int]] = []
+        while len(rounds) < self.effort.most_rounds:
+            runs, fresh, mostly_collapsed = self._first_runs(screen, starts, not rounds)
+            advance(len(runs.values))
+            rounds.append((self._improved(runs, screen, tries, advance), fresh))
+            top = max(self.score(runs).max() for runs, _ in rounds)
+            reached = [(self.score(runs) > top - _REACHED, fresh) for runs, fresh in rounds]
+            times = sum(max(own[:fresh].sum(), 2 * own.any()) for own, fresh in reached)
+            if times >= _CONFIRMED and len(rounds) >= self.effort.least_rounds:
+                break
+        every = Maxima(*map(np.concatenate, zip(*(runs for runs, _ in rounds))))
+        return every, times < _CONFIRMED and len(rounds) > 1, mostly_collapsed
+
+    def run(self, screen: Screen) -> Found:
+        model, sample = self.model, screen.rows
+        if model.count == 1:
+            only = self.local.from_partitions(np.zeros((1, len(sample)), np.int8), screen)
+            return Found(self._distinct(only, 1), _set_aside(only), 1, 1)
+        size = max(_SEARCHED_ROWS, model.count * _SEARCHED_ROWS_NEEDED * model.rows_needed.max())
+        on_few = screen
+        if len(sample) > size:
+            on_few = Screen(model, sample.take(self.rng.permutation(len(sample))[: int(size)]))
         budget = _BUDGET_ON_SAMPLE if self.local.is_sampled else _BUDGET
         with progress("Starts") as advance:
-            runs, mostly_collapsed = self._first_runs(
-                few, self._affordable(few, budget, _LEAST_STARTS)
-            )
-            advance(len(runs.values))
-            runs = self._improved(runs, few, self._affordable(few, budget / 2, count), advance)
+            runs, is_rare, mostly_collapsed = self._rounds(on_few, budget, advance)
             scores = self.score(runs)
             reached = int((scores > scores.max() - _REACHED).sum())
-            if few is sample:
-                maxima = self._polished(runs, sample, _POLISHED, _CONTENDER)
+            if on_few is screen:
+                maxima, set_aside = self._polished(runs, screen, _POLISHED, _CONTENDER), runs
             else:  # a small component may show only on more rows
-                polished = self._polished(runs, sample, _POLISHED // 2, _CONTENDER * count)
-                tries = self._affordable(sample, budget, count)
-                maxima = self._improved(polished, sample, tries, advance)
-                maxima = self._distinct(maxima, _POLISHED, _CONTENDER)
+                polished = self._polished(runs, screen, _POLISHED // 2, _CONTENDER * model.count)
+                tries = self._affordable(sample, budget, model.count)
+                set_aside = self._improved(polished, screen, tries, advance)
+                maxima = self._distinct(set_aside, _POLISHED, _CONTENDER)
                 if not np.isin(maxima.log_likelihood, polished.log_likelihood).all():
-                    maxima = self._polished(maxima, sample, _POLISHED, _CONTENDER)
-        return Found(maxima, len(scores), reached, mostly_collapsed)
+                    maxima = self._polished(maxima, screen, _POLISHED, _CONTENDER)
+        return Found(maxima, _set_aside(set_aside), len(scores), reached, is_rare, mostly_collapsed)
+
+
+def _log_joint(model: Model, values: Array, rows: Rows) -> Array:
+    """(components, rows)"""
+    return np.concatenate(distribution(model, values[None], rows).log_joint(rows))
+
+
+def _set_aside(runs: Maxima) -> Maxima:
+    is_flawed = np.isin(runs.flaws.max(1), (Flaw.CHANCE, Flaw.HEAP))
+    flawed = runs.take(np.flatnonzero(is_flawed & np.isfinite(runs.log_likelihood)))
+    return flawed.take(np.argsort(-flawed.log_likelihood))

@@ -51,6 +51,7 @@ class Solution:
     evidence: Evidence = field(default_factory=Evidence)
     log_likelihood: float | None = None
     point: Point | None = None
+    rivals: tuple[Array, ...] = ()  # the values at other maxima that are nearly as high
 
     @property
     def estimate(self) -> Point:

@@ -1,5 +1,6 @@
 """The one entry to `solve`: finds a model's estimate, and checks the objective against PyMC."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +15,7 @@ from pmle.errors import Finding, listed
 from pmle.model import Model
 from pmle.solve.estimate import estimate
 from pmle.solve.mixture import resume_mixture, solve_mixture
+from pmle.solve.search import STANDARD, THOROUGH, Effort
 from pmle.solve.smooth import towards_all_rows
 from pmle.solve.solution import Solution
 from pmle.solve.starts import covering_every_row, one_family_start
@@ -21,14 +23,23 @@ from pmle.solve.window import with_window_explained
 from pmle.status import NO_MAXIMUM, NOT_IDENTIFIED, USABLE
 
 
-def solve(model: Model, dataset: Dataset, seed: int) -> Solution:
+def solve(
+    model: Model,
+    dataset: Dataset,
+    seed: int,
+    effort: Effort | None = None,
+    neighbours: Sequence[Solution] = (),
+) -> Solution:
+    """For a mixture, `effort` replaces the model's own, and `neighbours` give more starts."""
     objective = objective_for(model, dataset.sample)
     if finding := _dependent_terms(model):
         return checked(Solution(model, dataset, NOT_IDENTIFIED, (finding,)), objective)
     if finding := _support_without_width(objective):
         return checked(Solution(model, dataset, NO_MAXIMUM, (finding,)), objective)
     if _is_searched(objective):
-        return checked(with_window_explained(solve_mixture(objective, dataset, seed)), objective)
+        effort = effort or (THOROUGH if model.is_thorough else STANDARD)
+        solution = solve_mixture(objective, dataset, seed, effort, neighbours)
+        return checked(with_window_explained(solution), objective)
     reduced = sufficient(model, dataset)
     theta = towards_all_rows(objective, one_family_start(objective, reduced.sample), reduced)
     theta = covering_every_row(objective, theta, reduced)

@@ -8,8 +8,10 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.densities import Edge
 from pmle.backend.objective import Objective
+from pmle.backend.spreads import columns_on_floor
 from pmle.data.rows import Blocks
 from pmle.errors import Finding, listed
+from pmle.model.model import LEAST_SPREAD, Model
 from pmle.solve.diagnosis import NOISY, diagnose, moved
 from pmle.solve.matrices import invert
 from pmle.solve.newton import MOVING, Optimum
@@ -130,9 +132,11 @@ def _on_bounds(objective: Objective, theta: Array, on_bound: Array) -> list[Find
     by_config: list[str] = []
     by_data: list[str] = []
     for i, _ in moved(objective, theta, on_bound):
+        if values[i] == entries[i].floor or entries[i].name == "cov":
+            continue
         cause = by_config if values[i] in entries[i].bounds else by_data
         cause.append(f"{entries[i].label} = {values[i]:.6g}")
-    findings = []
+    findings = _on_floor(objective.model, values)
     if by_config:
         message = (
             f"The estimate lies on a bound that the config sets: {listed(by_config)}. It has no "
@@ -146,6 +150,21 @@ def _on_bounds(objective: Objective, theta: Array, on_bound: Array) -> list[Find
         )
         findings.append(Finding("at_edge", message))
     return findings
+
+
+def _on_floor(model: Model, values: Array) -> list[Finding]:
+    places = [
+        f"component {k} in {listed(f'{model.columns[c]} (step {model.steps[c]:g})' for c in own)}"
+        for k, own in columns_on_floor(model, values).items()
+    ]
+    if not places:
+        return []
+    message = (
+        f"A spread is as small as the recording step allows, {LEAST_SPREAD:.1f} steps: "
+        f"{'; '.join(places)}. Those rows are nearly constant there. The spread is held at that "
+        "floor, with no standard error. If a step is wrong, set data.step."
+    )
+    return [Finding("at_floor", message)]
 
 
 def _at_edge(objective: Objective, edge: Edge) -> Finding:

@@ -90,7 +90,7 @@ def goodness(
     if model.levels:
         message = "A probability for each level fits exactly, so there is nothing to test."
         return {}, [Finding("no_goodness_test", message)]
-    plan = from_model(point, rows)
+    plan = from_model(point, rows, rounded=True)
     tests: tuple[str, ...] = _DISTANCES
     cuts = np.empty(0)
     if model.is_discrete and rows.upper is None:

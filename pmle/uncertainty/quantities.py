@@ -151,5 +151,5 @@ class Scales:
 
     def inverse(self, linear: Array) -> Array:
         """Within the user's bounds."""
-        bounds = np.array([entry.bounds for entry in self.entries]).T
+        bounds = np.array([entry.limits for entry in self.entries]).T
         return np.clip(self._each(linear, lambda entry: entry.range.link.inverse), *bounds)

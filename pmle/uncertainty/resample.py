@@ -9,6 +9,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.distribution import Univariate, distribution
 from pmle.data.rows import BLOCK_FLOATS, Rows
+from pmle.model import Model
 from pmle.parallel.threads import in_threads
 from pmle.parallel.workers import Workers
 from pmle.solve.refit import refit
@@ -16,6 +17,7 @@ from pmle.solve.solution import Point
 
 _BATCHES_PER_TASK = 8
 _NEVER = 1e-13  # a tail that no resample reaches
+_SAME_VALUE = 1e-6  # of a recording step
 _TABULATED_UP_TO = 2000  # distinct counts
 
 Drawer = Callable[[np.random.Generator, int], Rows]  # (generator, batch) -> a batch of data sets
@@ -61,7 +63,8 @@ def _reweighted(rows: Rows, rng: np.random.Generator, batch: int) -> Rows:
     return rows.reweighted(tally.reshape(batch, count).astype(float))
 
 
-def from_model(point: Point, rows: Rows) -> Plan:
+def from_model(point: Point, rows: Rows, rounded: bool = False) -> Plan:
+    """`rounded` records the draws to the same steps as the rows."""
     model = point.objective.model
     if model.is_discrete and not model.has_covariates and rows.upper is None:
         fitted = distribution(model, point.values[None])
@@ -74,7 +77,7 @@ def from_model(point: Point, rows: Rows) -> Plan:
             chances = np.exp(fitted.log_density(table)[0])
             return Plan(partial(_tabulated, table, chances / chances.sum(), total), len(table))
     rows = written_out(rows)
-    return Plan(partial(_simulated, point, rows), rows.y.size)
+    return Plan(partial(_simulated, point, rows, rounded), rows.y.size)
 
 
 def _tabulated(
@@ -84,8 +87,25 @@ def _tabulated(
     return table.reweighted(tallies).take(tallies.any(0))
 
 
-def _simulated(point: Point, rows: Rows, rng: np.random.Generator, batch: int) -> Rows:
+def _as_recorded(y: Array, model: Model, rows: Rows) -> Array:
+    """A draw that would be rounded out of the support or the window goes one step further in."""
+    if not model.steps:
+        return y
+    steps = np.array(model.steps)[:, None]
+    origin = rows.y[0, :, np.argmax(rows.exact[0])][:, None]
+    grid = np.where(steps > 0, origin + steps * np.rint((y - origin) / steps), y)
+    grid[np.abs(grid) < _SAME_VALUE * steps] = 0
+    possible = np.any([component.support.holds(grid) for component in model.components], 0)
+    if window := model.window(rows):
+        possible &= (grid >= window[0][:, None]) & (grid <= window[1][:, None])
+    return np.where(y == 0, 0, np.where(possible, grid, grid + steps * np.sign(y - grid)))
+
+
+def _simulated(
+    point: Point, rows: Rows, rounded: bool, rng: np.random.Generator, batch: int
+) -> Rows:
     y = distribution(point.objective.model, point.values[None], rows).draw(rng, (batch, len(rows)))
+    y = _as_recorded(y, point.objective.model, rows) if rounded else y
     if rows.upper is None:
         return replace(rows, y=y)
     cutoff = _censoring_times(rows, rng, batch)

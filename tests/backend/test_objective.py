@@ -12,6 +12,7 @@ from pmle.model.covariance import FORMS
 
 pytestmark = pytest.mark.usefixtures("as_in_a_fit")
 THREE = {"a": TWO, "b": X + TWO / 2, "c": LIFE}, {"observed": ["a", "b", "c"]}
+ROUNDED = {name: np.round(column) for name, column in THREE[0].items()}
 SMOOTH = ["weighted counts", "rates", "censored", "intervals", "truncated", "one column"]
 SMOOTH += ["unlike parts", "censored mixture", "mixed lines"]
 PROBLEMS = {
@@ -23,6 +24,7 @@ PROBLEMS = {
     ),
     **{kind: KINDS[kind] for kind in SMOOTH},
     **{form: (gaussians(3, form), *THREE) for form in FORMS},
+    **{f"{form} in steps": (gaussians(2, form), ROUNDED, THREE[1]) for form in ("full", "tied")},
 }
 every_problem = pytest.mark.parametrize("name", PROBLEMS)
 STEP = 1e-4  # in unit-free coordinates

@@ -24,7 +24,7 @@ STARTS = Gaussians(
 
 def problem(form, count=2, **parameters):
     model = gaussians(count, form, **parameters)
-    objective, rows = objective_and_rows(model, TABLE, {"observed": ["a", "b"]})
+    objective, rows = objective_and_rows(model, TABLE, {"observed": ["a", "b"], "step": 0})
     return objective.densities.em, GaussianStructure(objective.model), rows
 
 

@@ -148,9 +148,11 @@ def test_an_outlier_joins_a_broad_component(outlier, height, seed):
     assert result.log_likelihood == approx(height, abs=1e-3)
 
 
-def test_a_small_component_must_beat_doing_without():
+def test_a_chance_alignment_is_set_aside():
     rain = np.loadtxt(ROOT / "tests/cases/core/laplace_even_precip/data.csv", skiprows=1)
-    assert codes(fit(gaussians(3), rain)) == ["spurious_maxima"]
+    result = fit(gaussians(3), rain)
+    assert "set_aside" in codes(result)
+    assert min(result.state.values[2::3]) > 0.15 * rain.std() / 2
 
 
 @pytest.mark.parametrize("seed", range(4))

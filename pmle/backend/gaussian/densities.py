@@ -1,8 +1,9 @@
 """The log-likelihood, score and Hessian of normal components, from the fused E-step.
 
-Derivatives are first taken in each component's local coordinates: its log-weight, and a matrix E
-that moves its standardised rows z to (I + E)⁻¹(z - e). With z̃ = (1, z), the score of cell (a, b) of
-[e | E] is z[a] z̃[b], less 1 on the diagonal. The chain rule then leads to theta.
+Derivatives are first taken in each component's local coordinates: its log-weight, and e and a lower
+triangular E, which give its standardised rows z the mean e and the covariance I + E + Eᵀ. With
+z̃ = (1, z), the score of cell (a, b) of [e | E] is z[a] z̃[b], less 1 on the diagonal. The chain rule
+then leads to theta.
 """
 
 from functools import cached_property, partial
@@ -14,7 +15,7 @@ from pmle.arrays import Array
 from pmle.backend.densities import Densities, Sums
 from pmle.backend.gaussian import starts
 from pmle.backend.gaussian.coordinates import GaussianCoordinates
-from pmle.backend.gaussian.e_step import EStep, Features, Moments
+from pmle.backend.gaussian.e_step import EStep, Features, Moments, whitener
 from pmle.backend.gaussian.em import GaussianEM
 from pmle.backend.mixtures import ByPair, missing_information, softmax
 from pmle.data.rows import Blocks, Rows, Totals, add_up
@@ -33,7 +34,10 @@ class _Local(NamedTuple):
     """How the local coordinates follow theta."""
 
     of_mean: Array  # d e / d a
-    of_spread: Array  # d E / d T, for each column of T
+    # A change dT of T changes the standardised covariance by left dT rightᵀ and its transpose.
+    left: Array
+    right: Array
+    triangle: Array
     slopes: Array  # d cell / d its coordinate
 
 
@@ -58,15 +62,15 @@ class GaussianDensities(GaussianCoordinates, Densities):
         self, theta: Array, log_weights: Array, direct: bool | None = None
     ) -> tuple[EStep, _Local]:
         mixture, triangle = self.unpack(theta, np.exp(log_weights))
-        diagonal = triangle.diagonal(0, -2, -1)
-        if self.structure.is_correlated:  # inverting with a unit diagonal cannot fail
-            scaled = triangle / diagonal[..., None]
-            off_diagonal = np.where(np.isfinite(scaled), scaled, 0) * (1 - self.eye)
-            inverse = np.linalg.inv(off_diagonal + self.eye) / diagonal[..., None, :]
+        if self.structure.is_correlated:
+            left = whitener(triangle @ triangle.mT + self.floor_shares[..., None] * self.eye, True)
         else:
-            inverse = self.eye / diagonal[..., None]
-        e_step = EStep(self.em.features, mixture, inverse @ self.inverse_factor, direct=direct)
-        return e_step, _Local(e_step.whitener @ self.stretch, inverse, self.cell_slopes(triangle))
+            left = self.eye / triangle.diagonal(0, -2, -1)[..., None]
+        log_det = np.log(left.diagonal(0, -2, -1)).sum(-1) - self.log_det
+        standardise = left @ self.inverse_factor
+        e_step = EStep(self.em.features, mixture, standardise, direct=direct, log_det=log_det)
+        slopes = self.cell_slopes(triangle)
+        return e_step, _Local(standardise @ self.stretch, left, left @ triangle, triangle, slopes)
 
     def log_joint(self, theta: Array, log_weights: Array, rows: Rows) -> Array:
         return self._e_step(theta, log_weights, True)[0].log_joint_by_block(rows)
@@ -85,37 +89,58 @@ class GaussianDensities(GaussianCoordinates, Densities):
             scatter = _whitened_scatter(e_step, moments)
             gradient = self._gradient(scatter, local)
         if order == 2:
-            hessian = self._hessian(scatter, missing, local, gradient)
+            hessian = self._hessian(scatter, missing, local)
         return Sums(moments.value, gradient, hessian)
 
+    def _surplus(self, scatter: Array) -> Array:
+        """Σ r (z zᵀ - I), which is twice the slope in the standardised covariance."""
+        return scatter[..., 1:, 1:] - scatter[..., :1, :1] * self.eye
+
     def _gradient(self, scatter: Array, local: _Local) -> Array:
-        sizes = scatter[..., 0, 0]
         by_mean = local.of_mean.mT @ scatter[..., 1:, :1]
-        by_spread = local.of_spread.mT @ (scatter[..., 1:, 1:] - sizes[..., None, None] * self.eye)
+        by_spread = local.left.mT @ self._surplus(scatter) @ local.right
         grid = np.concatenate([by_mean, by_spread], -1)
         cells = grid[..., self.cell_row, self.cell_column] * local.slopes
         gradient = np.zeros((len(scatter), self.size + self.structure.count))
         np.add.at(gradient.T, self.places, cells.transpose(1, 2, 0))
-        gradient[:, self.size :] = sizes  # over what the held cells wrote
+        gradient[:, self.size :] = scatter[..., 0, 0]  # over what the held cells wrote
         return gradient
 
-    def _hessian(self, scatter: Array, missing: ByPair, local: _Local, gradient: Array) -> Array:
+    def _hessian(self, scatter: Array, missing: ByPair, local: _Local) -> Array:
         count, chains = self.structure.count, self._chains(local)
         blocks = ByPair({(k, k): self._complete(scatter[:, k]) for k in range(count)}) + missing
 
         def chained(pair: tuple[int, int]) -> Array:
-            return chains[pair[0]].mT @ blocks[pair] @ chains[pair[1]]
+            j, k = pair
+            block = chains[j].mT @ blocks[pair] @ chains[k]
+            if j == k:
+                block[:, 1:, 1:] += self._curvature(k, scatter[:, k], local)
+            return block
 
         each = map if self.size < _THREADED_FROM else in_threads
         hessian = np.zeros((len(scatter), self.size + count, self.size + count))
         ByPair(zip(blocks, each(chained, list(blocks)))).add_to(hessian, self._coordinates)
-        logs = self._log_coordinates
-        hessian[:, logs, logs] += gradient[:, logs]  # T's diagonal curves in its logarithm
         return hessian
 
-    @cached_property
-    def _log_coordinates(self) -> Array:
-        return np.setdiff1d(self.places[:, self.on_diagonal], self.size)
+    def _curvature(self, k: int, scatter: Array, local: _Local) -> Array:
+        """The part of a component's Hessian that comes from its covariance curving in theta."""
+        row, column, slopes = self.cell_row, self.cell_column, local.slopes[:, k]
+        pulled = local.left[:, k].mT @ self._surplus(scatter)
+        same_column = (column[:, None] == column) & (column > 0)
+        cells = (pulled @ local.left[:, k])[:, row[:, None], row] * same_column
+        cells *= slopes[:, :, None] * slopes[:, None]
+        # A diagonal cell of T is its own second derivative.
+        diagonal = np.flatnonzero(self.on_diagonal)
+        by_diagonal = (pulled @ local.right[:, k]) * local.triangle[:, k]
+        cells[:, diagonal, diagonal] += by_diagonal.diagonal(0, -2, -1)
+        return self._by_coordinate(k, self._by_coordinate(k, cells).mT)
+
+    def _by_coordinate(self, k: int, by_cell: Array) -> Array:
+        """Along the last axis. Some cells may be held, or read the same coordinate."""
+        coordinates = self._coordinates[k][1:]
+        if len(coordinates) == len(self.cell_row):
+            return by_cell
+        return by_cell @ (self.places[k][:, None] == coordinates)
 
     @cached_property
     def _coordinates(self) -> list[Array]:
@@ -127,27 +152,31 @@ class GaussianDensities(GaussianCoordinates, Densities):
 
     def _chains(self, local: _Local) -> list[Array]:
         """d local / d theta for each component: (batch, 1 + cells, its coordinates)"""
-        row, column = self.cell_row, self.cell_column
+        columns = self.structure.columns
+        a, b = self.cell_row[columns:], self.cell_column[columns:] - 1
         chains = []
         for k, coordinates in enumerate(self._coordinates):
-            of_mean = local.of_mean[:, k][:, row[:, None], row]
-            of_spread = local.of_spread[:, k][:, row[:, None], row]
-            cells = np.where(column == 0, of_mean, of_spread) * (column[:, None] == column)
-            cells *= local.slopes[:, k, None]
-            chain = np.zeros((len(cells), 1 + len(row), len(coordinates)))
+            left, right = local.left[:, k], local.right[:, k]
+            of_spread = left[:, a[:, None], a] * right[:, b[:, None], b]
+            of_spread += left[:, b[:, None], a] * right[:, a[:, None], b]
+            cells = np.zeros((len(left), len(self.cell_row), len(self.cell_row)))
+            cells[:, :columns, :columns] = local.of_mean[:, k]
+            cells[:, columns:, columns:] = of_spread * np.where(a == b, 0.5, 1.0)[:, None]
+            chain = np.zeros((len(cells), 1 + len(self.cell_row), len(coordinates)))
             chain[:, 0, 0] = 1
-            if len(coordinates) - 1 < len(row):  # some cells are held, or read one coordinate
-                cells = cells @ (self.places[k][:, None] == coordinates[1:])
-            chain[:, 1:, 1:] = cells
+            chain[:, 1:, 1:] = self._by_coordinate(k, cells * local.slopes[:, k, None])
             chains.append(chain)
         return chains
 
     def _complete(self, scatter: Array) -> Array:
         """A component's Hessian if its rows were known, in local coordinates."""
         row, column = self.cell_row + 1, self.cell_column
+        size, by_rows = scatter[:, :1, :1], scatter[:, row[:, None], row]
         twice = (column[:, None] == row) * scatter[:, row[:, None], column]
         cells = -(row[:, None] == row).astype(float) * scatter[:, column[:, None], column]
-        cells += np.diag(self.on_diagonal) * scatter[:, :1, :1] - twice - twice.mT
+        cells += np.diag(self.on_diagonal) * size - twice - twice.mT
+        same_column = (column[:, None] == column) & (column > 0)
+        cells -= same_column * (by_rows - (row[:, None] == row) * size)
         block = np.zeros((len(cells), 1 + len(row), 1 + len(row)))
         block[:, 1:, 1:] = cells
         return block
@@ -204,9 +233,9 @@ class GaussianDensities(GaussianCoordinates, Densities):
 
 def _whitened_scatter(e_step: EStep, moments: Moments) -> Array:
     """Σ r z̃ z̃ᵀ: (batch, components, 1 + columns, 1 + columns)"""
-    columns, whitener = moments.first.shape[-1], e_step.whitener
+    columns, standardise = moments.first.shape[-1], e_step.whitener
     scatter = np.empty((*moments.size.shape, columns + 1, columns + 1))
     scatter[..., 0, 0] = moments.size
-    scatter[..., 0, 1:] = scatter[..., 1:, 0] = (whitener @ moments.first[..., None])[..., 0]
-    scatter[..., 1:, 1:] = whitener @ moments.second @ whitener.mT
+    scatter[..., 0, 1:] = scatter[..., 1:, 0] = (standardise @ moments.first[..., None])[..., 0]
+    scatter[..., 1:, 1:] = standardise @ moments.second @ standardise.mT
     return scatter

@@ -96,7 +96,10 @@ def whitener(cov: Array, correlated: bool) -> Array:
 
 
 class EStep:
-    """`whitener` (batch, components, columns, columns) is triangular and standardises x - mu."""
+    """`whitener` (batch, components, columns, columns) standardises x - mu.
+
+    It must be triangular, unless `log_det` gives the logarithm of its determinant.
+    """
 
     def __init__(
         self,
@@ -105,9 +108,11 @@ class EStep:
         whitener: Array,
         dtype: type = np.float64,
         direct: bool | None = None,
+        log_det: Array | None = None,
     ) -> None:
         self.features, self.mean, self.whitener, self.dtype = features, mixture.mu, whitener, dtype
-        log_det = np.log(whitener.diagonal(0, -2, -1)).sum(-1)
+        if log_det is None:
+            log_det = np.log(whitener.diagonal(0, -2, -1)).sum(-1)
         self.log_peak = np.log(mixture.w) + log_det - len(features.centre) * _LOG_2PI / 2
         self.weights = mixture.w
         self.direct = bool(self.is_sharp.any()) if direct is None else direct

@@ -7,6 +7,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.densities import Expectation
 from pmle.backend.gaussian.e_step import EStep, Features, Moments, whitener
+from pmle.backend.gaussian.floor import at_least
 from pmle.data.rows import Blocks
 from pmle.model.gaussians import Gaussians, GaussianStructure
 
@@ -32,6 +33,13 @@ class GaussianEM:
         moments = self.expect(mixture, blocks)
         stepped = self.structure.to_values(self.maximise(mixture, moments))
         return Expectation(stepped, moments.value, moments.size)
+
+    def feasible(self, values: Array) -> Array:
+        structure = self.structure
+        if not structure.has_floor:
+            return values
+        mixture = structure.from_values(values)
+        return structure.to_values(mixture._replace(cov=self.constrained_covariances(mixture.cov)))
 
     def is_sound(self, mixture: Gaussians, inverse_factor: Array | None = None) -> Array:
         """(batch,): no component is empty, collapsed or undefined."""
@@ -73,7 +81,7 @@ class GaussianEM:
         cov = structure.form.estimate(scatter, sizes)
         # Rounding can take a shrinking variance below zero, so one step may only shrink it so far.
         cov = cov + 10 * np.finfo(self.dtype).eps ** 0.7 * (mixture.cov - cov)
-        if structure.is_constrained:
+        if structure.is_constrained or structure.has_floor:
             cov = self.constrained_covariances(cov)
         return Gaussians(structure.model.mixing.estimate(sizes), mu, cov)
 
@@ -82,6 +90,8 @@ class GaussianEM:
         if not structure.is_correlated:
             variances = np.clip(cov.diagonal(0, -2, -1), *structure.sigma_bounds**2)
             cov = variances[..., None] * np.eye(structure.columns)
+        elif structure.has_floor:
+            cov = at_least(cov, structure.floor)
         return np.where(np.isnan(structure.held.cov), cov, structure.held.cov)
 
     def _constrained_means(self, mu: Array, cov: Array) -> Array:

@@ -169,7 +169,8 @@ class Predictors:
         for owner, key in self.keys.items():
             predictor = self.predictors[key]
             p, place, (least, most) = predictor.parameter, predictor.place, predictor.box
-            low, high = self.support_bounds.get(self.model.places[owner].start, p.bounds)
+            position = self.model.places[owner].start
+            low, high = self.support_bounds.get(position, self.model.entries[position].limits)
             low, high = predictor.coordinate_of(low, 1), predictor.coordinate_of(high, -1)
             bounds.lower[place], bounds.upper[place] = low, high
             box.lower[place] = low if math.isfinite(low) else min(least, high - 1)

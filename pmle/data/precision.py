@@ -1,0 +1,76 @@
+"""How finely each column was recorded, and the values on which its rows heap up."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.data.rows import Rows
+
+_STRAYS = 0.02  # of the rows may lie off the grid, as an imputed mean does
+_COMMONEST = 8  # values, whose gaps are tried first since they are not strays
+_FINEST_DIVISION = 10  # of the smallest gap between values
+_SLACK = (1e-3, 1e-5)  # in steps, and relative: enough for values stored in single precision
+_FIRST_GAPS = 1000  # enough to rule out a step before all the gaps are looked at
+_ROUNDING = 8 * np.finfo(float).eps
+_COARSE = 5.0  # steps in a standard deviation; a scale from 0 to 10 cannot have more
+_LEAST_HEAP = 3.0  # rows
+_HEAPED = 4.0  # times the rows on the values beside it; a normal on the floor reaches 3.8
+
+
+class Heap(NamedTuple):
+    column: int
+    value: float
+    size: float
+
+
+def tally(rows: Rows, column: int) -> tuple[Array, Array]:
+    """The distinct values that were seen exactly, and their weights."""
+    y, weights = rows.y[0, column], rows.weights[0]
+    seen = rows.exact[0] & np.isfinite(y) & (weights > 0)
+    values, which = np.unique(y[seen], return_inverse=True)
+    return values, np.bincount(which, weights[seen], len(values))
+
+
+def recording_step(values: Array, counts: Array) -> float:
+    """The spacing of the grid that the values lie on, or 0 if there is none."""
+    if len(values) < 2:
+        return 0.0
+    gaps, rounding = np.diff(values), _ROUNDING * np.abs(values).max()
+    strays = np.minimum(counts[1:], counts[:-1]) / 2  # a value off the grid spoils two gaps
+    allowed = _STRAYS * counts.sum()
+    common = values[counts >= np.sort(counts)[-_COMMONEST:][0]]
+    for basis in (np.diff(common), gaps):
+        smallest = basis[basis > rounding].min(initial=np.inf)
+        for step in smallest / np.arange(1, _FINEST_DIVISION + 1) if smallest < np.inf else ():
+            if strays[:_FIRST_GAPS] @ ~_divides(step, gaps[:_FIRST_GAPS]) > allowed:
+                continue
+            on_grid = _divides(step, gaps) & ((gaps > step / 2) | (gaps <= rounding))
+            if strays @ ~on_grid <= allowed and on_grid.mean() > 1 / 2:
+                return float(gaps[on_grid].sum() / np.rint(gaps[on_grid] / step).sum())
+    return 0.0
+
+
+def _divides(step: float, gaps: Array) -> Array:
+    multiples = gaps / step
+    return np.abs(multiples - np.rint(multiples)) < _SLACK[0] + _SLACK[1] * multiples
+
+
+def heaps(rows: Rows, steps: Array) -> list[Heap]:
+    """Values with far more rows than those beside them, the largest heap first.
+
+    On a coarse scale, such as scores from 1 to 10, a common value is a class and not a heap.
+    """
+    found = []
+    for column, step in enumerate(steps):
+        values, counts = tally(rows, column)
+        if len(values) < 2 or counts.max() < _LEAST_HEAP:
+            continue
+        mean = np.average(values, weights=counts)
+        if np.sqrt(np.average((values - mean) ** 2, weights=counts)) <= _COARSE * step:
+            continue
+        adjacent = np.diff(values) < 1.5 * step
+        beside = np.r_[0, counts[:-1] * adjacent] + np.r_[counts[1:] * adjacent, 0]
+        for i in np.flatnonzero((counts >= _LEAST_HEAP) & (counts >= _HEAPED * beside)):
+            found.append(Heap(column, float(values[i]), float(counts[i])))
+    return sorted(found, key=lambda heap: -heap.size)

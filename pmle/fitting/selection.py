@@ -1,0 +1,82 @@
+"""Fits a config's candidates, and chooses among them by BIC.
+
+Most of a list of mixtures cannot win. So each gets a quick search, helped by the fits of its
+neighbours, and only those that come near the lead get the full one.
+"""
+
+import math
+
+from pmle.config.schema import Config
+from pmle.data.observations import Observations
+from pmle.fitting import prepare
+from pmle.fitting.estimates import Criteria, criteria
+from pmle.model import Model
+from pmle.parallel.progress import progress
+from pmle.solve.search import QUICK
+from pmle.solve.solution import Solution
+from pmle.solve.solver import solve
+from pmle.status import USABLE
+
+_QUICK_FROM = 4  # mixtures; fewer all get the full search at once
+# In BIC, the lead that a full search may still overturn: a constant, and a part for each parameter.
+_WITHIN_REACH = (15.0, 0.5)
+
+
+def criteria_of(solution: Solution) -> Criteria:
+    total = solution.dataset.total
+    return criteria(solution.status, solution.log_likelihood, total, solution.model.free_count)
+
+
+def _bic(solution: Solution) -> float:
+    bic = criteria_of(solution)["bic"]
+    return math.inf if bic is None else bic
+
+
+def choose(
+    config: Config, observations: Observations
+) -> tuple[list[prepare.Candidate], dict[int, Solution], int]:
+    """Fits every candidate that suits the data. The best is the usable one with the lowest BIC."""
+    candidates, dataset = prepare.candidates(config, observations), observations.dataset
+    models = {number: c.model for number, c in enumerate(candidates) if not c.unsuitable}
+    unfinished = {n for n, model in models.items() if model.count > 1 and not model.is_thorough}
+    if len(unfinished) < _QUICK_FROM:
+        unfinished.clear()
+    solutions: dict[int, Solution] = {}
+    with progress("Candidates", len(models)) as advance:
+        for number in sorted(models, key=lambda number: models[number].count):
+            near = _neighbours(models[number], solutions)
+            effort = QUICK if number in unfinished else None
+            solutions[number] = solve(models[number], dataset, config.seed, effort, near)
+            advance(1)
+    while contenders := [n for n in sorted(unfinished) if _may_win(solutions[n], solutions)]:
+        number = min(contenders, key=lambda number: _bic(solutions[number]))
+        unfinished.remove(number)
+        again = solve(
+            models[number], dataset, config.seed, None, _neighbours(models[number], solutions)
+        )
+        solutions[number] = (
+            again if _bic(again) <= _bic(solutions[number]) + 0.01 else solutions[number]
+        )
+    solutions = dict(sorted(solutions.items()))
+    return candidates, solutions, min(solutions, key=lambda number: _bic(solutions[number]))
+
+
+def _neighbours(model: Model, solutions: dict[int, Solution]) -> list[Solution]:
+    """Mixtures with as many components, or of this form with one more or fewer."""
+    return [
+        solution
+        for solution in solutions.values()
+        if solution.status in USABLE
+        and solution.model.count > 1
+        and abs(solution.model.count - model.count) <= (solution.model.form == model.form)
+    ]
+
+
+def _may_win(solution: Solution, solutions: dict[int, Solution]) -> bool:
+    """One with no estimate yet is judged by its neighbours of the same form."""
+    model, bic = solution.model, _bic(solution)
+    if math.isinf(bic):
+        alike = (other for other in solutions.values() if other.model.form == model.form)
+        bic = min(_bic(other) for other in alike if abs(other.model.count - model.count) <= 1)
+    reach = _WITHIN_REACH[0] + _WITHIN_REACH[1] * model.free_count
+    return bic <= min(map(_bic, solutions.values())) + reach

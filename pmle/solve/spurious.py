@@ -1,0 +1,114 @@
+"""Tells a mixture's real components from artefacts of its unbounded likelihood.
+
+Every test is free of units. docs/methods.md gives the examples behind the thresholds.
+"""
+
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.backend.distribution import distribution
+from pmle.backend.mixtures import softmax
+from pmle.backend.spreads import covariances, narrowest
+from pmle.data.precision import Heap, heaps
+from pmle.data.rows import Rows
+from pmle.families.sample import Sample
+from pmle.model import Model
+
+_FEW_TIMES_NEEDED, _FEW_ROWS = 3.0, 10.0  # the larger of these is "few rows"
+_NARROW = 0.15  # of the pooled spread; chance alignments had up to 0.06, and real groups from 0.45
+_UNRESOLVED = 2.0  # times the floor: about as narrow as one recording step
+_ON_HEAP = 0.6  # of a component's rows; those that sat on heaps had 0.65 to 0.84
+
+
+class Flaw(IntEnum):
+    NONE = 0
+    CHANCE = 1  # few rows that line up; it counts only if it gains `margin`
+    HEAP = 2
+    COLLAPSED = 3  # a singularity, which only the floor keeps finite
+
+
+def margin(model: Model) -> float:
+    """More log-likelihood than rows that line up by chance were seen to gain (14, in 4 columns)."""
+    return 5.0 * (len(model.columns) + 2)
+
+
+def few_rows(model: Model) -> Array:
+    """For each component, the effective size below which it is small."""
+    needed = model.rows_needed
+    return np.where(needed > 0, np.maximum(_FEW_TIMES_NEEDED * needed, _FEW_ROWS), 0)
+
+
+class Screen:
+    def __init__(self, model: Model, rows: Rows) -> None:
+        self.model, self.rows, self.few = model, rows, few_rows(model)
+        self.is_unbounded = model.rows_needed > 0  # the config lets it shrink without limit
+        self.lacks_floor = np.full(model.count, len(model.columns) == 1)
+        for entry in model.entries:
+            if entry.bounds[0] > 0 and entry.name != "mu":
+                self.is_unbounded[entry.component or 0] = False
+            if entry.floor:
+                self.lacks_floor[entry.component or 0] = False
+
+    @cached_property
+    def heaps(self) -> list[Heap]:
+        if not self.is_unbounded.any():
+            return []
+        return heaps(self.rows, np.array(self.model.steps or [0.0] * len(self.model.columns)))
+
+    @cached_property
+    def beyond_doubt(self) -> Array:
+        """The sizes from which components are sound, whatever else they are like."""
+        return np.maximum(self.few, self.heaps[0].size / _ON_HEAP if self.heaps else 0)
+
+    def flaws(self, values: Array, sizes: Array, scale: float = 1.0) -> Array:
+        """(batch, components). `scale` is the observations that each of these rows stands for."""
+        model, flaws = self.model, np.zeros(sizes.shape, int)
+        is_small = sizes * scale < self.few
+        may_be_too_narrow = self.is_unbounded & self.lacks_floor & model.least_spreads.any()
+        if len(runs := np.flatnonzero((is_small | may_be_too_narrow).any(1))):
+            cov = covariances(model, values[runs], self.rows)
+            shares = (sizes[runs] / sizes[runs].sum(1, keepdims=True))[..., None, None]
+            pooled = (shares * cov).sum(1, keepdims=True)
+            if model.univariate:  # a window or a long tail makes a family wider than its rows
+                pooled = np.fmin(pooled, self._variances)
+            floors = narrowest(cov, np.diag(model.least_spreads**2))
+            collapsed = is_small[runs] & (floors < _UNRESOLVED) | may_be_too_narrow & (floors < 1)
+            chance = is_small[runs] & (narrowest(cov, pooled) < _NARROW)
+            flaws[runs] = np.where(collapsed & self.is_unbounded, Flaw.COLLAPSED, chance)
+        if self.heaps and len(runs := np.flatnonzero((sizes < self.beyond_doubt).any(1))):
+            on_heap = self.on_heaps(values[runs]).max(-1) > _ON_HEAP * sizes[runs]
+            flaws[runs] = np.where(on_heap & self.is_unbounded, Flaw.HEAP, flaws[runs])
+        return flaws
+
+    @cached_property
+    def _variances(self) -> Array:
+        """Of each column as a whole."""
+        y = self.rows.y[0]
+        is_known = np.isfinite(y)
+        return Sample(np.where(is_known, y, 0), is_known * self.rows.weights).sd[:, 0] ** 2
+
+    @cached_property
+    def _heaped_rows(self) -> tuple[Rows, Array, Array]:
+        """The rows on any heap; and which of them each heap has, with where each heap's begin."""
+        members = [
+            np.flatnonzero((self.rows.y[0, heap.column] == heap.value) & self.rows.exact[0])
+            for heap in self.heaps
+        ]
+        chosen, which = np.unique(np.concatenate(members), return_inverse=True)
+        return self.rows.take(chosen), which, np.cumsum([0, *map(len, members[:-1])])
+
+    def on_heaps(self, values: Array) -> Array:
+        """(batch, components, heaps): the rows that each component has on each heap.
+
+        A component that is broad in a heap's column has none, since it is no spike.
+        """
+        rows, which, firsts = self._heaped_rows
+        log_joint = np.stack(distribution(self.model, values, rows).log_joint(rows), 1)
+        odds, total, _ = softmax(log_joint)
+        counts = np.add.reduceat((odds * (rows.weights / total)[:, None])[..., which], firsts, -1)
+        variances = covariances(self.model, values, rows).diagonal(0, -2, -1)
+        is_narrow = variances < _NARROW**2 * self._variances
+        return counts * is_narrow[..., [heap.column for heap in self.heaps]]
