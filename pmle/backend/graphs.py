@@ -33,6 +33,12 @@ def distribution(family: Family, parameters: Mapping[str, Tensor]) -> Tensor:
     return make(**{name: parameters[name] for name in family.parameters})
 
 
+def _log_add(a: Tensor, b: Tensor) -> Tensor:
+    """log(exp a + exp b), where either may be minus infinity."""
+    large, small = pt.switch(a > b, a, b), pt.switch(a > b, b, a)
+    return pt.switch(pt.eq(small, -np.inf), large, large + pt.softplus(small - large))
+
+
 def log_density(family: Family, y: Tensor, parameters: Mapping[str, Tensor]) -> Tensor:
     """Elementwise throughout, which PyMC's own zero-inflated and hurdle mixtures are not."""
     base = family.inflates or family.hurdles
@@ -43,7 +49,7 @@ def log_density(family: Family, y: Tensor, parameters: Mapping[str, Tensor]) -> 
     if base.support.whole:
         base_at_zero = log_density(base, pt.constant(0.0, dtype="float64"), parameters)
         if family.inflates:
-            at_zero += pt.softplus(pt.log(psi) + base_at_zero - pt.log(1 - psi))
+            at_zero = _log_add(at_zero, above_zero + base_at_zero)
         else:
             above_zero -= pt.log1mexp(base_at_zero)
     else:
@@ -72,11 +78,6 @@ def smoothed_log_density(
 def _tails_inside(family: Family, y: Tensor, own: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
     if family.tails:
         return family.tails(pt, y, **own)
-    if base := family.hurdles:
-        above = pt.log(own["psi"]) + log_tails(base, y, own)[1]
-        if base.support.whole:
-            above -= log_tails(base, pt.constant(0.0, dtype="float64"), own)[1]
-        return pt.log1mexp(above), above
     if family.numerical_tails:
         from pmle.backend.numerical import LogOdds  # it evaluates this module's densities
 
@@ -102,10 +103,35 @@ def log_tails(family: Family, y: Tensor, parameters: Mapping[str, Tensor]) -> tu
     )
 
 
+def _log_interval_with_zeros(
+    family: Family,
+    base: Family,
+    lower: Tensor | None,
+    upper: Tensor | None,
+    parameters: Mapping[str, Tensor],
+) -> Tensor:
+    """The zeros are added last, since a small probability would be lost in a cdf that has them."""
+    psi, zero = parameters["psi"], pt.constant(0.0, dtype="float64")
+    of_zeros = pt.log(1 - psi)
+    if lower is not None:
+        of_zeros = pt.switch(lower < 0, of_zeros, -np.inf)
+    if upper is not None:
+        of_zeros = pt.switch(upper >= 0, of_zeros, -np.inf)
+    if family.hurdles and base.support.whole:
+        lower = zero if lower is None else pt.maximum(lower, zero)
+        of_base = log_interval(base, lower, upper, parameters)
+        of_base -= log_interval(base, zero, None, parameters)
+    else:
+        of_base = log_interval(base, lower, upper, parameters)
+    return _log_add(of_zeros, pt.log(psi) + of_base)
+
+
 def log_interval(
     family: Family, lower: Tensor | None, upper: Tensor | None, parameters: Mapping[str, Tensor]
 ) -> Tensor:
     """log P(lower < Y <= upper), as a difference within whichever tail is smaller."""
+    if base := family.inflates or family.hurdles:
+        return _log_interval_with_zeros(family, base, lower, upper, parameters)
     if lower is None:
         return log_tails(family, upper, parameters)[0]
     below_lower, above_lower = log_tails(family, lower, parameters)

@@ -70,9 +70,14 @@ ASYMMETRIC_LAPLACE = Family(
             ("b", "b"): b**-2.0,
         },
         shape=("kappa",),
+        at_level=lambda level, loss: {
+            "kappa": math.sqrt(level / (1 - level)),
+            "b": math.sqrt(level * (1 - level)) / loss,
+        },
     ),
     multimodal=True,
     contains={"laplace": {"mu": "mu", "b": Multiple(("b",), power=-1)}},
+    far_shapes={"kappa": (0.1, 10.0)},
     instead=("gumbel", "gaussian_mixture"),
 )
 
@@ -201,6 +206,8 @@ STUDENT_T = Family(
     scale="sigma",
     limits={("nu", math.inf): NORMAL},
     multimodal=True,
+    far_shapes={"nu": (1.0, 100.0)},
+    heavy_tails={"nu": 1.0},
     contains={"cauchy": {"alpha": "mu", "beta": "sigma"}},
     instead=("asymmetric_laplace", "gaussian_mixture"),
 )
@@ -259,6 +266,7 @@ CAUCHY = Family(
     location="alpha",
     scale="beta",
     multimodal=True,
+    heavy_tails={},
     instead=("student_t",),
 )
 

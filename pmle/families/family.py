@@ -50,6 +50,8 @@ class Kink:
     level: Callable[..., float]  # the quantile that the location is, given the `shape` values
     information: Callable[..., Mapping[tuple[str, str], Any]]  # expected, for one observation
     shape: tuple[str, ...] = ()
+    # If the shape sets the level: the other parameters, given the level and the mean check loss.
+    at_level: Callable[[float, float], Mapping[str, float]] | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,11 @@ class Family:
     periodic: str | None = None  # a parameter that is an angle, the same after a turn of 2π
     quadratic: bool = False  # the likelihood depends on the mean and variance alone
     multimodal: bool = False  # the likelihood can have several maxima
+    # Far-apart values of a shape, near which another maximum or a higher limit can lie. Those of
+    # the scale are shares of its start.
+    far_shapes: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    # If its tails can be heavy enough to pass over outliers: the shapes that make them so.
+    heavy_tails: Mapping[str, float] | None = None
     flat_from: int | None = None  # observations from which flat priors give finite moments
     flat_formula: tuple[str, ...] = ()  # parameters whose formulas keep that so
     # Other families that are special cases of this one, each with our names for its parameters.
@@ -106,6 +113,12 @@ class Family:
     @property
     def is_registered(self) -> bool:
         return self.rebuild is not None
+
+    def includes(self, name: str, edge: float) -> bool:
+        """Whether a parameter of a family for counts may lie exactly on this end of its range."""
+        if not self.support.whole or math.isinf(edge):
+            return False
+        return name == "psi" or (name, edge) in (self.inflates or self).limits
 
     def at(self, values: Mapping[str, Any]) -> "Family":
         """The family that these parameter values amount to."""

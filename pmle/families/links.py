@@ -77,6 +77,10 @@ class Range:
     def upper(self) -> float:
         return self.link.upper
 
+    def can_be_left_by(self, link: Link) -> bool:
+        """Whether some predictors give values outside it, as with an identity link for a mean."""
+        return link.lower < self.lower or link.upper > self.upper
+
     def __reduce__(self) -> str:
         return self.name.upper()
 

@@ -33,6 +33,8 @@ EX_GAUSSIAN = Family(
     location="mu",
     scale="sigma",
     limits={("nu", 0.0): NORMAL},
+    multimodal=True,
+    far_shapes={"sigma": (0.03,)},
     instead=("skew_normal", "skew_student_t"),
 )
 
@@ -70,6 +72,8 @@ SKEW_NORMAL = Family(
     numerical_tails=True,
     location="mu",
     scale="sigma",
+    multimodal=True,
+    far_shapes={"alpha": (-50.0, 50.0)},
     contains={"normal": {"mu": "mu", "sigma": "sigma"}},
     instead=("skew_student_t", "gaussian_mixture"),
 )
@@ -109,6 +113,7 @@ SKEW_STUDENT_T = Family(
     location="mu",
     scale="sigma",
     multimodal=True,
+    heavy_tails={"a": 0.5, "b": 0.5},
     contains={
         "student_t": {"nu": Multiple(("a", "b"), 0.5), "mu": "mu", "sigma": "sigma"},
         "cauchy": {"alpha": "mu", "beta": "sigma"},

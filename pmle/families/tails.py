@@ -100,7 +100,3 @@ def skew_student(pt: Any, t: Any, a: Any, b: Any) -> Tails:
 
 def cauchy(pt: Any, z: Any) -> Tails:
     return pt.log(pt.arctan2(1.0, -z) / math.pi), pt.log(pt.arctan2(1.0, z) / math.pi)
-
-
-def with_extra_zeros(pt: Any, psi: Any, base: Tails) -> Tails:
-    return pt.log(1 - psi + psi * pt.exp(base[0])), pt.log(psi) + base[1]

@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.families import tails
 from pmle.families.continuous import GAMMA, LOG_NORMAL
 from pmle.families.discrete import BINOMIAL, NEGATIVE_BINOMIAL, POISSON
 from pmle.families.family import COUNTS, FROM_ZERO, Family
@@ -28,10 +26,6 @@ def _zero_inflated(
         mean, variance = base.moments(**rest)
         return psi * mean, psi * (variance + (1 - psi) * mean**2)
 
-    def both_tails(pt: Any, y: Any, psi: Any, **rest: Any) -> tails.Tails:
-        assert base.tails
-        return tails.with_extra_zeros(pt, psi, base.tails(pt, y, **rest))
-
     return Family(
         f"zero_inflated_{base.name}",
         pymc,
@@ -41,7 +35,6 @@ def _zero_inflated(
         start=start,
         moments=moments,
         draw=lambda rng, size, psi, **rest: base.draw(rng, size, **rest) * (rng.random(size) < psi),
-        tails=both_tails,
         limits={("psi", 1.0): base, **limits},
         inflates=base,
         instead=(instead,),

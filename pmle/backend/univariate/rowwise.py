@@ -14,6 +14,7 @@ from pmle.families.family import ANY_NUMBER, Family
 from pmle.families.links import IDENTITY, TRIALS, Link
 from pmle.model.observation import Window
 
+_JUST_INSIDE = 1e-15  # a few units in the last place of 1
 _IMPOSSIBLE = -1e100  # below this log-density, derivatives may have overflowed
 
 
@@ -66,12 +67,13 @@ def density(part: Part, y: Array, order: int, smoothing: Array | None, guard: bo
     links = tuple(slot and slot.link.name for slot in free)
     smoothed = smoothing is not None and family.kink is not None
     kernel = kernels.density(family, links, order, smoothed)
-    value, *derivatives = kernel(y, smoothing, *(part.inputs[name] for name in family.parameters))
-    for name, slot in part.free.items():
-        allowed = family.parameters[name]
-        if slot.link.lower < allowed.lower or slot.link.upper > allowed.upper:
-            natural = slot.link.inverse(part.inputs[name])
-            value = np.where((natural > allowed.lower) & (natural < allowed.upper), value, np.nan)
+    inputs, outside, on_edge = _within_ranges(part)
+    value, *derivatives = kernel(y, smoothing, *(inputs[name] for name in family.parameters))
+    if on_edge.any():  # the kernel above assumes that no parameter is
+        unlinked = kernels.density(family, (None,) * len(links), 0, False)
+        value = np.where(on_edge, unlinked(y, None, *part.values().values())[0], value)
+    if outside.any():
+        value = np.where(outside, np.nan, value)
     keys = [slot.key for slot in free if slot]
     pairs = (
         [_ascending(keys[i], keys[j]) for i, j in kernels.pairs(len(keys))] if order == 2 else []
@@ -83,6 +85,26 @@ def density(part: Part, y: Array, order: int, smoothing: Array | None, guard: bo
         likely_enough = ~(value < _IMPOSSIBLE)
         possible = likely_enough if possible is None else possible & likely_enough
     return found if possible is None else found.only_where(possible)
+
+
+def _within_ranges(part: Part) -> tuple[dict[str, Array], Array, Array]:
+    """The inputs, the rows that a link takes out of a range, and those that it puts on an edge.
+
+    An input on an edge, such as a mean count of 0, is moved just inside to keep its slopes finite.
+    """
+    inputs, outside, on_edge = dict(part.inputs), np.zeros((), bool), np.zeros((), bool)
+    for name, slot in part.free.items():
+        allowed = part.family.parameters[name]
+        if not allowed.can_be_left_by(slot.link):
+            continue
+        natural = slot.link.inverse(inputs[name])
+        inside = (natural > allowed.lower) & (natural < allowed.upper)
+        for edge, near in ((allowed.lower, _JUST_INSIDE), (allowed.upper, 1 - _JUST_INSIDE)):
+            if part.family.includes(name, edge) and (is_on := natural == edge).any():
+                inputs[name] = np.where(is_on, slot.link.forward(near), inputs[name])
+                inside, on_edge = inside | is_on, on_edge | is_on
+        outside = outside | ~inside
+    return inputs, outside, on_edge
 
 
 def _ascending(i: int, j: int) -> tuple[int, int]:
