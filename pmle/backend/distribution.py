@@ -10,7 +10,7 @@ from pmle.arrays import Array
 from pmle.backend.gaussian.e_step import EStep, Features, whitener
 from pmle.backend.mixtures import log_sum
 from pmle.backend.univariate import rowwise
-from pmle.backend.univariate.rowwise import Part
+from pmle.backend.univariate.rowwise import Free, Part
 from pmle.data.rows import BLOCK_FLOATS, Rows, unweighted
 from pmle.families.continuous import NORMAL
 from pmle.model import Model
@@ -277,7 +277,13 @@ def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distr
         if rate := model.can_be_flat.get(k):
             inputs[rate] = model.usable_rate(inputs[rate])
         weight = values[:, model.weight_positions[k], None] if model.is_mixture else np.ones((1, 1))
-        parts.append(Part(family, inputs, log_weight=np.log(weight)))
+        free = {}  # far out a probability rounds to 1, so densities are taken from its predictor
+        for key, p in enumerate(component.parameters):
+            if p.formula and p.link.upper == 1 and p.name in family.parameters:
+                linear = _linear(model, k, p, values, rows)
+                if np.isfinite(linear).all():
+                    inputs[p.name], free[p.name] = linear, Free(key, p.link, 1.0)
+        parts.append(Part(family, inputs, free, np.log(weight)))
     window = model.window(rows)
     if window and model.mixes_shares:
         return mixed_by_shares(parts, window)
@@ -313,12 +319,17 @@ def _location_and_spread(part: Part) -> list[float]:
     return [float(np.mean(np.where(np.isnan(moment), other, moment))) for moment, other in pairs]
 
 
+def _linear(model: Model, k: int, p: Parameter, values: Array, rows: Rows) -> Array:
+    assert p.formula
+    own = values[:, model.places[k, p.name]]
+    linear = np.linalg.solve(model.designs[p.formula].basis, own.T).T @ rows.designs[p.formula]
+    return linear + rows.known[p.offset] if p.offset else linear
+
+
 def _natural(model: Model, k: int, p: Parameter, values: Array, rows: Rows) -> Array:
     if p.column:
         return rows.known[p.column]
-    own = values[:, model.places[k, p.name]]
     if not p.formula:
-        return own
-    linear = np.linalg.solve(model.designs[p.formula].basis, own.T).T @ rows.designs[p.formula]
-    natural = p.link.inverse(linear + rows.known[p.offset] if p.offset else linear)
+        return values[:, model.places[k, p.name]]
+    natural = p.link.inverse(_linear(model, k, p, values, rows))
     return np.where((natural >= p.range.lower) & (natural <= p.range.upper), natural, np.nan)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pmle.arrays import Array
+from pmle.config import formula
 from pmle.data.roles import Roles
 from pmle.errors import Finding, listed
 from pmle.io import cells
@@ -16,6 +17,7 @@ from pmle.io.strays import refuse_summary_row
 from pmle.io.table import Table, cell_text, find_column
 
 ANY_COLUMN = ""  # the key under which `clean` counts all the rows that it left out
+_UNEXPOSED = "\0"  # and those that it left out for having no exposure
 
 
 def typed(table: Table, roles: Roles) -> Table:
@@ -64,7 +66,28 @@ def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
     check_cells(table, roles)
     if roles.weights and not table.frame[roles.weights].all():
         table = table.with_frame(table.frame[table.frame[roles.weights] > 0])
+    for offset in roles.exposures:
+        if (unexposed := _unexposed(table, offset, roles)).any():
+            left_out[_UNEXPOSED] += int(unexposed.sum())
+            table = table.with_frame(table.frame[~unexposed])
     return table, +left_out
+
+
+def _unexposed(table: Table, offset: str, roles: Roles) -> Array:
+    """Rows with no exposure. They can only have a count of 0, which then says nothing."""
+    from pmle.data.design import encoding  # it refuses cells through this module
+
+    columns = table.frame[list(formula.inspect(offset).columns)]
+    if (columns.dtypes != float).any() or not (columns.to_numpy() == 0).any():
+        return np.zeros(len(columns), bool)
+    unexposed = encoding(offset, table, {}).raw(table)[0] == -np.inf
+    name = roles.observed[0]
+    problem = (
+        f"cannot be counted where the offset {formula.offset_expression(offset)} gives no "
+        "exposure. Correct the count or the exposure."
+    )
+    refuse(table, name, unexposed & (table.frame[name].to_numpy() > 0), problem)
+    return unexposed
 
 
 def _gaps(table: Table, name: str, roles: Roles) -> Array | None:
@@ -122,11 +145,19 @@ def lookalike_findings(table: Table) -> Iterator[Finding]:
 
 
 def left_out_finding(left_out: Counter[str]) -> tuple[Finding, ...]:
-    if not left_out:
-        return ()
-    counts = listed(f"{n:,} in '{name}'" for name, n in left_out.items() if name != ANY_COLUMN)
-    message = (
-        f"{left_out[ANY_COLUMN]:,} row(s) with a missing value were left out: {counts}. "
-        "Fill them in if they should count."
-    )
-    return (Finding("missing_values", message),)
+    findings = []
+    by_column = {name: n for name, n in left_out.items() if name not in (ANY_COLUMN, _UNEXPOSED)}
+    if by_column:
+        counts = listed(f"{n:,} in '{name}'" for name, n in by_column.items())
+        message = (
+            f"{left_out[ANY_COLUMN]:,} row(s) with a missing value were left out: {counts}. "
+            "Fill them in if they should count."
+        )
+        findings.append(Finding("missing_values", message))
+    if left_out[_UNEXPOSED]:
+        message = (
+            f"{left_out[_UNEXPOSED]:,} row(s) with no exposure and a count of 0 were left out, "
+            "since they say nothing about a rate."
+        )
+        findings.append(Finding("no_exposure", message))
+    return tuple(findings)

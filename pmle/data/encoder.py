@@ -50,7 +50,7 @@ class Encoder:
         elif roles.event:
             upper = np.where(column(roles.event, 1.0) == 1, observed[0], np.inf)
         known = {name: column(name, np.nan) for name in roles.known}
-        known |= {text: self.designs[text].matrix(table) for text in roles.offsets}
+        known |= {text: self._offset(text, table) for text in roles.offsets}
         weights = column(roles.weights, 1.0)
         return Rows(
             (np.concatenate(observed) if len(observed) > 1 else observed[0])[None],
@@ -59,6 +59,13 @@ class Encoder:
             known,
             {text: self.designs[text].matrix(table) for text in roles.formulas},
         )
+
+    def _offset(self, text: str, table: Table) -> Array:
+        (values,) = self.designs[text].raw(table)
+        # New rows may have no exposure, and then have a mean of 0.
+        allowed = (values == -np.inf) & (text in self.roles.exposures)
+        design.refuse_non_finite(self.designs[text], [np.where(allowed, 0.0, values)], table)
+        return values[None]
 
     def _codes(self, table: Table, name: str) -> Array:
         codes = design.as_factor(table, name, self.levels[name]).codes

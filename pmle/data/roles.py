@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from pmle.config import formula
 from pmle.config.schema import Config, Derived, Interval
+from pmle.data.exposure import exposure_offsets
 from pmle.errors import ConfigError, listed
 from pmle.families import CATEGORICAL
 from pmle.io.table import Table, folded
@@ -20,6 +21,7 @@ class Roles:
     formulas: tuple[str, ...] = ()
     offsets: tuple[str, ...] = ()  # each as a formula of one term
     by_level: bool = False  # the observed cells are names, and not numbers
+    exposures: tuple[str, ...] = ()  # offsets that are minus infinity where a count must be 0
 
     @property
     def categorical(self) -> tuple[str, ...]:
@@ -100,6 +102,7 @@ def roles_of(config: Config) -> Roles:
         tuple(dict.fromkeys(formulas)),
         tuple(dict.fromkeys(offsets)),
         _is_categorical(config),
+        exposure_offsets(config),
     )
 
 

@@ -10,7 +10,7 @@ from pmle.data.dataset import Dataset, whole
 from pmle.data.rows import Rows
 from pmle.errors import Finding
 from pmle.result.schema import Evidence
-from pmle.solve import nonsmooth
+from pmle.solve import nonsmooth, range_edges
 from pmle.solve.newton import TOLERANCE, Optimum
 from pmle.solve.smooth import LARGE_TOLERANCE, maximise
 from pmle.solve.solution import Point, Solution
@@ -54,6 +54,8 @@ class Estimates:
     def solution(self, dataset: Dataset) -> Solution:
         """Of a batch of one."""
         (status, findings), objective = self.verdicts[0], self.objective
+        if any(finding.code == range_edges.CODE for finding in findings):
+            objective = range_edges.WithBarrier(objective)  # so that a profile can follow the edge
         covariance = self.covariance[0] if status in USABLE else None
         point = Point(objective, self.optimum.theta[0], self.values[0], self.pinned[0], covariance)
         value = float(self.optimum.value[0]) if status in (*USABLE, NOT_IDENTIFIED) else None
@@ -142,6 +144,7 @@ def _optimise(
     else:
         tolerance = LARGE_TOLERANCE if dataset.is_sampled else TOLERANCE
         optimum = maximise(objective, theta, dataset.blocks, tolerance)
+    range_edges.along_edges(objective, optimum, dataset.blocks)
     length = np.abs(optimum.step * objective.reach).max(1, initial=0)
     is_last = optimum.converged & (length < (_ROUGHLY_QUADRATIC if rough else _QUADRATIC))
     arrived = np.clip(optimum.theta + optimum.step * is_last[:, None], *objective.box)

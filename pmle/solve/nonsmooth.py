@@ -11,7 +11,9 @@ from pmle.backend.univariate.predictors import Predictor
 from pmle.data.dataset import Dataset, whole
 from pmle.data.rows import Blocks, Rows
 from pmle.errors import Finding
-from pmle.solve import quantile, subgradient
+from pmle.families.links import IDENTITY
+from pmle.model.parameters import UNBOUNDED
+from pmle.solve import free_quantile, quantile, subgradient
 from pmle.solve.newton import Optimum
 from pmle.solve.smooth import maximise
 
@@ -26,6 +28,8 @@ _NEIGHBOURS = 40  # observations tried as a location, in each of at most so many
 _ROUNDS = 10
 _SAME_REGION = 2.0  # how far the other coordinates may move for such a try to count
 _IMPROVEMENT = 1e-7
+_EVERY_LEVEL_UP_TO = 5000  # rows; on more, the search over levels takes seconds
+_LAST_LEVEL = 1e-10  # from 0 or 1: the least that leaves the other side of a kink its digits
 
 
 def by_smoothing(
@@ -79,7 +83,9 @@ def exactly(
     """For one data set. The optimum is a batch of one, with the smallest subgradient."""
     level = kinks.quantile_level(dataset.sample)
     findings: tuple[Finding, ...] = ()
-    if level is None:
+    if level is None and has_free_level(objective, dataset):
+        theta, condensed = _at_best_quantile(objective, kinks, theta, dataset), dataset
+    elif level is None:
         theta = by_smoothing(objective, theta[None], dataset.sample, _FINEST, dataset.blocks).theta[
             0
         ]
@@ -126,6 +132,53 @@ def _at_quantile(
         located = quantile.locate_plain(dataset, level, p.bounds)
     points[0, location.place] = located.coefficients / location.unit
     return _with_locations_held(objective, kinks, points, located.condensed).theta[0], located
+
+
+def has_free_level(objective: Objective, dataset: Dataset) -> bool:
+    """Whether the location is a quantile regression at a level that the fit chooses."""
+    kinks, rows = objective.kinks, dataset.sample
+    if not kinks or not kinks.is_alone(rows) or len(rows) > _EVERY_LEVEL_UP_TO:
+        return False
+    component, location = objective.model.univariate[0], kinks.locations[0].parameter
+    kink = component.family.kink
+    others = [p for p in component.parameters if p is not location]
+    return (
+        bool(kink and kink.at_level)
+        and location.link is IDENTITY
+        and all(p.is_free and not p.formula for p in others)
+        and all(p.bounds == UNBOUNDED for p in others if kink and p.name not in kink.shape)
+    )
+
+
+def _at_best_quantile(objective: Objective, kinks: Kinks, theta: Array, dataset: Dataset) -> Array:
+    """Where all the rows are best left on one side, the shape goes to the edge of its box."""
+    location, rows, model = kinks.locations[0], dataset.sample, objective.model
+    p, kink = location.parameter, model.univariate[0].family.kink
+    assert kink and kink.at_level
+    shape = model.univariate[0][kink.shape[0]]
+
+    def regression(level: float, near: Array) -> tuple[Array, Array]:
+        if not p.formula:
+            found = quantile.locate_plain(dataset, level, p.bounds).coefficients
+            return found, rows.y[0, 0] - found
+        residuals = partial(_residuals, location)
+        found = quantile.locate_regression(dataset, level, p.formula, residuals, near).coefficients
+        return found, residuals(found, rows)
+
+    low, high = (kink.level(end) for end in np.clip(shape.bounds, 0, 1 / _LAST_LEVEL))
+    levels = max(low, _LAST_LEVEL), min(high, 1 - _LAST_LEVEL)
+    near = theta[location.place] * location.unit
+    best = free_quantile.best_fit(regression, near, rows.weights[0], levels)
+    level, loss = free_quantile.best_level(best.above, best.below, levels)
+    values = objective.values(theta)
+    for name, value in kink.at_level(level, max(loss, np.finfo(float).tiny)).items():
+        values[model.places[0, name]] = value
+    theta = objective.theta_of(values)
+    theta[location.place] = best.coefficients / location.unit
+    if level in levels:
+        place = kinks.densities.predictors[kinks.densities.keys[0, shape.name]].place
+        theta[place] = objective.box[levels.index(level)][place]
+    return theta
 
 
 def _best_nearby(objective: Objective, kinks: Kinks, theta: Array, rows: Rows) -> Array:

@@ -13,6 +13,8 @@ from pmle.errors import Finding
 from pmle.model import Model
 from pmle.result.schema import Evidence
 
+_CANCELLED = 1e-14  # a variance this far below its terms is the rounding of a 0, as on an edge
+
 
 @dataclass(frozen=True)
 class Point:
@@ -33,7 +35,9 @@ class Point:
     def standard_errors(self) -> Array:
         jacobian, covariance = self.objective.jacobian(self.theta), self.known_covariance
         if isinstance(jacobian, np.ndarray):
-            return np.sqrt(np.vecdot(jacobian @ covariance, jacobian))
+            variance = np.vecdot(jacobian @ covariance, jacobian)
+            terms = np.vecdot(np.abs(jacobian) @ np.abs(covariance), np.abs(jacobian))
+            return np.sqrt(np.where(variance < _CANCELLED * terms, 0.0, variance))
         variances = []  # a large mixture: each component's entries read few of the coordinates
         for own in np.array_split(np.arange(len(self.values)), self.objective.model.count):
             read = np.unique(jacobian[own].indices)

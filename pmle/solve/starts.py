@@ -7,17 +7,26 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend.objective import Objective
+from pmle.backend.univariate.densities import UnivariateDensities
 from pmle.backend.univariate.predictors import representative
-from pmle.data.dataset import Dataset
+from pmle.data.dataset import Dataset, whole
 from pmle.data.rows import Rows, Totals, concatenate
+from pmle.families.links import IDENTITY
+from pmle.families.sample import Sample
 from pmle.model import Model
+from pmle.model.components import Univariate
 from pmle.solve.newton import Optimum
-from pmle.solve.nonsmooth import by_smoothing
+from pmle.solve.nonsmooth import by_smoothing, has_free_level
 from pmle.solve.smooth import maximise
 
 _STILL_RISING = 0.01  # a run that promises more than this at its end is on its way to collapse
 _SLICES = 5  # of the data, each a start for a family that can have several maxima
 _SLICED_ROWS = 1000
+_EXACT_FITS = 200  # enough for a 95% chance that one has 6 rows from the same half of the data
+_MOST_TERMS = 20  # with more, hardly any exact fit avoids the outliers
+_COVERED = (0.15, 0.3, 0.5, 0.75)  # shares of the other rows by which exact fits are ranked
+_CLOSEST_FITS = 4  # for each share
+_ROUNDED = 0.01  # the width of a kink at a far shape, as a share of the spread
 _WIDENINGS = 5  # one is enough unless the added rows move a regression's start
 _TIE = 1e-3  # in log-likelihood
 
@@ -57,20 +66,79 @@ def with_users_start(model: Model, values: Array) -> Array:
 def one_family_start(objective: Objective, rows: Rows) -> Array:
     """The only start, unless the config gives one or the family can have several maxima."""
     values = with_users_start(objective.model, from_moments(objective, rows))
+    theta = objective.theta_of(values)
+    if has_free_level(objective, whole(rows)):  # that search is exact from any start
+        return theta[0]
     for component in objective.model.univariate:
         if component.family.multimodal:
-            rows = rows.thinned(_SLICED_ROWS)
-            sample = representative(component.family, rows)
-            cuts = [sample.quantile(level) for level in np.linspace(0, 1, _SLICES + 1)]
-            slices = np.concatenate([(sample.y >= a) & (sample.y <= b) for a, b in pairwise(cuts)])
-            sliced = from_moments(objective, rows.reweighted(slices * rows.weights))
-            values = np.concatenate([values, sliced])
-    theta = objective.theta_of(values)
+            is_small, rows = len(rows) <= _SLICED_ROWS, rows.thinned(_SLICED_ROWS)
+            subsets = _slices(component, rows)
+            if is_small:
+                subsets = np.concatenate([subsets, _near_exact_fits(component, rows)])
+                theta = np.concatenate([theta, _at_far_shapes(objective, values[0], rows)])
+            of_subsets = from_moments(objective, rows.reweighted(subsets * rows.weights))
+            theta = np.concatenate([theta, objective.theta_of(of_subsets)])
     if len(theta) == 1:
         return theta[0]
     optimum = local_maxima(objective, theta, rows, 1e-4, 100)
     best = int(np.argmax(optimum.value > optimum.value.max() - _TIE))  # the first start wins a tie
     return optimum.theta[best] if np.isfinite(optimum.value[best]) else theta[0]
+
+
+def _slices(component: Univariate, rows: Rows) -> Array:
+    """(starts, rows): which rows lie between neighbouring quantiles."""
+    sample = representative(component.family, rows)
+    cuts = [sample.quantile(level) for level in np.linspace(0, 1, _SLICES + 1)]
+    return np.concatenate([(sample.y >= a) & (sample.y <= b) for a, b in pairwise(cuts)])
+
+
+def _near_exact_fits(component: Univariate, rows: Rows) -> Array:
+    """(starts, rows): subsets that one regression fits closely, which heavy tails can favour.
+
+    As in least median of squares (Rousseeuw, 1984), each trial passes through a few random rows.
+    """
+    family = component.family
+    location = component[family.location] if family.location else None
+    if not (location and location.formula and location.link is IDENTITY):
+        return np.zeros((0, len(rows)), bool)
+    design, sample = rows.designs[location.formula], representative(family, rows)
+    y = family.location_of.forward(sample.y[0])
+    y = y - rows.known[location.offset][0] if location.offset else y
+    if len(design) > _MOST_TERMS or len(rows) <= len(design):
+        return np.zeros((0, len(rows)), bool)
+    keys = np.random.default_rng(0).random((_EXACT_FITS, len(rows)))
+    through = np.argsort(y)[np.argpartition(keys, len(design))[:, : len(design)]]
+    distance = np.abs(y - np.matvec(np.linalg.pinv(design.T[through]), y[through]) @ design)
+    spread = Sample(*np.broadcast_arrays(distance, sample.weights))
+    subsets = []
+    for share in _COVERED:
+        reach = spread.quantile(share + (1 - share) * len(design) / len(rows))
+        closest = np.argsort(reach[:, 0], kind="stable")[:_CLOSEST_FITS]
+        subsets.append((distance <= reach)[closest])
+    return np.unique(np.concatenate(subsets), axis=0)
+
+
+def _at_far_shapes(objective: Objective, values: Array, rows: Rows) -> Array:
+    """Starts with a shape far out to each side, and the other parameters at their best for it."""
+    model, densities = objective.model, objective.densities
+    component, starts = model.univariate[0], [np.empty((0, objective.size))]
+    assert isinstance(densities, UnivariateDensities)
+    for name, shapes in component.family.far_shapes.items():
+        if not component[name].is_free or component[name].formula:
+            continue
+        far = np.tile(values, (len(shapes), 1))
+        position = model.places[0, name].start
+        unit = values[position] if name == component.family.scale else 1.0
+        far[:, position] = unit * np.array(shapes)
+        theta = objective.theta_of(far)
+        held = (
+            np.arange(objective.size) == densities.predictors[densities.keys[0, name]].place.start
+        )
+        smooth = objective
+        if kinks := objective.kinks:
+            smooth = objective.smoothed(_ROUNDED * kinks.spread(theta, rows))
+        starts.append(maximise(smooth, theta, rows, 0.01, 30, smooth.box.pinned(held, theta)).theta)
+    return np.concatenate(starts)
 
 
 def covering_every_row(objective: Objective, theta: Array, dataset: Dataset) -> Array:

@@ -15,6 +15,7 @@ from pmle.model.model import LEAST_SPREAD, Model
 from pmle.solve.diagnosis import NOISY, diagnose, moved
 from pmle.solve.matrices import invert
 from pmle.solve.newton import MOVING, Optimum
+from pmle.solve.range_edges import on_edges
 from pmle.status import BOUNDARY, CONVERGED
 
 
@@ -54,20 +55,26 @@ def judge(objective: Objective, optimum: Optimum, blocks: Blocks) -> Judged:
     for member in np.flatnonzero(~is_plain | pinned.any(1)).tolist():
         own, free = optimum.take(member), ~pinned[member]
         rounding, is_maximum = 0.0, is_plain[member]
+        own_blocks, edges = blocks.members(np.array([member])), None
         if not is_maximum and np.isfinite(own.value):
+            edges = on_edges(objective, own, free, own_blocks)
+        if edges:
+            is_maximum = True
+            covariance[member], optimum.gain[member] = edges.covariance, edges.gain
+        elif not is_maximum and np.isfinite(own.value):
             is_maximum = _is_isolated(objective, own, covariance[member], ~free, _POSSIBLE)
             is_maximum &= weights_known[member]
             if not objective.kinks:
-                own_blocks = blocks.members(np.array([member]))
                 rounding = _rounding(objective, own, own_blocks)
                 is_maximum = is_maximum and rounding < NOISY
                 is_maximum = is_maximum and _curves(objective, own, covariance[member], own_blocks)
         if not is_maximum:
             status, finding = diagnose(objective, own, free, rounding)
             verdicts[member] = Verdict(status, (finding,))
-        elif not free.all():
+        elif edges or not free.all():
             findings = _on_bounds(objective, own.theta, on_bound[member])
             findings += [_at_edge(objective, edge) for edge in objective.held_edges]
+            findings += edges.findings if edges else ()
             verdicts[member] = Verdict(BOUNDARY, tuple(findings))
     return Judged(verdicts, pinned, covariance)
 
@@ -173,6 +180,11 @@ def _at_edge(objective: Objective, edge: Edge) -> Finding:
     advice = "It has no standard error there; uncertainty.intervals: profile gives an interval."
     if math.isinf(edge.value):
         where = "runs to infinity"
-    if edge.limit:
-        advice = f"The model there is {edge.limit}, whose log-likelihood is reported. Fit that."
+    if edge.limit and objective.model.count > 1:
+        advice = f"That component is then {edge.limit}. Give it that family."
+    elif edge.limit:
+        entries = objective.model.entries
+        held = {entries[other.positions[0]].name: other.value for other in objective.held_edges}
+        limit = objective.model.univariate[0].family.at(held).name
+        advice = f"The model there is {limit}, whose log-likelihood is reported. Fit that."
     return Finding("at_edge", f"The estimate of {label} {where}. {advice}")
