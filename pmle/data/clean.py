@@ -78,7 +78,7 @@ def _unexposed(table: Table, offset: str, roles: Roles) -> Array:
     from pmle.data.design import encoding  # it refuses cells through this module
 
     columns = table.frame[list(formula.inspect(offset).columns)]
-    if (columns.dtypes != float).any() or not (columns.to_numpy() == 0).any():
+    if columns.select_dtypes(exclude=float).size or not (columns.to_numpy() == 0).any():
         return np.zeros(len(columns), bool)
     unexposed = encoding(offset, table, {}).raw(table)[0] == -np.inf
     name = roles.observed[0]

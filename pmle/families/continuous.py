@@ -78,6 +78,7 @@ ASYMMETRIC_LAPLACE = Family(
     multimodal=True,
     contains={"laplace": {"mu": "mu", "b": Multiple(("b",), power=-1)}},
     far_shapes={"kappa": (0.1, 10.0)},
+    skews=("kappa",),
     instead=("gumbel", "gaussian_mixture"),
 )
 

@@ -97,6 +97,7 @@ class Family:
     far_shapes: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     # If its tails can be heavy enough to pass over outliers: the shapes that make them so.
     heavy_tails: Mapping[str, float] | None = None
+    skews: tuple[str, ...] = ()  # shapes at whose ends all values lie to one side of the location
     flat_from: int | None = None  # observations from which flat priors give finite moments
     flat_formula: tuple[str, ...] = ()  # parameters whose formulas keep that so
     # Other families that are special cases of this one, each with our names for its parameters.

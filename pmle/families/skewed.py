@@ -74,6 +74,7 @@ SKEW_NORMAL = Family(
     scale="sigma",
     multimodal=True,
     far_shapes={"alpha": (-50.0, 50.0)},
+    skews=("alpha",),
     contains={"normal": {"mu": "mu", "sigma": "sigma"}},
     instead=("skew_student_t", "gaussian_mixture"),
 )

@@ -53,9 +53,7 @@ class Estimates:
 
     def solution(self, dataset: Dataset) -> Solution:
         """Of a batch of one."""
-        (status, findings), objective = self.verdicts[0], self.objective
-        if any(finding.code == range_edges.CODE for finding in findings):
-            objective = range_edges.WithBarrier(objective)  # so that a profile can follow the edge
+        (status, findings), objective = self.verdicts[0], range_edges.with_barrier(self.objective)
         covariance = self.covariance[0] if status in USABLE else None
         point = Point(objective, self.optimum.theta[0], self.values[0], self.pinned[0], covariance)
         value = float(self.optimum.value[0]) if status in (*USABLE, NOT_IDENTIFIED) else None
@@ -80,6 +78,7 @@ def estimate(
     A parameter that nears a usable edge is held there, and the rest are maximised again. If that
     is as good, it is the estimate.
     """
+    objective = range_edges.without_barrier(objective)
     optimum, notes = _optimise(objective, theta, dataset, rough)
     size = len(theta), objective.size
     found = Estimates(

@@ -22,9 +22,9 @@ from pmle.solve.matrices import invert
 from pmle.solve.newton import MOVING, Optimum
 from pmle.solve.smooth import maximise
 
-CODE = "rows_at_edge"
 _STRENGTHS = 10.0 ** -np.arange(1, 11, 1.5)  # each row on an edge costs the last in log-likelihood
 _ON_EDGE = 1e-6  # of a predictor's unit
+_ROOM = 0.1  # likewise: as much as a start needs
 _GAIN_LEFT = 1e-6
 
 
@@ -58,7 +58,7 @@ class WithBarrier(Objective):
 
     def __init__(self, objective: Objective, strength: float = _STRENGTHS[-1]) -> None:
         vars(self).update(vars(objective))
-        self.strength = strength
+        self.plain, self.strength = objective, strength
 
     def evaluate(self, theta: Array, blocks: Blocks, order: int) -> Sums:
         value, gradient, hessian = super().evaluate(theta, blocks, order)
@@ -83,10 +83,51 @@ class WithBarrier(Objective):
         return value, gradient, hessian
 
 
+def with_barrier(objective: Objective) -> Objective:
+    """With a barrier too weak to change a fit, along which a profile can follow an edge."""
+    return WithBarrier(objective) if any(_constraints(objective)) else objective
+
+
+def without_barrier(objective: Objective) -> Objective:
+    return objective.plain if isinstance(objective, WithBarrier) else objective
+
+
+def touches(objective: Objective, theta: Array, rows: Rows) -> Array:
+    """(batch,): whether any row is on an edge."""
+    found = [(c.slack(theta, rows) < _ON_EDGE).any(-1) for c in _constraints(objective)]
+    return np.logical_or.reduce([np.zeros(len(theta), bool), *found])
+
+
+def within_ranges(objective: Objective, theta: Array, rows: Rows) -> Array:
+    """A start that leaves some rows outside a range moves to where all have the most room."""
+    for key in {c.key for c in _constraints(objective) if c.slack(theta[None], rows).min() <= 0}:
+        from scipy.optimize import linprog
+
+        own = [c for c in _constraints(objective) if c.key == key]
+        place, design = (
+            own[0].predictor.place,
+            rows.designs[own[0].predictor.parameter.formula or ""],
+        )
+        slack = np.concatenate([c.slack(theta[None], rows)[0] for c in own])
+        inwards = np.concatenate([c.side * design.T for c in own])[slack < np.inf]
+        best = linprog(
+            np.r_[np.zeros(len(design)), -1],
+            np.c_[-inwards, np.ones(len(inwards))],
+            slack[slack < np.inf],
+            bounds=[(None, None)] * len(design) + [(None, _ROOM)],
+        )
+        if best.success:
+            theta = theta.copy()
+            theta[place] += best.x[:-1]
+    return theta
+
+
 def along_edges(objective: Objective, optimum: Optimum, blocks: Blocks) -> None:
     """Carries on, in place, the runs that an edge may have stopped. They stay unconverged."""
     if not any(_constraints(objective)):
         return
+    steps_outside = ~np.isfinite(objective.evaluate(optimum.theta + optimum.step, blocks, 0).value)
+    optimum.converged[steps_outside] = False
     stopped = np.flatnonzero(~optimum.converged & np.isfinite(optimum.value))
     if not len(stopped):
         return
@@ -147,7 +188,7 @@ def _finding(constraint: _Constraint, count: float) -> Finding:
     p = constraint.predictor.parameter
     message = (
         f"For {count:,.6g} observation(s) the fitted {p.name} is {constraint.edge:g}, the edge of "
-        "its range. Standard errors are those with it held there. Use uncertainty.intervals: "
-        f"profile, or give {p.name} the link {p.range.link.name}, which never reaches the edge."
+        "its range. Standard errors are those with it held there. To keep off the edge, give "
+        f"{p.name} the link {p.range.link.name}."
     )
-    return Finding(CODE, message)
+    return Finding("rows_at_edge", message)

@@ -17,6 +17,7 @@ from pmle.model import Model
 from pmle.model.components import Univariate
 from pmle.solve.newton import Optimum
 from pmle.solve.nonsmooth import by_smoothing, has_free_level
+from pmle.solve.range_edges import within_ranges
 from pmle.solve.smooth import maximise
 
 _STILL_RISING = 0.01  # a run that promises more than this at its end is on its way to collapse
@@ -67,17 +68,19 @@ def one_family_start(objective: Objective, rows: Rows) -> Array:
     """The only start, unless the config gives one or the family can have several maxima."""
     values = with_users_start(objective.model, from_moments(objective, rows))
     theta = objective.theta_of(values)
+    theta[0] = within_ranges(objective, theta[0], rows)
     if has_free_level(objective, whole(rows)):  # that search is exact from any start
         return theta[0]
     for component in objective.model.univariate:
         if component.family.multimodal:
             is_small, rows = len(rows) <= _SLICED_ROWS, rows.thinned(_SLICED_ROWS)
-            subsets = _slices(component, rows)
+            sliced = from_moments(
+                objective, rows.reweighted(_slices(component, rows) * rows.weights)
+            )
+            theta = np.concatenate([theta, objective.theta_of(sliced)])
             if is_small:
-                subsets = np.concatenate([subsets, _near_exact_fits(component, rows)])
-                theta = np.concatenate([theta, _at_far_shapes(objective, values[0], rows)])
-            of_subsets = from_moments(objective, rows.reweighted(subsets * rows.weights))
-            theta = np.concatenate([theta, objective.theta_of(of_subsets)])
+                far = _at_far_shapes(objective, values[0], rows)
+                theta = np.concatenate([theta, far, _past_outliers(objective, rows)])
     if len(theta) == 1:
         return theta[0]
     optimum = local_maxima(objective, theta, rows, 1e-4, 100)
@@ -92,8 +95,21 @@ def _slices(component: Univariate, rows: Rows) -> Array:
     return np.concatenate([(sample.y >= a) & (sample.y <= b) for a, b in pairwise(cuts)])
 
 
+def _past_outliers(objective: Objective, rows: Rows) -> Array:
+    """Starts with heavy tails, each from the rows that one regression fits closely."""
+    model, component = objective.model, objective.model.univariate[0]
+    shapes = component.family.heavy_tails
+    if shapes is None or not len(subsets := _near_exact_fits(component, rows)):
+        return np.empty((0, objective.size))
+    values = from_moments(objective, rows.reweighted(subsets * rows.weights))
+    for name, shape in shapes.items():
+        if not component[name].formula:
+            values[:, model.places[0, name]] = shape
+    return objective.theta_of(values)
+
+
 def _near_exact_fits(component: Univariate, rows: Rows) -> Array:
-    """(starts, rows): subsets that one regression fits closely, which heavy tails can favour.
+    """(starts, rows): subsets that one regression fits closely.
 
     As in least median of squares (Rousseeuw, 1984), each trial passes through a few random rows.
     """

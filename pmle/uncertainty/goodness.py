@@ -118,9 +118,8 @@ def goodness(
         results[test] = GoodnessTest(own, p_value if valid else None, len(others))
     findings = [failed_refits(failed, simulations, "p-values")] if failed else []
     if rejected := [test for test, result in results.items() if (result.p_value or 1) <= 0.01]:
-        message = (
-            f"The model is rejected at the 1% level by {listed(rejected)}. {what_to_try(model)}"
-        )
+        advice = what_to_try(model, point.values, rows)
+        message = f"The model is rejected at the 1% level by {listed(rejected)}. {advice}"
         findings.append(Finding("rejected", message))
     return results, findings
 

@@ -11,6 +11,7 @@ from pmle.backend.distribution import Univariate, distribution
 from pmle.data.dataset import SAMPLE_ROWS
 from pmle.data.rows import Rows
 from pmle.errors import Finding
+from pmle.families import FAMILIES
 from pmle.families.family import BINARY
 from pmle.families.links import TRIALS
 from pmle.model import Model
@@ -21,18 +22,50 @@ _ANDERSON_DARLING = 4.5  # its 0.5% point
 _KOLMOGOROV = 1.73  # likewise
 
 
-def what_to_try(model: Model) -> str:
+def what_to_try(model: Model, values: Array, rows: Rows) -> str:
+    """Advice for one fit that does not describe its rows. It names only models that can."""
     if model.is_mixture or not model.univariate:
-        return "Try more components, or another family."
-    families = " or ".join(model.univariate[0].family.instead)
-    return f"Try the family {families}." if families else "Try a formula with other terms."
+        is_constrained = len(model.columns) > 1 and model.covariance != "full"
+        return f"Try more components{', or covariance: full' if is_constrained else ''}."
+    family, fitted = model.univariate[0].family, distribution(model, values[None], rows).marginal(0)
+    names = family.instead
+    is_plain = rows.upper is None and not model.is_truncated
+    if _has_no_spread_parameter(model) and is_plain and dispersion(fitted, rows)[0] < 1:
+        # The other families can only add spread.
+        names = () if TRIALS in family.parameters.values() else ("discrete_weibull",)
+    names = tuple(name for name in names if _can_help(name, fitted, rows))
+    families = " or ".join(name for name in names if name != "mixture")
+    options = [f"the family {families}"] if families else []
+    options += [f"a mixture of {family.name} components"] if "mixture" in names else []
+    if not options:
+        name = family.location or next(p.name for p in model.parameters if p.range is not TRIALS)
+        options = [f"a formula for {name} with {'other ' * model.has_covariates}covariates"]
+    return f"Try {', or '.join(options)}."
+
+
+def _can_help(name: str, fitted: Univariate, rows: Rows) -> bool:
+    """Whether the family can produce these values and, if it adds zeros, whether they lack any."""
+    family = FAMILIES.get(name)
+    if family is None:  # a mixture
+        return True
+    y, weights = np.broadcast_arrays(rows.y[:, 0], rows.weights * rows.exact)
+    if family.inflates:
+        expected = fitted.below(np.zeros((1, 1)))
+        return bool((weights * ((y == 0) - expected)).sum() > 0)
+    return bool(family.support.holds(y[weights > 0]).all())
 
 
 def dispersion(fitted: Univariate, rows: Rows) -> Array:
     """The mean squared Pearson residual, which is near 1 under the model: (batch,)"""
     mean, variance = fitted.moments()
-    squares = np.where(variance > 0, (rows.y[:, 0] - mean) ** 2 / variance, 1.0)
-    return (squares * rows.weights).sum(-1) / rows.weights.sum(-1)
+    return _average_where_random((rows.y[:, 0] - mean) ** 2 / variance, variance, rows)
+
+
+def _average_where_random(values: Array, variance: Array, rows: Rows) -> Array:
+    """Rows with no variance, such as those with no trials, say nothing. With no others, it is 1."""
+    weights = rows.weights * (variance > 0)
+    total = weights.sum(-1)
+    return np.where(total > 0, (np.where(variance > 0, values, 0) * weights).sum(-1) / total, 1.0)
 
 
 def misfit(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
@@ -47,21 +80,26 @@ def misfit(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
         count = np.minimum(count, rows.weights.sum(-1) ** 2 / (rows.weights**2).sum(-1))
     fitted = distribution(model, values, rows)
     findings: list[Finding | None] = [None] * len(values)
+
+    def advice(member: int) -> str:
+        return what_to_try(model, values[member], rows.members(np.array([member])))
+
     for column, name in enumerate(model.columns):
         for member in np.flatnonzero(_departs(model, fitted.marginal(column), rows, column, count)):
             message = f"The fitted distribution clearly departs from column '{name}'."
-            findings[member] = Finding("misfit", f"{message} {what_to_try(model)}")
+            findings[member] = Finding("misfit", f"{message} {advice(member)}")
     if _has_no_spread_parameter(model) and rows.upper is None:
         counts = fitted.marginal(0)
         ratio, variance = dispersion(counts, rows), counts.moments()[1]
-        noise = np.sqrt(((2 + 1 / variance) * rows.weights).sum(-1) / rows.weights.sum(-1) / count)
+        share = (rows.weights * (variance > 0)).sum(-1) / rows.weights.sum(-1)
+        noise = np.sqrt(_average_where_random(2 + 1 / variance, variance, rows) / (count * share))
         for member in np.flatnonzero(np.abs(ratio - 1) > np.maximum(4 * noise, 0.25)):
-            kind, advice = "overdispersed", what_to_try(model)
+            kind, remedy = "overdispersed", advice(member)
             if ratio[member] < 1:
-                kind, advice = "underdispersed", "Use uncertainty.intervals: sandwich."
+                kind, remedy = "underdispersed", "Use uncertainty.intervals: sandwich."
             message = (
                 f"The counts are {kind}: their variance is {ratio[member]:.3g} times the model's, "
-                f"so its standard errors are wrong. {advice}"
+                f"so standard errors that rest on the model are wrong. {remedy}"
             )
             findings[member] = Finding("misfit", message)
     return findings

@@ -6,6 +6,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.parallel.progress import progress
+from pmle.solve import range_edges
 from pmle.solve.solution import Solution
 from pmle.uncertainty.penalty import PENALTY_WIDTH, Profiler
 from pmle.uncertainty.quantities import Intervals, Quantities, Scales
@@ -58,7 +59,7 @@ def _follow(
 
     Distances run outwards from the estimate, on the link scale.
     """
-    point = profiler.solution.estimate
+    point, rows = profiler.solution.estimate, profiler.solution.dataset.sample
     theta = np.tile(point.theta, (len(which), 1))
     origin = profiler.measure(theta, which)[0]
     inside, outside = np.zeros(len(which)), np.full(len(which), np.inf)
@@ -78,6 +79,7 @@ def _follow(
         short, stuck = root < z, target - distance > 3 * width
         slope[at] = np.where(stuck, 0.0, (target - distance) / width**2)
         on_bound = point.objective.bounds.touches(found.theta).any(1)
+        on_bound |= range_edges.touches(point.objective, found.theta, rows)
         endless = short & ((stuck & ~on_bound) | (distance > _OPEN * units[at]))
         theta[at[short]] = found.theta[short]
         inside[at] = low = np.where(short, np.maximum(distance, inside[at]), inside[at])
