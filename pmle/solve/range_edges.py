@@ -188,7 +188,7 @@ def _finding(constraint: _Constraint, count: float) -> Finding:
     p = constraint.predictor.parameter
     message = (
         f"For {count:,.6g} observation(s) the fitted {p.name} is {constraint.edge:g}, the edge of "
-        "its range. Standard errors are those with it held there. To keep off the edge, give "
-        f"{p.name} the link {p.range.link.name}."
+        "its range. Standard errors are those with it held there. For intervals that let it "
+        "leave the edge, use uncertainty.intervals: profile."
     )
     return Finding("rows_at_edge", message)

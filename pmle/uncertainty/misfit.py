@@ -81,7 +81,7 @@ def misfit(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
     fitted = distribution(model, values, rows)
     findings: list[Finding | None] = [None] * len(values)
 
-    def advice(member: int) -> str:
+    def advice(member: np.intp) -> str:
         return what_to_try(model, values[member], rows.members(np.array([member])))
 
     for column, name in enumerate(model.columns):

@@ -67,9 +67,11 @@ def _matched(em: GaussianEM, centres: Array, moments: Moments) -> Moments:
 def degenerate_column(structure: GaussianStructure, rows: Rows) -> Finding | None:
     y, names = rows.y[0], structure.model.columns
     if constant := [name for name, column in zip(names, y) if np.ptp(column) == 0]:
+        has_others = len(constant) < len(names)
+        remedy = "Leave it out of data.observed" if has_others else "Fit values that differ"
         message = (
-            f"Column '{listed(constant)}' is constant, so sigma shrinks to 0 and the "
-            "likelihood has no limit. Leave the column out of data.observed."
+            f"Column '{listed(constant)}' is constant, so its spread shrinks to 0 and the "
+            f"likelihood has no limit. {remedy}."
         )
         return Finding("constant_column", message)
     if not structure.is_correlated or len(rows) <= len(names):
