@@ -33,7 +33,6 @@ EX_GAUSSIAN = Family(
     location="mu",
     scale="sigma",
     limits={("nu", 0.0): NORMAL},
-    multimodal=True,
     far_shapes={"sigma": (0.03,)},
     instead=("skew_normal", "skew_student_t"),
 )
@@ -72,7 +71,6 @@ SKEW_NORMAL = Family(
     numerical_tails=True,
     location="mu",
     scale="sigma",
-    multimodal=True,
     far_shapes={"alpha": (-50.0, 50.0)},
     skews=("alpha",),
     contains={"normal": {"mu": "mu", "sigma": "sigma"}},

@@ -58,7 +58,10 @@ def _has_one_start(model: Model) -> bool:
         return False
     family = model.univariate[0].family
     return not (
-        family.multimodal or family.support_limits or any(p.formula for p in model.parameters)
+        family.multimodal
+        or family.far_shapes
+        or family.support_limits
+        or any(p.formula for p in model.parameters)
     )
 
 

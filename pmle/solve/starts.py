@@ -72,15 +72,13 @@ def one_family_start(objective: Objective, rows: Rows) -> Array:
     if has_free_level(objective, whole(rows)):  # that search is exact from any start
         return theta[0]
     for component in objective.model.univariate:
+        if len(rows) <= _SLICED_ROWS:  # on a sample, these could win by chance
+            far = _at_far_shapes(objective, values[0], rows)
+            theta = np.concatenate([theta, far, _past_outliers(objective, rows)])
         if component.family.multimodal:
-            is_small, rows = len(rows) <= _SLICED_ROWS, rows.thinned(_SLICED_ROWS)
-            sliced = from_moments(
-                objective, rows.reweighted(_slices(component, rows) * rows.weights)
-            )
-            theta = np.concatenate([theta, objective.theta_of(sliced)])
-            if is_small:
-                far = _at_far_shapes(objective, values[0], rows)
-                theta = np.concatenate([theta, far, _past_outliers(objective, rows)])
+            rows = rows.thinned(_SLICED_ROWS)
+            slices = rows.reweighted(_slices(component, rows) * rows.weights)
+            theta = np.concatenate([theta, objective.theta_of(from_moments(objective, slices))])
     if len(theta) == 1:
         return theta[0]
     optimum = local_maxima(objective, theta, rows, 1e-4, 100)
