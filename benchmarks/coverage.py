@@ -1,7 +1,14 @@
-"""Coverage of each interval method, and the size of each test under its null. Seeded."""
+"""Coverage of each interval method, and the size of each test under its null. Seeded.
+
+Name the studies to run, as in `python -m benchmarks.coverage defaults quantiles`, or none for all.
+"""
+
+import sys
 
 import numpy as np
+import pandas as pd
 from joblib import Parallel, delayed
+from scipy import stats
 
 import pmle
 
@@ -33,6 +40,20 @@ NESTED = {  # the null with its truth, the alternative, replicates
         60,
     ),
 }
+PLAIN = {  # a distribution, and its parameters under pmle's names
+    "poisson": (stats.poisson(3), {"mu": 3}),
+    "normal": (stats.norm(1, 2), {"mu": 1, "sigma": 2}),
+    "laplace": (stats.laplace(1, 2), {"mu": 1, "b": 2}),
+}
+LEVELS = (0.1, 0.5, 0.9)
+COVARIATES = {"uniform": stats.uniform(0, 4), "log-normal": stats.lognorm(1)}
+ERRORS = {"normal": stats.norm(), "exponential": stats.expon()}
+DESIGNS = (  # the covariate, how fast the spread grows with it, the errors
+    ("uniform", 0, "normal"),
+    ("uniform", 1, "exponential"),
+    ("log-normal", 0, "exponential"),
+    ("log-normal", 1, "normal"),
+)
 
 
 def study(model, truth, replicates, grid, **sections):
@@ -67,6 +88,50 @@ def coverage():
                 "|",
                 flush=True,
             )
+
+
+def covered(model, truth, replicates, **columns):
+    """The percentage for each parameter under the defaults. Each replicate is a row of `columns`,
+    and is fitted as a group."""
+    frame = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
+    frame["replicate"] = np.repeat(np.arange(replicates), len(frame) // replicates)
+    config = {"data": {"observed": "y", "group_by": "replicate"}, "model": model}
+    table = pmle.fit(config, frame, jobs=2).summary()
+    percentages = []
+    for label, value in truth.items():
+        own = table.xs(label, level="parameter")
+        percentages.append(100 * ((own["lower"] <= value) & (value <= own["upper"])).mean())
+    return " and ".join(f"{percentage:.1f}" for percentage in percentages)
+
+
+def defaults(n=20):
+    print(f"\n| Model | Replicates | n = {n} |\n|---|--:|--:|")
+    for name, (source, truth) in PLAIN.items():
+        replicates = 3000 if name == "laplace" else 20_000  # only smooth families are batched
+        y = source.rvs((replicates, n), random_state=n)
+        cell = covered({"family": name}, truth, replicates, y=y)
+        print(f"| {name}: {', '.join(truth)} | {replicates:,} | {cell} |", flush=True)
+
+
+def quantiles(n=300, replicates=500):
+    """y = 1 + 2x + spread × error, whose every quantile is a line."""
+    print(f"\n| Covariate | Spread | Errors | {' | '.join(map(str, LEVELS))} |")
+    print("|---|---|---|--:|--:|--:|")
+    rng = np.random.default_rng(0)
+    for covariate, growth, errors in DESIGNS:
+        cells = []
+        for level in LEVELS:
+            x = COVARIATES[covariate].rvs((replicates, n), random_state=rng)
+            y = 1 + 2 * x + (1 + growth * x) * ERRORS[errors].rvs(x.shape, random_state=rng)
+            shift, kappa = ERRORS[errors].ppf(level), np.sqrt(level / (1 - level))
+            truth = {"mu[Intercept]": 1 + shift, "mu[x]": 2 + growth * shift}
+            model = {"family": "laplace", "parameters": {"mu": {"formula": "x"}}}
+            if level != 0.5:
+                model["family"] = "asymmetric_laplace"
+                model["parameters"]["kappa"] = {"fixed": float(kappa)}
+            cells.append(covered(model, truth, replicates, x=x, y=y))
+        spread = "1 + x" if growth else "even"
+        print(f"| {covariate} | {spread} | {errors} | {' | '.join(cells)} |", flush=True)
 
 
 def closer_look():
@@ -115,6 +180,6 @@ def sizes():
 
 
 if __name__ == "__main__":
-    coverage()
-    closer_look()
-    sizes()
+    studies = {own.__name__: own for own in (defaults, quantiles, coverage, closer_look, sizes)}
+    for chosen in sys.argv[1:] or studies:
+        studies[chosen]()

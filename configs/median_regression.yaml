@@ -8,5 +8,3 @@ model:
   family: laplace
   parameters:
     mu: {formula: income}
-uncertainty:
-  intervals: sandwich  # the spread grows with income, which this model does not say

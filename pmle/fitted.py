@@ -233,7 +233,8 @@ class Fit:
         -------
         pandas.DataFrame
             A row for each input row, empty where a value is missing: `log_density`, for a
-            mixture `probability[k]` and `class`, and with covariates `mean`.
+            mixture `probability[k]` and `class`, and with covariates `mean`. A quantile
+            regression gives its fitted quantile, as in `quantile[0.9]`.
 
         Examples
         --------

@@ -78,7 +78,7 @@ def test_no_estimate_is_invented(model, table, data, status, word):
     ],
 )
 def test_a_limit_is_the_simpler_family(name, y, limit, word):
-    result, simpler = fit(name, y), fit(limit, y)
+    result, simpler = (fit(own, y, uncertainty={"intervals": "wald"}) for own in (name, limit))
     assert result.status == "boundary"
     assert word in said(result)
     assert result.log_likelihood == approx(simpler.log_likelihood, abs=1e-7)

@@ -116,7 +116,7 @@ def starter_config(path: str, written_as: str, options: DataConfig) -> str:
         ),
         "model:  # each is fitted, and the best by BIC is reported; see `pmle families`",
         *(f"  - {{family: {family}}}" for family in _candidates(y)),
-        "# uncertainty: {intervals: profile}  # better than the default in small samples",
+        "# uncertainty: {intervals: bootstrap}  # a check on the default intervals",
         "# goodness: {}  # goodness-of-fit tests",
         "# posterior: {}  # compare with the Bayesian answer",
     ]

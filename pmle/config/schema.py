@@ -240,7 +240,9 @@ class Derived(Section):
 
 
 class Uncertainty(Section):
-    intervals: Literal["wald", "profile", "bootstrap", "sandwich"] = key("wald", "The method.")
+    intervals: Literal["auto", "wald", "profile", "bootstrap", "sandwich"] = key(
+        "auto", "The method. `auto` chooses one that suits the fit."
+    )
     level: Share = key(0.95, "The level of every interval.")
     resamples: Whole = key(999, "Bootstrap refits.", ge=19, le=MAX_REPEATS)
     resample: Literal["model", "rows"] | None = key(None, "What to draw from. Default: the model.")

@@ -9,22 +9,25 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.check import check_objective
 from pmle.backend.objective import Objective, objective_for
-from pmle.config.schema import Config, Uncertainty
+from pmle.config.schema import Config, Derived
 from pmle.data.dataset import whole
 from pmle.data.observations import Observations
 from pmle.data.rows import BLOCK_FLOATS, Rows
+from pmle.errors import Finding
 from pmle.fitting.describe import describe
-from pmle.fitting.estimates import criteria, estimates
+from pmle.fitting.estimates import criteria, estimates, with_sandwich_errors
 from pmle.model import Model
 from pmle.parallel.threads import in_threads
 from pmle.result.schema import Result
 from pmle.solve.estimate import estimate
 from pmle.solve.starts import from_moments
 from pmle.status import CONVERGED
-from pmle.uncertainty import wald
+from pmle.uncertainty import auto, wald
 from pmle.uncertainty.assess import method_of
 from pmle.uncertainty.misfit import misfit
-from pmle.uncertainty.quantities import Scales
+from pmle.uncertainty.penalty import Profiler
+from pmle.uncertainty.profile import profile, unclosed
+from pmle.uncertainty.quantities import Intervals, Quantities, Scales
 
 _BATCHED_ROWS = 2000  # larger groups gain nothing from a batch
 _CHECKED_ROWS = 4
@@ -34,9 +37,10 @@ _FLOATS_PER_ROW = 16  # that a Newton step keeps alive
 def in_batches(
     config: Config, observations: Observations, model: Model
 ) -> Iterator[tuple[str, Result]]:
-    """Only groups with a clean interior maximum; the others get a fit of their own."""
-    wald_only = config.uncertainty == Uncertainty(level=config.uncertainty.level)
-    if not wald_only or config.goodness or config.posterior or not _has_one_start(model):
+    """Only groups with an interior maximum and closed intervals; others get a fit of their own."""
+    options = config.uncertainty
+    is_plain = options.intervals in ("auto", "wald") and options.derived == Derived()
+    if not is_plain or config.goodness or config.posterior or not _has_one_start(model):
         return
     objective = objective_for(model, observations.dataset.sample)
     small = sorted(
@@ -93,25 +97,54 @@ def _fit_batch(
         return []
     rows, optimum = rows.members(clean), found.optimum.take(clean)
     values, covariance, evidence = found.values[clean], found.covariance[clean], found.evidence()
-    jacobian = objective.jacobian(optimum.theta)
-    se = np.sqrt(((jacobian @ covariance) * jacobian).sum(-1))
-    columns = np.stack([values, *wald.limits(Scales(model.entries), values, se, level)], 1)
-    few = rows.take(slice(_CHECKED_ROWS))
-    gaps = check_objective(objective, optimum.theta, values, few)
-    poor = wald.poor_intervals(objective, optimum.theta, covariance, optimum.value, rows, level)
-    names, totals = list(members), rows.weights.sum(1)
-    described, method = describe(model, observations.roles), method_of(config, False)
+    theta, totals, maximum = optimum.theta, rows.weights.sum(1), optimum.value
+    se = _standard_errors(objective, theta, covariance)
+    intervals = np.array(wald.limits(Scales(model.entries), values, se, level))
+    gaps = check_objective(objective, theta, values, rows.take(slice(_CHECKED_ROWS)))
+    poor = wald.poor_intervals(objective, theta, covariance, maximum, rows, level)
+    departures = misfit(model, values, rows)
+    is_auto = config.uncertainty.intervals == "auto"
+    is_profiled = is_auto & (_is_given(poor) | auto.is_small(model, totals))
+    is_settled = np.ones(len(clean), bool)
+    if len(own := np.flatnonzero(is_profiled)):
+        quantities = Quantities(model, Derived(), rows)
+        profiler = Profiler(quantities, objective, rows.members(own), theta[own], maximum[own])
+        limits, better = profile(profiler, values[own], Intervals(*intervals[:, own]), level)
+        intervals[:, own] = limits
+        is_settled[own] = ~np.any(unclosed(quantities, values[own], limits), (0, 1, 3))
+        is_settled[own[list(better)]] = False
+    has_sandwich = is_auto & _is_given(departures) & (totals > objective.size)
+    sandwich_se = np.full_like(se, np.nan)
+    if len(own := np.flatnonzero(has_sandwich)):
+        (meat,) = objective.score_products(theta[own], rows.members(own))
+        sandwich = covariance[own] @ meat @ covariance[own]
+        sandwich_se[own] = _standard_errors(objective, theta[own], sandwich)
+    names, described = list(members), describe(model, observations.roles)
+    by_wald = method_of(config, False)
+    by_profile = replace(by_wald, method="profile")
     results = []
-    for i, findings in enumerate(zip(poor, misfit(model, values, rows))):
+    for i in np.flatnonzero(is_settled):
+        table = estimates(model.entries, (values[i], *intervals[:, i]))
+        if has_sandwich[i]:
+            table = with_sandwich_errors(table, model.entries, sandwich_se[i])
         result = Result(
             name=None,
             status=CONVERGED,
-            findings=tuple(filter(None, findings)),
+            findings=tuple(filter(None, (None if is_profiled[i] else poor[i], departures[i]))),
             model=described,
-            **criteria(CONVERGED, optimum.value[i], totals[i], objective.size),
-            parameters=estimates(model.entries, columns[i]),
-            intervals=method,
+            **criteria(CONVERGED, maximum[i], totals[i], objective.size),
+            parameters=table,
+            intervals=by_profile if is_profiled[i] else by_wald,
             evidence=replace(evidence[clean[i]], pymc_gap=gaps[i]),
         )
         results.append((names[clean[i]], result))
     return results
+
+
+def _is_given(findings: list[Finding | None]) -> Array:
+    return np.array([finding is not None for finding in findings])
+
+
+def _standard_errors(objective: Objective, theta: Array, covariance: Array) -> Array:
+    jacobian = objective.jacobian(theta)
+    return np.sqrt(((jacobian @ covariance) * jacobian).sum(-1))

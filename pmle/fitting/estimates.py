@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TypedDict
 
 from pmle.arrays import Array
@@ -28,6 +29,17 @@ def estimates(entries: Sequence[Entry], columns: Iterable[Array] | None) -> dict
     return {
         entry.label: Estimate(*row) if entry.fixed is None else Estimate(entry.fixed, fixed=True)
         for entry, row in zip(entries, rows)
+    }
+
+
+def with_sandwich_errors(
+    table: dict[str, Estimate], entries: Sequence[Entry], errors: Array
+) -> dict[str, Estimate]:
+    """`errors` has one for each entry. They go only where the model gives an error too."""
+    by_label = {entry.label: error for entry, error in zip(entries, errors.tolist())}
+    return {
+        label: own if own.se is None else replace(own, sandwich_se=by_label[label])
+        for label, own in table.items()
     }
 
 

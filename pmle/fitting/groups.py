@@ -55,6 +55,9 @@ def fit_groups(
     described = replace(describe(model, observations.roles), group_by=observations.roles.groups)
     if len({candidate.model.family_name for candidate in candidates}) > 1:
         described = replace(described, family="best-candidate")
+    method = method_of(config, model.has_kink)
+    if used := {group.intervals.method for group in groups.values() if group.is_usable}:
+        method = replace(method, method=used.pop() if len(used) == 1 else "auto")
     result = Result(
         name=config.name,
         status=status,
@@ -62,7 +65,7 @@ def fit_groups(
         model=described,
         **criteria(status, log_likelihood, observations.dataset.total, free),
         parameters={},
-        intervals=method_of(config, model.has_kink),
+        intervals=method,
         evidence=Evidence(),
         groups=groups,
     )

@@ -9,7 +9,7 @@ from pmle.data.rows import Rows
 from pmle.errors import Finding
 from pmle.fitting import prepare
 from pmle.fitting.describe import describe
-from pmle.fitting.estimates import criteria, estimates
+from pmle.fitting.estimates import criteria, estimates, with_sandwich_errors
 from pmle.fitting.implied import absent_weights, without_intervals
 from pmle.fitting.selection import choose, criteria_of
 from pmle.fitting.shares import for_estimates_only, without_sample_size
@@ -24,7 +24,8 @@ from pmle.result.schema import (
 )
 from pmle.solve.solution import Solution
 from pmle.status import USABLE
-from pmle.uncertainty.assess import assess, method_of
+from pmle.uncertainty.assess import assess, errors_under_misfit, method_of
+from pmle.uncertainty.auto import is_quantile_regression, of_errors_alone
 from pmle.uncertainty.goodness import goodness
 from pmle.uncertainty.misfit import misfit
 
@@ -67,6 +68,8 @@ def _fit_counts(config: Config, observations: Observations, workers: Workers) ->
         parameters = {e.label: derived.pop(e.label) for e in solution.model.reported_entries}
         findings += absent_weights(assessed.quantities)
         departures = misfit(solution.model, solution.estimate.values[None], dataset.sample)
+        if method.method == "sandwich" and is_quantile_regression(solution):
+            departures = [of_errors_alone(own, solution.model) for own in departures if own]
         findings += [*assessed.findings, *filter(None, departures)]
         if config.goodness:
             assert isinstance(dataset.blocks, Rows)
@@ -75,6 +78,10 @@ def _fit_counts(config: Config, observations: Observations, workers: Workers) ->
                 solution.estimate, dataset.blocks, simulations, config.seed, workers
             )
             findings += notes
+        is_misfit = any(finding.code in ("misfit", "rejected") for finding in findings)
+        if is_misfit and (errors := errors_under_misfit(assessed, config)) is not None:
+            parameters = with_sandwich_errors(parameters, assessed.quantities.entries, errors)
+            derived = with_sandwich_errors(derived, assessed.quantities.entries, errors)
     model = solution.model
     result = Result(
         name=config.name,

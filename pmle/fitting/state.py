@@ -26,6 +26,7 @@ from pmle.posterior.sampler import Draws
 from pmle.result.schema import Result
 from pmle.solve.solution import Solution
 from pmle.solve.solver import resume
+from pmle.uncertainty.sandwich import with_sandwich
 from pmle.uncertainty.wald import normal_draws
 
 _APPROXIMATE_SHAPE = (4, 250)  # chains, draws
@@ -182,7 +183,9 @@ class FitState:
         if not self.result.has_sample_size:
             raise PmleError("The weights are shares, and draws need a sample size. Give counts.")
         rng = np.random.default_rng([self.config.seed, 5])
-        values = normal_draws(self.solution.estimate, rng, math.prod(_APPROXIMATE_SHAPE))
+        is_sandwich = self.result.intervals.method == "sandwich"
+        point = with_sandwich(self.solution) if is_sandwich else self.solution.estimate
+        values = normal_draws(point, rng, math.prod(_APPROXIMATE_SHAPE))
         return Draws(values.reshape(*_APPROXIMATE_SHAPE, -1), {})
 
     @cached_property

@@ -37,6 +37,15 @@ class Univariate:
         location = self.family.location
         return bool(self.family.kink and location and self[location].is_free)
 
+    @property
+    def quantile_level(self) -> float | None:
+        """The quantile that a kinked location is, unless an estimated shape decides that."""
+        kink = self.family.kink
+        if kink is None:
+            return None
+        shape = [self[name].fixed for name in kink.shape]
+        return None if None in shape else kink.level(*shape)
+
     def entries(self, number: int | None, designs: Mapping[str, Design]) -> list[Entry]:
         entries = []
         for p in self.parameters:

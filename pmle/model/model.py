@@ -96,6 +96,15 @@ class Model:
     def has_kink(self) -> bool:
         return any(component.has_kink for component in self.univariate)
 
+    @cached_property
+    def fitted_quantile(self) -> float | None:
+        """The level of a quantile regression: Laplace with a formula, or a fixed asymmetry."""
+        if self.is_mixture or self.is_truncated or not self.has_kink:
+            return None
+        (component,) = self.univariate
+        kink, location = component.family.kink, component[component.family.location or ""]
+        return component.quantile_level if location.formula or (kink and kink.shape) else None
+
     def window(self, rows: Rows) -> Window | None:
         if not self.is_truncated:
             return None

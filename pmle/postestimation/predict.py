@@ -67,6 +67,9 @@ def _score(state: FitState, table: Table) -> pd.DataFrame:
             columns["class"] = pd.arrays.IntegerArray(
                 np.argmax(shares, 0)[0], ~np.isfinite(log_density[0])
             )
+    if level := model.fitted_quantile:
+        quantile = fitted.marginal(0).parts[0].values()[model.univariate[0].family.location or ""]
+        columns[f"quantile[{level:g}]"] = np.broadcast_to(quantile[0], len(rows))
     if model.has_covariates:
         columns["mean"] = np.broadcast_to(fitted.marginal(0).mean()[0], len(rows))
     return pd.DataFrame(columns, table.frame.index)

@@ -131,10 +131,12 @@ def regression(figure: FigureBase, view: View) -> None:
     x = np.linspace(frame[name].min(), frame[name].max(), 100)
     line = frame.iloc[np.zeros(len(x), int)].assign(**{str(name): x})
     fitted = view.fitted(view.state.encoder.rows(table.with_frame(line))).marginal(0)
+    level = view.model.fitted_quantile or 0.5
     low, middle, high = np.broadcast_to(
-        fitted.quantile(np.array([[0.05], [0.5], [0.95]])), (3, len(x))
+        fitted.quantile(np.array([[0.05], [level], [0.95]])), (3, len(x))
     )
-    axes.fill_between(x, low, high, color=BAND, linewidth=0, label="90% of observations")
+    if not view.model.fitted_quantile:  # a quantile regression says nothing of other quantiles
+        axes.fill_between(x, low, high, color=BAND, linewidth=0, label="90% of observations")
     scatter(axes, frame[name].to_numpy(), frame[view.model.columns[0]].to_numpy(), INK)
     if view.model.count > 1 or view.model.is_discrete:
         for k, part in enumerate(fitted.parts):
@@ -146,7 +148,7 @@ def regression(figure: FigureBase, view: View) -> None:
                 label=f"mean of component {k}" if view.model.count > 1 else "mean",
             )
     else:
-        axes.plot(x, middle, color=MODEL, label="median")
+        axes.plot(x, middle, color=MODEL, label="median" if level == 0.5 else f"{level:g} quantile")
     axes.set(title="Fit along the covariate", xlabel=literal(name), ylabel=view.names[0])
     axes.legend()
 

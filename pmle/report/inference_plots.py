@@ -11,7 +11,7 @@ from pmle.report.style import BAND, DATA, INK, MODEL, POSTERIOR, colour, grid, l
 from pmle.report.view import View
 from pmle.result.encoding import or_nan
 from pmle.result.schema import Estimate, Result
-from pmle.uncertainty.penalty import Profiler
+from pmle.uncertainty.penalty import FitProfiler
 from pmle.uncertainty.quantities import Quantities
 from pmle.uncertainty.wald import critical
 
@@ -29,7 +29,7 @@ def shown_entries(view: View) -> list[int]:
 
 def likelihood(figure: FigureBase, view: View) -> None:
     solution, shown = view.state.solution, shown_entries(view)
-    profiler = Profiler(solution, Quantities(view.model, Derived(), view.rows))
+    profiler = FitProfiler(solution, Quantities(view.model, Derived(), view.rows))
     errors, z = solution.estimate.standard_errors, critical(view.result.intervals.level)
     profiled = (
         not view.dataset.is_sampled

@@ -24,6 +24,7 @@ class Estimate(Record):
     lower: float | None = None
     upper: float | None = None
     fixed: bool = optional(False)
+    sandwich_se: float | None = optional()  # beside the model's, where the model does not fit
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class ModelDescription(Record):
 
 @dataclass(frozen=True)
 class IntervalMethod(Record):
-    method: str
+    method: str  # the one that was used; `auto` only where groups differ
     level: float
     information: str  # observed or expected
     resample: str | None = optional()  # a bootstrap's source: model or rows

@@ -10,6 +10,10 @@ from pmle.status import USABLE, WORDS
 
 _SHOWN_GROUPS = 20
 _LEAST_P_VALUE = 1e-300  # not far below, a double underflows to 0
+_SANDWICH_NOTE = (
+    "The sandwich errors allow for the misfit, and the intervals do not. For intervals from them, "
+    "set uncertainty.intervals: sandwich."
+)
 _TESTS = {
     "ks": "Kolmogorov-Smirnov",
     "cvm": "Cramér-von Mises",
@@ -61,40 +65,47 @@ def _percent(result: Result) -> str:
     return f"{100 * result.intervals.level:g}%"
 
 
-def _cells(numbers: Estimate) -> list[str]:
-    """The estimate, its standard error and its interval."""
+def _cells(numbers: Estimate, has_sandwich: bool) -> list[str]:
+    """The estimate, its standard error or errors, and its interval."""
     if numbers.fixed:
-        return [brief(numbers.estimate, 6), "fixed", ""]
+        return [brief(numbers.estimate, 6), "fixed", *[""] * has_sandwich, ""]
     lower, upper = numbers.lower, numbers.upper
     width = None if lower is None or upper is None else (upper - lower) / 4
-    estimate, se, *ends = to_precision(
-        [numbers.estimate, numbers.se, lower, upper], numbers.se or width
+    estimate, se, sandwich, *ends = to_precision(
+        [numbers.estimate, numbers.se, numbers.sandwich_se, lower, upper], numbers.se or width
     )
     interval = " to ".join("open" if end == ABSENT else end for end in ends)
-    return [estimate, se, ABSENT if lower is None and upper is None else interval]
+    interval = ABSENT if lower is None and upper is None else interval
+    return [estimate, se, *[sandwich] * has_sandwich, interval]
 
 
 def estimates(result: Result) -> list[Block]:
-    header = ["", "estimate", "std. error", f"{_percent(result)} interval"]
+    shown = list(result.groups.values())[:_SHOWN_GROUPS] or [result]
+    has_sandwich = any(own.sandwich_se for fit in shown for own in fit.quantities.values())
+    errors = ["std. error", *["sandwich"] * has_sandwich]
+    header = ["", "estimate", *errors, f"{_percent(result)} interval"]
+    notes = [_method(result.intervals), *[_SANDWICH_NOTE] * has_sandwich]
     if result.groups:
-        return _groups(result, header)
+        return _groups(result, header, notes, has_sandwich)
     if not result.is_usable:
         return []
     table = result.quantities
     if not result.has_sample_size:
-        return [Table(header[:2], [[label, _cells(own)[0]] for label, own in table.items()])]
+        return [Table(header[:2], [[label, _cells(own, False)[0]] for label, own in table.items()])]
     criteria = (
         f"Log-likelihood {fixed(result.log_likelihood)}   AIC {fixed(result.aic)}   "
         f"BIC {fixed(result.bic)}   {count(result.n_parameters, 'parameter')}"
     )
-    rows = [[label, *_cells(numbers)] for label, numbers in table.items()]
-    return [Table(header, rows), Text([criteria, _method(result.intervals)])]
+    rows = [[label, *_cells(numbers, has_sandwich)] for label, numbers in table.items()]
+    return [Table(header, rows), Text([criteria, *notes])]
 
 
 def _method(intervals: IntervalMethod) -> str:
     match intervals.method:
         case "none":
             return "Intervals: none."
+        case "auto":
+            return "Intervals: profile likelihood in the groups where Wald is poor, otherwise Wald."
         case "profile":
             return "Intervals: profile likelihood."
         case "sandwich":
@@ -110,17 +121,17 @@ def _method(intervals: IntervalMethod) -> str:
     return f"Intervals: Wald on the link scale, from the {intervals.information} information."
 
 
-def _groups(result: Result, header: list[str]) -> list[Block]:
+def _groups(result: Result, header: list[str], notes: list[str], has_sandwich: bool) -> list[Block]:
     groups, rows = list(result.groups.items()), []
     for name, group in groups[:_SHOWN_GROUPS]:
         if not group.is_usable:
-            rows.append([name, "", group.status, "", ""])
+            rows.append([name, "", group.status, "", "", *[""] * has_sandwich])
             continue
         table = group.quantities
         rows += [
-            [name if i == 0 else "", label, *_cells(table[label])] for i, label in enumerate(table)
+            [name if i == 0 else "", label, *_cells(table[label], has_sandwich)]
+            for i, label in enumerate(table)
         ]
-    notes = [_method(result.intervals)]
     if len(groups) > _SHOWN_GROUPS:
         notes.append(
             f"{len(groups) - _SHOWN_GROUPS:,} more groups are in the JSON and the saved table."

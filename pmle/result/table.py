@@ -22,6 +22,8 @@ def parameter_rows(result: Result) -> Iterator[Json]:
             "lower": own.lower,
             "upper": own.upper,
         }
+        if own.sandwich_se is not None:
+            row["sandwich_se"] = own.sandwich_se
         if posterior and label in posterior.parameters:
             for name, number in posterior.parameters[label].to_dict().items():
                 row[name if name in _DIAGNOSTICS else f"posterior_{name}"] = number

@@ -1,6 +1,7 @@
 """Applies the interval method that a config asks for."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from pmle.parallel.workers import Workers
 from pmle.result.schema import IntervalMethod
 from pmle.solve.solution import Solution
 from pmle.solve.solver import resume
-from pmle.status import CONVERGED
-from pmle.uncertainty import resample, wald
+from pmle.status import BOUNDARY, CONVERGED
+from pmle.uncertainty import auto, resample, wald
 from pmle.uncertainty.bootstrap import bootstrap
 from pmle.uncertainty.goodness import failed_refits
-from pmle.uncertainty.profile import profile
+from pmle.uncertainty.penalty import FitProfiler
+from pmle.uncertainty.profile import profile, unclosed, unclosed_findings
 from pmle.uncertainty.quantities import Intervals, Quantities
+from pmle.uncertainty.sandwich import with_sandwich
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,13 @@ class Assessment:
     estimates: Array
     intervals: Intervals
     method: IntervalMethod
-    findings: tuple[Finding, ...]
+    findings: tuple[Finding, ...] = ()
+
+    def using(self, intervals: Intervals, method: str) -> Self:
+        return replace(self, intervals=intervals, method=replace(self.method, method=method))
+
+    def noting(self, *findings: Finding) -> Self:
+        return replace(self, findings=(*self.findings, *findings))
 
 
 def resampling_source(config: Config) -> str:
@@ -37,58 +46,109 @@ def resampling_source(config: Config) -> str:
 
 
 def method_of(config: Config, has_kink: bool) -> IntervalMethod:
+    """Under `auto` it is Wald, until a fit gives a reason for another."""
     options = config.uncertainty
-    information = "expected" if has_kink else "observed"
-    return IntervalMethod(options.intervals, options.level, information)
+    name = "wald" if options.intervals == "auto" else options.intervals
+    return IntervalMethod(name, options.level, "expected" if has_kink else "observed")
 
 
 def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
-    options, point, dataset = config.uncertainty, solution.estimate, solution.dataset
-    quantities = Quantities(solution.model, options.derived, dataset.sample, point.values)
+    options, point = config.uncertainty, solution.estimate
+    quantities = Quantities(solution.model, options.derived, solution.dataset.sample, point.values)
     estimates = quantities.of(point.values[None])[0]
-    method, findings = method_of(config, solution.model.has_kink), []
-    if options.intervals == "sandwich":
-        point = replace(point, covariance=wald.sandwich_covariance(solution))
     intervals = wald.wald(point, quantities, estimates, options.level, config.seed)
-    if options.intervals == "profile":
-        intervals, better = profile(solution, quantities, estimates, intervals, options.level)
-        if better is not None and (improved := _improved(solution, better)):
-            return assess(improved, config, workers)
-        if better is not None:
-            message = (
-                "While profiling, a component shrank onto a few rows and lifted the likelihood, so "
-                "some limits may be too wide. Try uncertainty.intervals: bootstrap."
-            )
-            findings.append(Finding("profile_spurious", message))
-        findings += _open_ends(quantities, estimates, intervals)
-    elif options.intervals == "bootstrap":
-        assert isinstance(dataset.blocks, Rows)
-        source = resampling_source(config)
-        plan = (
-            resample.from_rows(dataset.blocks)
-            if source == "rows"
-            else resample.from_model(point, dataset.blocks)
-        )
-        intervals, failed = bootstrap(
-            point, quantities, plan, options.resamples, options.level, config.seed, workers
-        )
-        method = replace(method, resample=source, resamples=options.resamples, failed=failed)
-        findings += [failed_refits(failed, options.resamples, "intervals")] if failed else []
-    elif options.intervals == "wald" and solution.status == CONVERGED and _worth_checking(solution):
-        maximum = np.array([solution.log_likelihood])
-        poor = wald.poor_intervals(
-            point.objective,
-            point.theta[None],
-            point.known_covariance[None],
-            maximum,
-            dataset.blocks,
-            options.level,
-        )
-        findings += filter(None, poor)
+    method = method_of(config, solution.model.has_kink)
+    assessed = Assessment(solution, quantities, estimates, intervals, method)
     if absent := [e.label for e, value in zip(quantities.entries, estimates) if np.isnan(value)]:
         message = f"The fitted distribution has no {listed(absent)}. Ask for a quantile instead."
-        findings.append(Finding("no_mean", message))
-    return Assessment(solution, quantities, estimates, intervals, method, tuple(findings))
+        assessed = assessed.noting(Finding("no_mean", message))
+    match options.intervals:
+        case "auto":
+            return _automatic(assessed, config, workers)
+        case "profile":
+            return _by_profile(assessed, config, workers)
+        case "sandwich":
+            return _by_sandwich(assessed, config)
+        case "bootstrap":
+            return _by_bootstrap(assessed, config, workers)
+    return assessed.noting(*_parabola_check(solution, options.level))
+
+
+def errors_under_misfit(assessed: Assessment, config: Config) -> Array | None:
+    """The sandwich errors that `auto` shows beside the model's, for each quantity."""
+    is_wanted = config.uncertainty.intervals == "auto" and assessed.method.method != "sandwich"
+    if is_wanted and auto.can_sandwich(assessed.solution):
+        return _by_sandwich(assessed, config).intervals.se
+    return None
+
+
+def _automatic(by_wald: Assessment, config: Config, workers: Workers) -> Assessment:
+    solution = by_wald.solution
+    if auto.is_quantile_regression(solution):
+        return _by_sandwich(by_wald, config)
+    poor = _parabola_check(solution, config.uncertainty.level)
+    is_doubtful = bool(poor) or auto.is_small(solution.model, solution.dataset.total)
+    if not (is_doubtful or solution.status == BOUNDARY) or not auto.can_profile(solution):
+        return by_wald.noting(*poor)
+    profiled = _by_profile(by_wald, config, workers)
+    if not any(own.code in ("profile_lost", "profile_spurious") for own in profiled.findings):
+        return profiled
+    message = (
+        "Wald intervals may mislead here, and the profile likelihood could not be followed to "
+        "every limit to replace them. Try uncertainty.intervals: bootstrap."
+    )
+    return by_wald.noting(Finding("wald_poor", message)) if is_doubtful else by_wald
+
+
+def _by_sandwich(by_wald: Assessment, config: Config) -> Assessment:
+    solution, level = by_wald.solution, config.uncertainty.level
+    point = with_sandwich(solution)
+    intervals = wald.wald(point, by_wald.quantities, by_wald.estimates, level, config.seed)
+    findings = auto.thin_tail(solution) if auto.is_quantile_regression(solution) else []
+    return by_wald.using(intervals, method="sandwich").noting(*findings)
+
+
+def _by_profile(by_wald: Assessment, config: Config, workers: Workers) -> Assessment:
+    solution, quantities, estimates = by_wald.solution, by_wald.quantities, by_wald.estimates
+    as_batch = Intervals(*np.array(by_wald.intervals)[:, None])
+    profiler = FitProfiler(solution, quantities)
+    found, better = profile(profiler, estimates[None], as_batch, config.uncertainty.level)
+    if better and (improved := _improved(solution, better[0])):
+        return assess(improved, config, workers)
+    intervals = Intervals(*np.array(found)[:, 0])
+    assessed = by_wald.using(intervals, method="profile")
+    if better:
+        message = (
+            "While profiling, a component shrank onto a few rows and lifted the likelihood, so "
+            "some limits may be too wide. Try uncertainty.intervals: bootstrap."
+        )
+        assessed = assessed.noting(Finding("profile_spurious", message))
+    is_open, is_lost = unclosed(quantities, estimates, intervals)
+    return assessed.noting(*unclosed_findings(quantities, is_open, is_lost))
+
+
+def _by_bootstrap(by_wald: Assessment, config: Config, workers: Workers) -> Assessment:
+    options, source = config.uncertainty, resampling_source(config)
+    point, rows = by_wald.solution.estimate, by_wald.solution.dataset.blocks
+    assert isinstance(rows, Rows)
+    plan = resample.from_rows(rows) if source == "rows" else resample.from_model(point, rows)
+    intervals, failed = bootstrap(
+        point, by_wald.quantities, plan, options.resamples, options.level, config.seed, workers
+    )
+    method = replace(by_wald.method, resample=source, resamples=options.resamples, failed=failed)
+    findings = [failed_refits(failed, options.resamples, "intervals")] if failed else []
+    return replace(by_wald, intervals=intervals, method=method).noting(*findings)
+
+
+def _parabola_check(solution: Solution, level: float) -> list[Finding]:
+    if solution.status != CONVERGED or not _worth_checking(solution):
+        return []
+    point, maximum = solution.estimate, np.array([solution.log_likelihood])
+    theta, covariance = point.theta[None], point.known_covariance[None]
+    (poor,) = wald.poor_intervals(
+        point.objective, theta, covariance, maximum, solution.dataset.blocks, level
+    )
+    return [poor] if poor else []
 
 
 def _worth_checking(solution: Solution) -> bool:
@@ -107,26 +167,3 @@ def _improved(solution: Solution, values: Array) -> Solution | None:
     )
     searched = other.searched(solution.evidence.starts, solution.evidence.starts_reaching_best)
     return searched.noting(Finding("better_maximum", message))
-
-
-def _open_ends(quantities: Quantities, estimates: Array, intervals: Intervals) -> list[Finding]:
-    unbounded, lost = [], []
-    for entry, stepwise, estimate, *ends in zip(
-        quantities.entries, quantities.stepwise, estimates, *intervals[1:]
-    ):
-        for side, end, edge in zip(
-            ("lower", "upper"), ends, (entry.range.lower, entry.range.upper)
-        ):
-            if end == edge != estimate or np.isinf(end):
-                unbounded.append(f"{entry.label} ({side})")
-            elif np.isnan(end) and entry.fixed is None and not (stepwise or np.isnan(estimate)):
-                lost.append(f"{entry.label} ({side})")
-    messages = {
-        "open_interval": unbounded
-        and f"The likelihood never falls far enough to give a limit for {listed(unbounded)}, so "
-        "the interval runs to the end of the range. More data would close it.",
-        "profile_lost": lost
-        and f"The profile could not be followed to a limit for {listed(lost)}. Try "
-        "uncertainty.intervals: bootstrap.",
-    }
-    return [Finding(code, message) for code, message in messages.items() if message]

@@ -4,8 +4,6 @@ A quadratic penalty draws one quantity towards a target while all else is maximi
 ends is exactly a point of the profile, and the penalty's slope there is the profile's.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +11,8 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.densities import Sums
 from pmle.backend.objective import Objective
+from pmle.data.rows import Blocks
+from pmle.solve import range_edges
 from pmle.solve.newton import newton
 from pmle.solve.nonsmooth import ROUGH
 from pmle.solve.solution import Solution
@@ -32,25 +32,29 @@ class ProfilePoints(NamedTuple):
     drop: Array  # of the log-likelihood, from the estimate's; NaN if no maximum was found
 
 
-@dataclass(frozen=True)
 class Profiler:
-    solution: Solution
-    quantities: Quantities
+    """For a batch of smooth interior maxima, each of its own data set in `blocks`."""
 
-    @cached_property
-    def _smooth(self) -> Objective:
-        objective, theta = self.solution.estimate.objective, self.solution.estimate.theta
-        if kinks := objective.kinks:
-            return objective.smoothed(
-                ROUGH * kinks.spread(theta[None], self.solution.dataset.sample)
-            )
-        return objective
+    def __init__(
+        self,
+        quantities: Quantities,
+        objective: Objective,
+        blocks: Blocks,
+        theta: Array,
+        maximum: Array,
+    ) -> None:
+        self.quantities, self.objective, self.blocks = quantities, objective, blocks
+        self.theta, self.maximum = theta, maximum
+        self._smooth = objective
+
+    def on_bound(self, theta: Array) -> Array:
+        return self.objective.bounds.touches(theta).any(1)
 
     def measure(self, theta: Array, which: Array) -> tuple[Array, Array]:
         """Each member's quantity on its link scale, and the gradient of that."""
         size = theta.shape[1]
         around = theta[:, None] + _STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
-        values = self.solution.estimate.objective.values(around)
+        values = self.objective.values(around)
         linear = np.empty(values.shape[:2])
         for quantity in np.unique(which):
             own = values[which == quantity]
@@ -59,12 +63,17 @@ class Profiler:
             linear[which == quantity] = link.forward(natural).reshape(own.shape[:2])
         return linear[:, 0], (linear[:, 1 : 1 + size] - linear[:, 1 + size :]) / (2 * _STEP)
 
-    def near(self, theta: Array, which: Array, targets: Array, widths: Array) -> ProfilePoints:
-        """Maximises the log-likelihood less ((quantity - target) / width)² / 2, for a batch."""
-        objective, blocks = self.solution.estimate.objective, self.solution.dataset.blocks
+    def near(
+        self, theta: Array, fits: Array, which: Array, targets: Array, widths: Array
+    ) -> ProfilePoints:
+        """Maximises the log-likelihood less ((quantity - target) / width)² / 2, for a batch.
+
+        `fits` and `which` give each member's data set and quantity.
+        """
+        objective, blocks = self.objective, self.blocks.members(fits)
 
         def penalised(points: Array, members: Array) -> Sums:
-            value, gradient, hessian = self._smooth.evaluate(points, blocks, 2)
+            value, gradient, hessian = self._smooth.evaluate(points, blocks.members(members), 2)
             position, slope = self.measure(points, which[members])
             miss, slope = (
                 (position - targets[members]) / widths[members],
@@ -73,13 +82,34 @@ class Profiler:
             outer = slope[:, None] * slope[..., None]
             return Sums(value - miss**2 / 2, gradient - miss[:, None] * slope, hessian - outer)
 
-        start = self._reopened(theta)
-        optimum = newton(penalised, start, objective.box, objective.reach, _TOLERANCE, _MOST_STEPS)
-        drop = self.solution.log_likelihood - objective.evaluate(optimum.theta, blocks, 0).value
+        optimum = newton(penalised, theta, objective.box, objective.reach, _TOLERANCE, _MOST_STEPS)
+        drop = self.maximum[fits] - objective.evaluate(optimum.theta, blocks, 0).value
         position = self.measure(optimum.theta, which)[0]
         sound = optimum.converged | (optimum.gain < _NEARLY_CONVERGED)
-        sound &= np.isfinite(drop + position) & ~self._relabelled(optimum.theta)
+        sound &= np.isfinite(drop + position)
         return ProfilePoints(optimum.theta, position, np.where(sound, drop, np.nan))
+
+
+class FitProfiler(Profiler):
+    """For one fit of any kind: it may have kinks, components, or a parameter at an edge."""
+
+    def __init__(self, solution: Solution, quantities: Quantities) -> None:
+        point, dataset = solution.estimate, solution.dataset
+        maximum = np.array([solution.log_likelihood])
+        super().__init__(quantities, point.objective, dataset.blocks, point.theta[None], maximum)
+        self.solution = solution
+        if kinks := self.objective.kinks:
+            self._smooth = self.objective.smoothed(ROUGH * kinks.spread(self.theta, dataset.sample))
+
+    def near(
+        self, theta: Array, fits: Array, which: Array, targets: Array, widths: Array
+    ) -> ProfilePoints:
+        found = super().near(self._reopened(theta), fits, which, targets, widths)
+        return found._replace(drop=np.where(self._relabelled(found.theta), np.nan, found.drop))
+
+    def on_bound(self, theta: Array) -> Array:
+        at_range_edge = range_edges.touches(self.objective, theta, self.solution.dataset.sample)
+        return super().on_bound(theta) | at_range_edge
 
     def _relabelled(self, theta: Array) -> Array:
         """Whether components have traded places, so that a label now means another one."""
@@ -106,4 +136,5 @@ class Profiler:
         direction = point.known_covariance @ slope[0]
         along = np.nan_to_num(direction / (direction @ slope[0]))
         theta = point.theta + (targets - origin)[:, None] * along
-        return self.near(theta, which, targets, np.full(len(targets), PENALTY_WIDTH * unit))
+        widths = np.full(len(targets), PENALTY_WIDTH * unit)
+        return self.near(theta, np.zeros_like(which), which, targets, widths)

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.errors import Finding, listed
 from pmle.parallel.progress import progress
-from pmle.solve import range_edges
-from pmle.solve.solution import Solution
 from pmle.uncertainty.penalty import PENALTY_WIDTH, Profiler
 from pmle.uncertainty.quantities import Intervals, Quantities, Scales
 from pmle.uncertainty.wald import critical
@@ -17,69 +16,98 @@ _OPEN = 1e4  # Wald standard errors after which a limit counts as absent
 
 
 class Profiled(NamedTuple):
-    intervals: Intervals
-    better: Array | None  # values with a higher likelihood than the estimate, if any turned up
+    intervals: Intervals  # (fits, quantities)
+    better: dict[int, Array]  # by fit, values with a higher likelihood, where any turned up
 
 
-def profile(
-    solution: Solution, quantities: Quantities, estimates: Array, wald: Intervals, level: float
-) -> Profiled:
-    """A limit is the end of the range where the likelihood never falls far enough."""
-    entries, scales, profiler = (
-        quantities.entries,
-        Scales(quantities.entries),
-        Profiler(solution, quantities),
-    )
+def profile(profiler: Profiler, estimates: Array, wald: Intervals, level: float) -> Profiled:
+    """Arrays are (fits, quantities). Where the likelihood never falls far enough, a limit is the
+    end of the range."""
+    quantities = profiler.quantities
+    entries, scales = quantities.entries, Scales(quantities.entries)
     wanted = np.array([entry.fixed is None for entry in entries]) & ~quantities.stepwise
+    wanted = wanted & ~np.isnan(estimates)
     units = np.nan_to_num(wald.se / scales.slope(estimates), nan=1.0)
-    ends, better = np.full((2, len(entries)), np.nan), None
     # An estimate at the end of its range is its own limit on that side.
-    sides, which = np.nonzero(np.tile(wanted & ~np.isnan(estimates), (2, 1)))
-    edges = scales.inverse(np.array([[-np.inf], [np.inf]]) + np.zeros(len(entries)))
-    at_edge = edges[sides, which] == estimates[which]
-    ends[sides[at_edge], which[at_edge]] = np.where(sides[at_edge], np.inf, -np.inf)
-    sides, which = sides[~at_edge], which[~at_edge]
-    size = max(_BATCH_CELLS // (len(entries) * len(solution.estimate.theta) + 1), 2)
-    with progress("Profiling", len(which)) as advance:
-        for start in range(0, len(which), size):
-            side, own = sides[start : start + size], which[start : start + size]
-            ends[side, own], higher = _follow(
-                profiler, own, 2.0 * side - 1, units[own], critical(level)
+    infinite = np.array([-np.inf, np.inf])[:, None, None] + np.zeros(estimates.shape)
+    at_edge = wanted & (scales.inverse(infinite) == estimates)
+    ends = np.where(at_edge, infinite, np.nan)
+    limits = np.argwhere(wanted & ~at_edge)
+    size = max(_BATCH_CELLS // (len(entries) * profiler.objective.size + 1), 2)
+    better: dict[int, Array] = {}
+    with progress("Profiling", len(limits)) as advance:
+        for start in range(0, len(limits), size):
+            sides, fits, which = limits[start : start + size].T
+            ends[sides, fits, which], higher = _follow(
+                profiler, fits, which, 2.0 * sides - 1, units[fits, which], critical(level)
             )
-            better = higher if better is None else better
-            advance(len(own))
+            better = higher | better
+            advance(len(which))
     lower, upper = np.where(quantities.stepwise, wald[1:], scales.inverse(ends))
     return Profiled(Intervals(wald.se, lower, upper), better)
 
 
+def unclosed(quantities: Quantities, estimates: Array, intervals: Intervals) -> tuple[Array, Array]:
+    """Which limits run to the end of the range, and which were lost: each (2, ..., quantities)"""
+    entries, ends = quantities.entries, np.array(intervals[1:])
+    least, most = np.array([(entry.range.lower, entry.range.upper) for entry in entries]).T
+    at_edge = np.array([intervals.lower == least, intervals.upper == most])
+    is_open = (at_edge & (ends != estimates)) | np.isinf(ends)
+    is_free = np.array([entry.fixed is None for entry in entries])
+    return is_open, np.isnan(ends) & is_free & ~quantities.stepwise & ~np.isnan(estimates)
+
+
+def unclosed_findings(quantities: Quantities, is_open: Array, is_lost: Array) -> list[Finding]:
+    """For one fit."""
+
+    def named(limits: Array) -> str:
+        entries, sides = quantities.entries, ("lower", "upper")
+        return listed(f"{entries[i].label} ({sides[side]})" for i, side in np.argwhere(limits.T))
+
+    findings = []
+    if is_open.any():
+        message = (
+            f"The likelihood never falls far enough to give a limit for {named(is_open)}, so "
+            "the interval runs to the end of the range. More data would close it."
+        )
+        findings.append(Finding("open_interval", message))
+    if is_lost.any():
+        message = (
+            f"The profile could not be followed to a limit for {named(is_lost)}. Try "
+            "uncertainty.intervals: bootstrap."
+        )
+        findings.append(Finding("profile_lost", message))
+    return findings
+
+
 def _follow(
-    profiler: Profiler, which: Array, signs: Array, units: Array, z: float
-) -> tuple[Array, Array | None]:
+    profiler: Profiler, fits: Array, which: Array, signs: Array, units: Array, z: float
+) -> tuple[Array, dict[int, Array]]:
     """Finds where √(2 × drop) reaches z, by Newton's method inside a shrinking bracket.
 
     Distances run outwards from the estimate, on the link scale.
     """
-    point, rows = profiler.solution.estimate, profiler.solution.dataset.sample
-    theta = np.tile(point.theta, (len(which), 1))
+    objective, theta = profiler.objective, profiler.theta[fits]
     origin = profiler.measure(theta, which)[0]
     inside, outside = np.zeros(len(which)), np.full(len(which), np.inf)
     aim, slope = 0.8 * z * units, np.zeros(len(which))
-    limit, better = np.full(len(which), np.nan), None
+    limit = np.full(len(which), np.nan)
+    better: dict[int, Array] = {}
     at = np.arange(len(which))  # the members still being followed
     for _ in range(60):
         scale = np.maximum(units, np.minimum(inside / z, 1 / np.abs(slope)))
         width = PENALTY_WIDTH * np.minimum(scale, outside)[at]
         target = aim[at] + width**2 * slope[at]
-        found = profiler.near(theta[at], which[at], origin[at] + signs[at] * target, width)
-        if better is None and (found.drop < -1e-3).any():
-            better = point.objective.values(found.theta[np.nanargmin(found.drop)])
+        positions = origin[at] + signs[at] * target
+        found = profiler.near(theta[at], fits[at], which[at], positions, width)
+        for member in np.argsort(found.drop)[: (found.drop < -1e-3).sum()]:  # the highest first
+            better.setdefault(fits[at[member]], objective.values(found.theta[member]))
         sound, root = np.isfinite(found.drop), np.sqrt(2 * np.maximum(found.drop, 0))
         distance = np.where(sound, signs[at] * (found.position - origin[at]), aim[at])
         # A quantity that will not follow its penalty has met a bound, or the end of the box.
         short, stuck = root < z, target - distance > 3 * width
         slope[at] = np.where(stuck, 0.0, (target - distance) / width**2)
-        on_bound = point.objective.bounds.touches(found.theta).any(1)
-        on_bound |= range_edges.touches(point.objective, found.theta, rows)
+        on_bound = profiler.on_bound(found.theta)
         endless = short & ((stuck & ~on_bound) | (distance > _OPEN * units[at]))
         theta[at[short]] = found.theta[short]
         inside[at] = low = np.where(short, np.maximum(distance, inside[at]), inside[at])

@@ -1,6 +1,5 @@
-"""Wald and sandwich intervals, and a check of whether they can be trusted."""
+"""Wald intervals, and a check of whether they can be trusted."""
 
-from functools import partial
 from statistics import NormalDist
 
 import numpy as np
@@ -9,8 +8,7 @@ from pmle.arrays import Array
 from pmle.backend.objective import Objective
 from pmle.data.rows import Blocks
 from pmle.errors import Finding, listed
-from pmle.solve.matrices import invert
-from pmle.solve.solution import Point, Solution
+from pmle.solve.solution import Point
 from pmle.uncertainty.quantities import Intervals, Quantities, Scales
 
 CHECKED_UP_TO = 30  # free parameters; beyond that the check costs more than the fit
@@ -63,21 +61,6 @@ def wald(
             ends if point.known_covariance.any() else (np.nan,) * 2
         )
     return intervals
-
-
-def sandwich_covariance(solution: Solution) -> Array:
-    point, blocks = solution.estimate, solution.dataset.blocks
-    objective, bread = point.objective.at_values(point.values), point.known_covariance
-    theta = point.theta[None]
-    if kinks := objective.kinks:
-        # The curvature of a rounded kink is a kernel estimate of the density there (Powell, 1991).
-        spread = kinks.spread(theta, solution.dataset.sample)
-        rounded = objective.smoothed(0.5 * spread * solution.dataset.total ** (-1 / 3))
-        free = np.ix_(~point.pinned, ~point.pinned)
-        bread = np.zeros_like(bread)
-        bread[free] = invert(-rounded.evaluate(theta, blocks, 2).hessian[0][free][None])[0]
-    (meat,) = blocks.sum(partial(objective.score_products, theta), 4 + 2 * len(bread))
-    return bread @ meat[0] @ bread
 
 
 def poor_intervals(

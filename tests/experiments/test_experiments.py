@@ -11,7 +11,8 @@ from pmle.experiments import run as experiment
 
 
 def test_an_experiment_against_theory():
-    study = pmle.experiment(STUDY, overrides={"experiment": {"replicates": 500}})
+    overrides = {"experiment": {"replicates": 500}, "uncertainty.intervals": "wald"}
+    study = pmle.experiment(STUDY, overrides=overrides)
     mu, sigma = study.summary().to_dict("records")
     assert mu["rmse"] == approx(2 / np.sqrt(10), abs=3 * mu["rmse_mcse"])
     assert mu["coverage"] == approx(0.904, abs=3 * mu["coverage_mcse"])  # P(|t₉| < 1.96 √0.9)

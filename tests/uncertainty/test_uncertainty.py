@@ -64,8 +64,8 @@ def test_profiling_takes_a_better_maximum(rng):
 
 
 def test_a_poor_wald_interval_is_flagged(rng):
-    assert "wald_poor" in codes(fit("poisson", [0, 0, 1, 0]))
-    assert "wald_poor" not in codes(fit("poisson", rng.poisson(3, 100)))
+    assert "wald_poor" in codes(fit("poisson", [0, 0, 1, 0], **by("wald")))
+    assert "wald_poor" not in codes(fit("poisson", rng.poisson(3, 100), **by("wald")))
 
 
 def test_derived_quantities_of_a_normal(rng):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.univariate import rowwise
 from pmle.backend.univariate.densities import UnivariateDensities
 from pmle.backend.univariate.derivatives import Derivatives
 from pmle.backend.univariate.predictors import Predictor
@@ -49,14 +50,17 @@ class Kinks:
     def quantile_level(self, rows: Rows) -> float | None:
         """The quantile that the location is, if the other parameters have no say in it."""
         component = self.densities.model.univariate[0]
-        kink, location = component.family.kink, component.family.location
-        if kink is None or not self.is_alone(rows):
-            return None
-        shape = [component[name].fixed for name in kink.shape]
+        location = component.family.location
         by_row = any(p.formula or p.column for p in component.parameters if p.name != location)
-        if by_row or None in shape or self.locations[0].parameter.link is not IDENTITY:
+        if by_row or not self.is_alone(rows) or self.locations[0].parameter.link is not IDENTITY:
             return None
-        return kink.level(*shape)
+        return component.quantile_level
+
+    def height(self, theta: Array, rows: Rows) -> Array:
+        """A lone family's density at its kink: (batch, rows or 1)"""
+        (part,) = self.densities.parts(theta, rows)
+        location = part.values()[part.family.location or ""]
+        return np.exp(rowwise.density(part, location, 0, None, False).value)
 
     def rows_on_kink(self, theta: Array, rows: Rows, within: float) -> Array:
         """(batch, rows)"""

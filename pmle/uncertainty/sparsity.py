@@ -1,0 +1,137 @@
+"""The errors' density at a fitted quantile, on which its standard errors depend.
+
+It is Powell's (1991) estimate, with a window that runs between two quantiles of the residuals.
+They are first divided by their fitted spread, so that the window widens where the rows do.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from statistics import NormalDist
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.backend.univariate.kinks import Kinks
+from pmle.data.dataset import Dataset
+from pmle.data.rows import Rows, Totals
+from pmle.families.sample import Sample
+
+# These five were set by simulations like those of benchmarks/coverage.py.
+_SPREAD_ROUNDS = 4  # of reweighted least squares
+_OUTLYING = 4.0  # spreads, beyond which a residual counts no further towards the spread
+_LEAST_SPREAD = 0.1  # of the average
+_PRIOR_ROWS = 0.5  # in the window, that the average density counts as for each row
+_WIDEST = 0.75  # share of the shorter tail that the window may take
+
+_TIED = 1e-7  # in spreads: residuals this close differ only by rounding
+
+
+def hall_sheather(level: float, count: float) -> float:
+    """The window's half-width in probability, for 95% intervals (Hall and Sheather, 1988)."""
+    normal = NormalDist()
+    x, z = normal.inv_cdf(level), normal.inv_cdf(0.975)
+    return (1.5 * (z * normal.pdf(x)) ** 2 / (2 * x * x + 1) / count) ** (1 / 3)
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """The typical size of a row's residual, linear in the location's terms."""
+
+    coefficients: Array
+    average: float
+
+    def at(self, design: Array, leverage: Array) -> Array:
+        """A row that decides its own fit says nothing of the spread, and gets the average."""
+        fitted = np.maximum(self.coefficients @ design, _LEAST_SPREAD * self.average)
+        return (1 - leverage) * fitted + leverage * self.average
+
+
+@dataclass(frozen=True)
+class _Window:
+    """In residuals over their spread."""
+
+    low: float
+    high: float
+    share: float  # of the rows that it should hold
+
+    def holds(self, scaled: Array) -> Array:
+        """A row on an end counts as half."""
+        depth = np.minimum(scaled - self.low, self.high - scaled)
+        return np.where(np.abs(depth) <= _TIED, 0.5, depth > 0)
+
+
+def location_curvature(kinks: Kinks, theta: Array, dataset: Dataset) -> Array:
+    """The expected information, with the data's density at the kink in place of the model's.
+
+    It is (size, size), and only the location's block has a meaning.
+    """
+    level, sample = kinks.densities.model.univariate[0].quantile_level, dataset.sample
+    assert level
+    design, weights = _design(kinks, sample), sample.weights[0]
+    inverse_gram = np.linalg.pinv((design * weights) @ design.T * dataset.total / weights.sum())
+    residuals, leverage = _residuals(kinks, theta, sample), _leverage(design, inverse_gram)
+    on_fit = rows_on_fit(kinks, theta, sample)
+    spread = _fit_spread(np.abs(residuals) * ~on_fit, design, weights, leverage)
+    scaled = Sample((residuals / spread.at(design, leverage))[None], sample.weights)
+    window = _window(scaled, level, dataset.total)
+    term = partial(_curvatures, kinks, theta, inverse_gram, spread, window)
+    off, on, count_on = dataset.blocks.sum(term, 12 + 2 * len(design))
+    # The fit passes through one row for each coefficient, whatever the density. Only ties count.
+    return off + on * (1 - len(design) / max(count_on, len(design)))
+
+
+def _design(kinks: Kinks, rows: Rows) -> Array:
+    formula = kinks.locations[0].parameter.formula
+    return rows.designs[formula] if formula else np.ones((1, len(rows)))
+
+
+def _leverage(design: Array, inverse_gram: Array) -> Array:
+    return np.minimum(np.einsum("ij,ij->j", design, inverse_gram @ design), 1.0)
+
+
+def _residuals(kinks: Kinks, theta: Array, rows: Rows) -> Array:
+    location = kinks.locations[0]
+    return rows.y[0, 0] - location.parameter.link.inverse(location.at(theta, rows))[0]
+
+
+def rows_on_fit(kinks: Kinks, theta: Array, rows: Rows) -> Array:
+    return kinks.rows_on_kink(theta, rows, _TIED * kinks.spread(theta, rows))[0]
+
+
+def _fit_spread(sizes: Array, design: Array, weights: Array, leverage: Array) -> _Spread:
+    by_row = Sample(sizes[None], (weights * (sizes > 0))[None]).median[0]
+    for _ in range(_SPREAD_ROUNDS):
+        capped, weighted = np.minimum(sizes, _OUTLYING * by_row), design * (weights / by_row)
+        coefficients = np.linalg.pinv(weighted @ design.T) @ (weighted @ capped)
+        spread = _Spread(coefficients, np.average(capped, weights=weights))
+        by_row = spread.at(design, leverage)
+    return spread
+
+
+def _window(scaled: Sample, level: float, count: float) -> _Window:
+    half = min(hall_sheather(level, count), _WIDEST * min(level, 1 - level))
+    while True:  # tied residuals can fill a window, which then widens
+        first, last = max(level - half, 0.0), min(level + half, 1.0)
+        low, high = scaled.quantile(first).item(), scaled.quantile(last).item()
+        if high - low > _TIED or half > 1:
+            return _Window(low, high, last - first)
+        half *= 2
+
+
+def _curvatures(
+    kinks: Kinks, theta: Array, inverse_gram: Array, spread: _Spread, window: _Window, rows: Rows
+) -> Totals:
+    """What the rows off the fit give, what those on it give, and how many those are."""
+    design, on_fit = _design(kinks, rows), rows_on_fit(kinks, theta, rows)
+    leverage = _leverage(design, inverse_gram)
+    sizes = spread.at(design, leverage)
+    inside = window.holds(_residuals(kinks, theta, rows) / sizes)
+    # About share / leverage rows that are like this one lie in the window. Where they are few, as
+    # in a rare level, the average density stands in.
+    borrowed = _PRIOR_ROWS / (_PRIOR_ROWS + window.share / leverage)
+    own = (1 - borrowed) * inside
+    unit = rows.weights / (sizes * (window.high - window.low) * kinks.height(theta, rows))
+    off = rows.reweighted(unit * (own * ~on_fit + borrowed * window.share))
+    on = rows.reweighted(unit * own).take(on_fit)
+    informations = (kinks.declared_information(theta, part)[0][0] for part in (off, on))
+    return *informations, rows.weights[0] @ on_fit
