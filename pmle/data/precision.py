@@ -6,6 +6,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.data.rows import Rows
+from pmle.families.sample import Sample
 
 _STRAYS = 0.02  # of the rows may lie off the grid, as an imputed mean does
 _COMMONEST = 8  # values, whose gaps are tried first since they are not strays
@@ -13,7 +14,7 @@ _FINEST_DIVISION = 10  # of the smallest gap between values
 _SLACK = (1e-3, 1e-5)  # in steps, and relative: enough for values stored in single precision
 _FIRST_GAPS = 1000  # enough to rule out a step before all the gaps are looked at
 _ROUNDING = 8 * np.finfo(float).eps
-_COARSE = 5.0  # steps in a standard deviation; a scale from 0 to 10 cannot have more
+_COARSE_RANGE, _COARSE_SPREAD = 20.5, 3.0  # in steps: marks out of 20, or small counts
 _LEAST_HEAP = 3.0  # rows
 _HEAPED = 4.0  # times the rows on the values beside it; a normal on the floor reaches 3.8
 
@@ -56,20 +57,23 @@ def _divides(step: float, gaps: Array) -> Array:
     return np.abs(multiples - np.rint(multiples)) < _SLACK[0] + _SLACK[1] * multiples
 
 
-def heaps(rows: Rows, steps: Array) -> list[Heap]:
-    """Values with far more rows than those beside them, the largest heap first.
+def is_coarse(rows: Rows, steps: Array) -> Array:
+    """By column: is it a short scale, such as scores from 1 to 10, on which a value is a class?"""
+    y = rows.y[0]
+    is_known = np.isfinite(y)
+    sample = Sample(np.where(is_known, y, 0), is_known * rows.weights)
+    is_short = (sample.greatest - sample.least)[:, 0] <= _COARSE_RANGE * steps
+    return is_short | (sample.sd[:, 0] <= _COARSE_SPREAD * steps)
 
-    On a coarse scale, such as scores from 1 to 10, a common value is a class and not a heap.
-    """
+
+def heaps(rows: Rows, steps: Array) -> list[Heap]:
+    """Values on a fine scale with far more rows than those beside them, the largest heap first."""
     found = []
-    for column, step in enumerate(steps):
+    for column in np.flatnonzero(~is_coarse(rows, steps)).tolist():
         values, counts = tally(rows, column)
         if len(values) < 2 or counts.max() < _LEAST_HEAP:
             continue
-        mean = np.average(values, weights=counts)
-        if np.sqrt(np.average((values - mean) ** 2, weights=counts)) <= _COARSE * step:
-            continue
-        adjacent = np.diff(values) < 1.5 * step
+        adjacent = np.diff(values) < 1.5 * steps[column]
         beside = np.r_[0, counts[:-1] * adjacent] + np.r_[counts[1:] * adjacent, 0]
         for i in np.flatnonzero((counts >= _LEAST_HEAP) & (counts >= _HEAPED * beside)):
             found.append(Heap(column, float(values[i]), float(counts[i])))

@@ -35,8 +35,8 @@ def _why(flawed: Maxima, screen: Screen) -> str:
     size = flawed.sizes[0, k]
     if flawed.flaws[0, k] == Flaw.CHANCE:
         return f"a narrow component rests on about {size:.0f} rows, as happens by chance"
-    column, value, _ = screen.heaps[int(screen.on_heaps(flawed.values[:1])[0, k].argmax())]
-    return f"a component is a spike on the heap at {screen.model.columns[column]} = {value:.12g}"
+    column, value, _ = screen.commonest(flawed.values[0], k)
+    return f"a component is a spike on the rows with {screen.model.columns[column]} = {value:.12g}"
 
 
 def set_aside(flawed: Maxima, screen: Screen, estimate: float) -> list[Finding]:

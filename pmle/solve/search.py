@@ -52,7 +52,7 @@ THOROUGH = Effort(2, 10, 40)
 
 class Found(NamedTuple):
     maxima: Maxima  # sound and distinct, the best first; there may be none
-    set_aside: Maxima  # on heaps or on chance alignments, the highest first
+    set_aside: Maxima  # spikes or chance alignments, the highest first
     starts: int
     reached: int
     is_rare: bool = False
@@ -213,6 +213,6 @@ def _log_joint(model: Model, values: Array, rows: Rows) -> Array:
 
 
 def _set_aside(runs: Maxima) -> Maxima:
-    is_flawed = np.isin(runs.flaws.max(1), (Flaw.CHANCE, Flaw.HEAP))
+    is_flawed = np.isin(runs.flaws.max(1), (Flaw.CHANCE, Flaw.SPIKE))
     flawed = runs.take(np.flatnonzero(is_flawed & np.isfinite(runs.log_likelihood)))
     return flawed.take(np.argsort(-flawed.log_likelihood))

@@ -12,7 +12,7 @@ from pmle.arrays import Array
 from pmle.backend.distribution import distribution
 from pmle.backend.mixtures import softmax
 from pmle.backend.spreads import covariances, narrowest
-from pmle.data.precision import Heap, heaps
+from pmle.data.precision import Heap, heaps, is_coarse, tally
 from pmle.data.rows import Rows
 from pmle.families.sample import Sample
 from pmle.model import Model
@@ -20,13 +20,14 @@ from pmle.model import Model
 _FEW_TIMES_NEEDED, _FEW_ROWS = 3.0, 10.0  # the larger of these is "few rows"
 _NARROW = 0.15  # of the pooled spread; chance alignments had up to 0.06, and real groups from 0.45
 _UNRESOLVED = 2.0  # times the floor: about as narrow as one recording step
+_ONE_VALUE = 0.49  # in recording steps: a spread below that of two equal neighbours
 _ON_HEAP = 0.6  # of a component's rows; those that sat on heaps had 0.65 to 0.84
 
 
 class Flaw(IntEnum):
     NONE = 0
     CHANCE = 1  # few rows that line up; it counts only if it gains `margin`
-    HEAP = 2
+    SPIKE = 2  # on one value of a fine scale
     COLLAPSED = 3  # a singularity, which only the floor keeps finite
 
 
@@ -44,6 +45,7 @@ def few_rows(model: Model) -> Array:
 class Screen:
     def __init__(self, model: Model, rows: Rows) -> None:
         self.model, self.rows, self.few = model, rows, few_rows(model)
+        self.steps = np.array(model.steps or [0.0] * len(model.columns))
         self.is_unbounded = model.rows_needed > 0  # the config lets it shrink without limit
         self.lacks_floor = np.full(model.count, len(model.columns) == 1)
         for entry in model.entries:
@@ -54,9 +56,12 @@ class Screen:
 
     @cached_property
     def heaps(self) -> list[Heap]:
-        if not self.is_unbounded.any():
-            return []
-        return heaps(self.rows, np.array(self.model.steps or [0.0] * len(self.model.columns)))
+        return heaps(self.rows, self.steps) if self.is_unbounded.any() else []
+
+    @cached_property
+    def _fine_steps(self) -> Array:
+        """0 for a column with a coarse scale."""
+        return np.where(is_coarse(self.rows, self.steps), 0, self.steps)
 
     @cached_property
     def beyond_doubt(self) -> Array:
@@ -67,21 +72,42 @@ class Screen:
         """(batch, components). `scale` is the observations that each of these rows stands for."""
         model, flaws = self.model, np.zeros(sizes.shape, int)
         is_small = sizes * scale < self.few
-        may_be_too_narrow = self.is_unbounded & self.lacks_floor & model.least_spreads.any()
-        if len(runs := np.flatnonzero((is_small | may_be_too_narrow).any(1))):
-            cov = covariances(model, values[runs], self.rows)
+        if not (is_small.any() or (self.is_unbounded.any() and (self.steps.any() or self.heaps))):
+            return flaws
+        cov = covariances(model, values, self.rows)
+        variances = cov.diagonal(0, -2, -1)
+        is_spike = (variances < (_ONE_VALUE * self._fine_steps) ** 2).any(-1)
+        if self.heaps and len(runs := np.flatnonzero((sizes < self.beyond_doubt).any(1))):
+            on_heaps = self._on_heaps(values[runs], variances[runs])
+            is_spike[runs] |= on_heaps.max(-1) > _ON_HEAP * sizes[runs]
+        is_collapsed = self.lacks_floor & (variances[..., 0] < model.least_spreads[0] ** 2)
+        if len(runs := np.flatnonzero(is_small.any(1))):
             shares = (sizes[runs] / sizes[runs].sum(1, keepdims=True))[..., None, None]
-            pooled = (shares * cov).sum(1, keepdims=True)
+            pooled = (shares * cov[runs]).sum(1, keepdims=True)
             if model.univariate:  # a window or a long tail makes a family wider than its rows
                 pooled = np.fmin(pooled, self._variances)
-            floors = narrowest(cov, np.diag(model.least_spreads**2))
-            collapsed = is_small[runs] & (floors < _UNRESOLVED) | may_be_too_narrow & (floors < 1)
-            chance = is_small[runs] & (narrowest(cov, pooled) < _NARROW)
-            flaws[runs] = np.where(collapsed & self.is_unbounded, Flaw.COLLAPSED, chance)
-        if self.heaps and len(runs := np.flatnonzero((sizes < self.beyond_doubt).any(1))):
-            on_heap = self.on_heaps(values[runs]).max(-1) > _ON_HEAP * sizes[runs]
-            flaws[runs] = np.where(on_heap & self.is_unbounded, Flaw.HEAP, flaws[runs])
+            floors = narrowest(cov[runs], np.diag(model.least_spreads**2))
+            is_collapsed[runs] |= is_small[runs] & (floors < _UNRESOLVED)
+            flaws[runs] = is_small[runs] & (narrowest(cov[runs], pooled) < _NARROW)
+        flaws[is_spike & self.is_unbounded] = Flaw.SPIKE
+        flaws[is_collapsed & self.is_unbounded & (is_small | ~is_spike)] = Flaw.COLLAPSED
         return flaws
+
+    def commonest(self, values: Array, k: int) -> Heap:
+        """The value of a fine scale on which a component has the most rows."""
+        rows = self.rows.reweighted(self._memberships(values[None], self.rows)[:, k])
+        found = []
+        for column in np.flatnonzero(~is_coarse(self.rows, self.steps)).tolist():
+            seen, counts = tally(rows, column)
+            found.append(Heap(column, seen[counts.argmax()], counts.max()))
+        return max(found, key=lambda heap: heap.size)
+
+    def _memberships(self, values: Array, rows: Rows) -> Array:
+        """(batch, components, rows), with the rows' weights."""
+        odds, total, _ = softmax(
+            np.stack(distribution(self.model, values, rows).log_joint(rows), 1)
+        )
+        return odds * (rows.weights / total)[:, None]
 
     @cached_property
     def _variances(self) -> Array:
@@ -100,15 +126,17 @@ class Screen:
         chosen, which = np.unique(np.concatenate(members), return_inverse=True)
         return self.rows.take(chosen), which, np.cumsum([0, *map(len, members[:-1])])
 
-    def on_heaps(self, values: Array) -> Array:
+    def _on_heaps(self, values: Array, variances: Array) -> Array:
         """(batch, components, heaps): the rows that each component has on each heap.
 
         A component that is broad in a heap's column has none, since it is no spike.
         """
-        rows, which, firsts = self._heaped_rows
-        log_joint = np.stack(distribution(self.model, values, rows).log_joint(rows), 1)
-        odds, total, _ = softmax(log_joint)
-        counts = np.add.reduceat((odds * (rows.weights / total)[:, None])[..., which], firsts, -1)
-        variances = covariances(self.model, values, rows).diagonal(0, -2, -1)
         is_narrow = variances < _NARROW**2 * self._variances
-        return counts * is_narrow[..., [heap.column for heap in self.heaps]]
+        counts = np.zeros((*is_narrow.shape[:2], len(self.heaps)))
+        is_narrow = is_narrow[..., [heap.column for heap in self.heaps]]
+        if len(runs := np.flatnonzero(is_narrow.any((1, 2)))):
+            rows, which, firsts = self._heaped_rows
+            counts[runs] = np.add.reduceat(
+                self._memberships(values[runs], rows)[..., which], firsts, -1
+            )
+        return counts * is_narrow

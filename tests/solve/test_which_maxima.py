@@ -107,7 +107,7 @@ def test_a_heap_is_named_and_is_not_a_component(model, rng):
     fitted = fit(model, y)
     assert min(v for label, v in estimates(fitted).items() if label.startswith("s")) > 4
     assert "= 50" in findings(fitted)["heaped_values"]
-    assert "heap at y = 50" in findings(fitted)["set_aside"]
+    assert "rows with y = 50" in findings(fitted)["set_aside"]
 
 
 def test_a_few_distant_rows_count_unless_they_line_up(rng):
