@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 Key = tuple[str | int, ...]
 
+# It ends a finding about an edge, and is taken off again if the fit is profiled.
+USE_PROFILE = " For intervals that can leave the edge, use uncertainty.intervals: profile."
+
 
 class PmleError(Exception):
     """A bad config or bad data. The message gives the place, the cause and the remedy.

@@ -17,7 +17,7 @@ from pmle.backend.univariate.densities import UnivariateDensities
 from pmle.backend.univariate.derivatives import Derivatives
 from pmle.backend.univariate.predictors import Predictor
 from pmle.data.rows import Blocks, Rows, Totals
-from pmle.errors import Finding
+from pmle.errors import USE_PROFILE, Finding
 from pmle.solve.matrices import invert
 from pmle.solve.newton import MOVING, Optimum
 from pmle.solve.smooth import maximise
@@ -188,7 +188,6 @@ def _finding(constraint: _Constraint, count: float) -> Finding:
     p = constraint.predictor.parameter
     message = (
         f"For {count:,.6g} observation(s) the fitted {p.name} is {constraint.edge:g}, the edge of "
-        "its range. Standard errors are those with it held there. For intervals that let it "
-        "leave the edge, use uncertainty.intervals: profile."
+        f"its range. Standard errors are those with it held there.{USE_PROFILE}"
     )
     return Finding("rows_at_edge", message)

@@ -10,7 +10,7 @@ from pmle.backend.densities import Edge
 from pmle.backend.objective import Objective
 from pmle.backend.spreads import columns_on_floor
 from pmle.data.rows import Blocks
-from pmle.errors import Finding, listed
+from pmle.errors import USE_PROFILE, Finding, listed
 from pmle.model.model import LEAST_SPREAD, Model
 from pmle.solve.diagnosis import NOISY, diagnose, moved
 from pmle.solve.matrices import invert
@@ -147,13 +147,13 @@ def _on_bounds(objective: Objective, theta: Array, on_bound: Array) -> list[Find
     if by_config:
         message = (
             f"The estimate lies on a bound that the config sets: {listed(by_config)}. It has no "
-            "standard error there. Widen the bound, or use uncertainty.intervals: profile."
+            f"standard error there. Widen the bound if it is not a real limit.{USE_PROFILE}"
         )
         findings.append(Finding("at_bound", message))
     if by_data:
         message = (
             f"The support ends at the most extreme observation: {listed(by_data)}. The score is "
-            "not zero there, so that has no standard error. Use uncertainty.intervals: profile."
+            f"not zero there, so that has no standard error.{USE_PROFILE}"
         )
         findings.append(Finding("at_edge", message))
     return findings
@@ -177,7 +177,7 @@ def _on_floor(model: Model, values: Array) -> list[Finding]:
 def _at_edge(objective: Objective, edge: Edge) -> Finding:
     label = objective.model.entries[edge.positions[0]].label
     where = f"is {edge.value:g}, the edge of its range"
-    advice = "It has no standard error there; uncertainty.intervals: profile gives an interval."
+    advice = f"It has no standard error there.{USE_PROFILE}"
     if math.isinf(edge.value):
         where = "runs to infinity"
     if edge.limit and objective.model.count > 1:

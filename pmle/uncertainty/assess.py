@@ -8,7 +8,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.config.schema import Config, Interval
 from pmle.data.rows import Rows
-from pmle.errors import Finding, listed
+from pmle.errors import USE_PROFILE, Finding, listed
 from pmle.parallel.workers import Workers
 from pmle.result.schema import IntervalMethod
 from pmle.solve.solution import Solution
@@ -116,7 +116,9 @@ def _by_profile(by_wald: Assessment, config: Config, workers: Workers) -> Assess
     if better and (improved := _improved(solution, better[0])):
         return assess(improved, config, workers)
     intervals = Intervals(*np.array(found)[:, 0])
-    assessed = by_wald.using(intervals, method="profile")
+    heeded = (Finding(own.code, own.message.removesuffix(USE_PROFILE)) for own in solution.findings)
+    solution = replace(solution, findings=tuple(heeded))
+    assessed = replace(by_wald, solution=solution).using(intervals, method="profile")
     if better:
         message = (
             "While profiling, a component shrank onto a few rows and lifted the likelihood, so "

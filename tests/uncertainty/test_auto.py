@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from models import codes, column, fit
+from models import codes, column, fit, said
 from pytest import approx
 from scipy import optimize, stats
 
@@ -41,7 +41,10 @@ def test_rare_events_get_the_profile_in_place_of_a_warning():
 
 
 def test_an_estimate_at_an_edge_gets_an_interval():
-    p = fit("bernoulli", np.zeros(200)).parameters["p"]
+    result = fit("bernoulli", np.zeros(200))
+    assert "intervals: profile" not in said(result)
+    assert "intervals: profile" in said(fit("bernoulli", np.zeros(200), **WALD))
+    p = result.parameters["p"]
     upper = -np.expm1(-stats.chi2(1).ppf(0.95) / 400)
     assert (p["lower"], p["upper"]) == approx((0, upper), rel=1e-3)
 
