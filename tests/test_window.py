@@ -147,8 +147,13 @@ def test_a_row_on_a_limit_is_no_misfit():
     assert "misfit" not in codes(peak_fit(np.r_[FALLING, 0, WIDTH], 100))
 
 
-def test_draws_give_w_beside_the_shares(near):
-    draws = near.to_datatree()["posterior"].isel(chain=0).dataset
+def test_the_posterior_gives_w_beside_the_shares():
+    result = peak_fit(FALLING, 100, posterior={"draws": 50, "tune": 50, "chains": 2})
+    sampled = result.to_datatree()["posterior"]
+    mean = result.to_dict()["posterior"]["parameters"]["w[0]"]["mean"]
+    assert mean == approx(sampled["w"][..., 0].mean().item())
+    assert str(result).count("w[0]") == 2
+    draws = sampled.isel(chain=0).dataset
     w, share, mu = (draws[name][:, 0].values for name in ("w", "share", "mu"))
     sigma, lam = draws["sigma"].values.ravel(), draws["lam"].values.ravel()
     assert share == approx(peak_share(w, mu, sigma, lam, 100, 160))

@@ -17,6 +17,7 @@ from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import analyse
 from pmle.posterior.requests import requested_priors
 from pmle.posterior.sampler import Draws
+from pmle.posterior.weights import with_weights
 from pmle.result.schema import (
     CandidateFit,
     Estimate,
@@ -102,7 +103,7 @@ def _fit_counts(config: Config, observations: Observations, workers: Workers) ->
     requests = requested_priors(config.posterior, model, [model, *(c.model for c in candidates)])
     summary, draws, notes = analyse(solution, config, requests, parameters)
     result = replace(result, posterior=summary, findings=(*result.findings, *notes))
-    return Outcome(result, solution, draws)
+    return Outcome(with_weights(result, model, draws), solution, draws)
 
 
 def _ranking(

@@ -23,11 +23,16 @@ _PARETO_K = 0.7  # the largest that is reliable, as in ArviZ; less with few draw
 
 
 def summarise(model: Model, values: Array, level: float) -> dict[str, Marginal]:
+    free = {e.label: values[..., i] for i, e in enumerate(model.entries) if e.fixed is None}
+    return marginals_of(free, level)
+
+
+def marginals_of(by_label: dict[str, Array], level: float) -> dict[str, Marginal]:
+    """Each label's draws are (chains, draws)."""
     from arviz_stats.base import array_stats as stats
 
-    free = [i for i, entry in enumerate(model.entries) if entry.fixed is None]
-    draws = np.moveaxis(values[..., free], -1, 0)
-    pooled = draws.reshape(len(free), -1)
+    draws = np.stack(list(by_label.values()))
+    pooled = draws.reshape(len(draws), -1)
     mean, sd = pooled.mean(1), pooled.std(1, ddof=1)
     standard = (draws - mean[:, None, None]) / sd[:, None, None]  # ArviZ takes tiny for constant
     lower, median, upper = np.quantile(pooled, [(1 - level) / 2, 0.5, (1 + level) / 2], 1)
@@ -43,8 +48,8 @@ def summarise(model: Model, values: Array, level: float) -> dict[str, Marginal]:
         "ess_tail": stats.ess(standard, method="tail", prob=(0.05, 0.95)),
     }
     return {
-        model.entries[i].label: Marginal(**{name: column[row] for name, column in columns.items()})
-        for row, i in enumerate(free)
+        label: Marginal(**{name: column[row] for name, column in columns.items()})
+        for row, label in enumerate(by_label)
     }
 
 
