@@ -12,6 +12,7 @@ from pmle.backend import kernels
 from pmle.backend.graphs import Tensor
 from pmle.families.priors import PRIORS
 from pmle.model import Model
+from pmle.model.parameters import UNBOUNDED
 from pmle.model.priors import Prior, Priors
 from pmle.model.variables import is_free
 
@@ -25,6 +26,8 @@ class _Alike:
             name: np.array([prior.parameters[name] for prior in priors], float)
             for name in PRIORS[self.family][1]
         }
+        self.lower, self.upper = np.array([prior.limits for prior in priors]).T
+        self.is_truncated = priors[0].limits != UNBOUNDED
         self.elements = np.array([index[prior.positions[0]] for prior in priors])
         self.combinations: Array | None = None
         if any(prior.coefficients != (1.0,) for prior in priors):
@@ -42,7 +45,7 @@ class _Alike:
 def _by_family(priors: list[Prior], index: Mapping[int, int], size: int) -> list[_Alike]:
     families = defaultdict(list)
     for prior in priors:
-        families[prior.family].append(prior)
+        families[prior.family, *np.isfinite(prior.limits)].append(prior)
     return [_Alike(alike, index, size) for alike in families.values()]
 
 
@@ -68,6 +71,9 @@ def prior_logp(priors: Priors, positions: Array, variable: Tensor) -> Tensor:
     own = [prior for prior in priors.scalars if prior.positions[0] in index]
     for alike in _by_family(own, index, positions.size):
         distribution = getattr(pm, PRIORS[alike.family][0]).dist(**alike.parameters)
+        if alike.is_truncated:
+            limits = (x if np.isfinite(x).all() else None for x in (alike.lower, alike.upper))
+            distribution = pm.Truncated.dist(distribution, *limits)
         total += pm.logp(distribution, alike.subjects(values)).sum()
     for simplex in priors.simplexes:
         if simplex.positions[0] in index:
@@ -131,7 +137,7 @@ def _scalar_draw(prior: Prior, limits: Array) -> Tensor:
     pymc_class, _, support = PRIORS[prior.family]
     parameters = {name: np.float64(value) for name, value in prior.parameters.items()}
     distribution = getattr(pm, pymc_class).dist(**parameters)
-    lower, upper = limits[:, prior.positions[0]]
+    lower, upper = np.clip(limits[:, prior.positions[0]], *prior.limits)
     if lower <= support.lower and upper >= support.upper:
         return distribution
     return pm.Truncated.dist(distribution, lower, upper)
@@ -160,7 +166,10 @@ class PriorDensity:
         """(batch, entries) -> (batch,)"""
         total = np.zeros(len(values))
         for alike, kernel in self._terms:
-            total += kernel(alike.subjects(values), *alike.parameters.values())[0].sum(-1)
+            subjects = alike.subjects(values)
+            total += kernel(subjects, *alike.parameters.values())[0].sum(-1)
+            if alike.is_truncated:
+                total[((subjects < alike.lower) | (subjects > alike.upper)).any(-1)] = -np.inf
         if self._variances.size:
             columns = self._variances.shape[1]
             total -= (columns - 1) / 2 * np.log(values[:, self._variances]).sum((1, 2))

@@ -11,7 +11,8 @@ from pmle.errors import PmleError
 from pmle.fitted import Fit
 from pmle.result.document import Table, Text, as_text
 from pmle.result.encoding import plain, to_json
-from pmle.result.summary import comparison
+from pmle.result.schema import Result
+from pmle.result.summary import comparison, since, summarise
 from pmle.runs import folder
 from pmle.status import USABLE
 
@@ -69,16 +70,33 @@ def fit(options: Namespace) -> int:
         check_replaceable(path)
     fits: list[Fit] = []
     for config, target in zip(configs, folders):
-        fits.append(api.fit(config, options.data, jobs=options.jobs, scheduler=options.scheduler))
-        if not options.json:
-            print(f"\n\n{fits[-1]}" if len(fits) > 1 else fits[-1], flush=True)
-        elif len(fits) == len(configs):
+        fits.append(_fitted(config, options, "\n\n" if fits else ""))
+        if options.json and len(fits) == len(configs):
             results = [one.to_dict() for one in fits]
             print(to_json(results if len(results) > 1 else results[0]), end="", flush=True)
         if target:
             fits[-1].save(target)
             print(f"Saved; the report is {target / 'report.html'}", file=sys.stderr)
     return _exit_code(*fits)
+
+
+def _fitted(config: "Config", options: Namespace, gap: str) -> Fit:
+    """Prints the summary, unless JSON is wanted. The MLE does not wait for the posterior."""
+    from pmle.fitting.pipeline import run
+
+    shown: list[Result] = []
+
+    def show_estimate(result: Result) -> None:
+        shown.append(result)
+        print(gap + as_text(summarise(result)), flush=True)
+
+    with config.locating(), api.workers_for(options.jobs, options.scheduler) as workers:
+        state = run(config, options.data, workers, None if options.json else show_estimate)
+    if shown and (added := since(shown[0], state.result)):
+        print("\n" + as_text(added), flush=True)
+    elif not (shown or options.json):
+        show_estimate(state.result)
+    return Fit(state.result, state)
 
 
 def check(options: Namespace) -> int:

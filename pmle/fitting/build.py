@@ -15,9 +15,9 @@ from pmle.fitting.selection import choose
 from pmle.model.priors import Priors
 from pmle.parallel.threads import numerics
 from pmle.parallel.workers import Workers
-from pmle.posterior.priors import JointPrior
+from pmle.posterior.priors import JointPrior, check_supports
 from pmle.posterior.requests import requested_priors
-from pmle.posterior.sampler import CLEARANCE, interior_start
+from pmle.posterior.target import CLEARANCE, interior_start
 from pmle.solve.solution import Point, Solution
 from pmle.uncertainty.wald import square_root
 
@@ -45,6 +45,7 @@ def build(config: Config, data: object, with_priors: bool) -> pm.Model:
         if with_priors:
             rivals = [model, *(candidate.model for candidate in candidates)]
             requests = requested_priors(config.posterior or Posterior(), model, rivals)
+            check_supports(solution, requests)
             prior = JointPrior(solution, requests)
             start = Start(point.objective, *interior_start(point), prior.bounds, CLEARANCE)
             priors = prior.records

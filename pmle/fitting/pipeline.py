@@ -10,15 +10,24 @@ from pmle.fitting.single import fit_one
 from pmle.fitting.state import FitState, InMemory, Origin
 from pmle.parallel.threads import numerics
 from pmle.parallel.workers import Workers
+from pmle.posterior.analysis import BeforeSampling
 
 
-def run(config: Config, data: Any, workers: Workers) -> FitState:
+def run(
+    config: Config,
+    data: Any,
+    workers: Workers,
+    before_sampling: BeforeSampling = None,
+) -> FitState:
     with numerics():
         observations = prepare.read(config, data, workers)
         if observations.roles.groups:
+            if config.posterior and before_sampling:  # each group is sampled as it is fitted
+                unsampled = config.model_copy(update={"posterior": None})
+                before_sampling(fit_groups(unsampled, observations, workers)[0])
             result, outcomes = fit_groups(config, observations, workers)
         else:
-            outcomes = {"": fit_one(config, observations, workers)}
+            outcomes = {"": fit_one(config, observations, workers, before_sampling)}
             result = outcomes[""].result
     origin = None
     if isinstance(data, str | os.PathLike):

@@ -14,7 +14,7 @@ from pmle.fitting.implied import absent_weights, without_intervals
 from pmle.fitting.selection import choose, criteria_of
 from pmle.fitting.shares import for_estimates_only, without_sample_size
 from pmle.parallel.workers import Workers
-from pmle.posterior.analysis import analyse
+from pmle.posterior.analysis import BeforeSampling, analyse
 from pmle.posterior.requests import requested_priors
 from pmle.posterior.sampler import Draws
 from pmle.posterior.weights import with_weights
@@ -44,15 +44,25 @@ def _rank(bic: float | None) -> float:
     return math.inf if bic is None else bic
 
 
-def fit_one(config: Config, observations: Observations, workers: Workers) -> Outcome:
+def fit_one(
+    config: Config,
+    observations: Observations,
+    workers: Workers,
+    before_sampling: BeforeSampling = None,
+) -> Outcome:
     if not (shares := observations.shares):
-        return _fit_counts(config, observations, workers)
+        return _fit_counts(config, observations, workers, before_sampling)
     outcome = _fit_counts(for_estimates_only(config), observations, workers)
     result = without_sample_size(outcome.result, shares, observations.roles.weights)
     return replace(outcome, result=result)
 
 
-def _fit_counts(config: Config, observations: Observations, workers: Workers) -> Outcome:
+def _fit_counts(
+    config: Config,
+    observations: Observations,
+    workers: Workers,
+    before_sampling: BeforeSampling = None,
+) -> Outcome:
     candidates, solutions, best = choose(config, observations)
     solution, dataset = solutions[best], observations.dataset
     method = method_of(config, solution.model.has_kink)
@@ -101,7 +111,7 @@ def _fit_counts(config: Config, observations: Observations, workers: Workers) ->
     if not config.posterior:
         return Outcome(result, solution)
     requests = requested_priors(config.posterior, model, [model, *(c.model for c in candidates)])
-    summary, draws, notes = analyse(solution, config, requests, parameters)
+    summary, draws, notes = analyse(solution, config, requests, result, before_sampling)
     result = replace(result, posterior=summary, findings=(*result.findings, *notes))
     return Outcome(with_weights(result, model, draws), solution, draws)
 

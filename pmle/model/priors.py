@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.model.parameters import UNBOUNDED
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,16 @@ class Prior:
     parameters: Mapping[str, float]
     positions: tuple[int, ...]
     coefficients: tuple[float, ...] = (1.0,)
+    limits: tuple[float, float] = UNBOUNDED  # where it is truncated
+    marginal: "Prior | None" = None  # of the first entry alone, if that is the one to show
+    note: str = ""
 
     @property
     def text(self) -> str:
-        return prior_text(self.family, self.parameters)
+        shown = self.marginal or self
+        sides = zip(("above", "below"), self.limits)
+        limits = [f"{side} {limit:.3g}" for side, limit in sides if np.isfinite(limit)]
+        return " ".join([prior_text(shown.family, shown.parameters), *limits, self.note]).strip()
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,36 @@
 """The whole posterior step of a fit."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from pmle.backend.check import Disagreement
-from pmle.config.schema import Config
+from pmle.config.schema import Config, Posterior
 from pmle.errors import Finding
 from pmle.posterior import diagnostics
+from pmle.posterior.causes import Causes
 from pmle.posterior.check import check_target
-from pmle.posterior.comparison import compare, distrusted
-from pmle.posterior.priors import JointPrior
+from pmle.posterior.comparison import compare, no_comparison
+from pmle.posterior.priors import JointPrior, check_supports
 from pmle.posterior.requests import Requested
-from pmle.posterior.sampler import Draws, sample, whitened
+from pmle.posterior.sampler import Draws, Settings, sample
+from pmle.posterior.target import Target, whitened
 from pmle.result.encoding import or_nan
-from pmle.result.schema import Estimate, PosteriorSummary, Result
+from pmle.result.schema import PosteriorSummary, Result
 from pmle.solve.solution import Solution
 from pmle.solve.solver import sufficient
 from pmle.status import USABLE
 from pmle.uncertainty.align import align
 
+MAX_NUMBERS = 250_000_000  # that the draws may take: 2 GB
+_NUMBERS_PER_DRAW = 20  # nutpie's statistics
+_MAX_DEPTH = 6  # whitened posteriors take 2 to 4; a limit keeps a hard one from taking minutes
+_LONGER = 3  # how many times as long the chains of the retry are
+_CAREFUL_ACCEPT = 0.95  # the usual first remedy for divergences, as in Stan's and PyMC's guides
 _INTERRUPTED = "posterior_interrupted"
+
+BeforeSampling = Callable[[Result], object] | None  # is given the estimate, if a posterior follows
 
 
 class Sampled(NamedTuple):
@@ -41,10 +52,11 @@ def analyse(
     solution: Solution,
     config: Config,
     requests: Mapping[int, Requested],
-    estimates: Mapping[str, Estimate],
+    result: Result,
+    before_sampling: BeforeSampling = None,
 ) -> Sampled:
-    """Whatever goes wrong in the sampler, the caller still has the estimate."""
-    options, model, dataset = config.posterior, solution.model, solution.dataset
+    """Whatever goes wrong from the sampler on, the caller still has `result`, the estimate."""
+    options, model = config.posterior, solution.model
     assert options
     separated = model.count == 1 and any(
         finding.code == "separation" for finding in solution.findings
@@ -52,11 +64,19 @@ def analyse(
     if not (solution.status in USABLE or separated) or not len(solution.estimate.theta):
         message = "The posterior was not sampled, since no free parameter has an estimate."
         return _not_sampled("posterior_skipped", message)
-    point, prior = solution.estimate, JointPrior(solution, requests)
+    most = MAX_NUMBERS // (len(model.entries) + _NUMBERS_PER_DRAW)
+    if (asked := options.chains * (options.tune + options.draws)) > most:
+        message = (
+            f"The posterior was not sampled: {asked:,} draws, with warm-up, were asked for, and "
+            f"the limit for this model is {most:,}. Lower posterior.draws, tune or chains."
+        )
+        return _not_sampled("posterior_skipped", message)
+    check_supports(solution, requests)
+    if before_sampling:
+        before_sampling(result)
     try:
-        target = whitened(point, sufficient(model, dataset).blocks, prior)
-        check_target(target, dataset.sample)
-        draws = sample(target, options, config.seed)
+        prior = JointPrior(solution, requests)
+        return _sampled(solution, options, config.seed, prior, result, most // asked)
     except KeyboardInterrupt:
         message = (
             "Sampling was interrupted, so there is only the MLE. Run it again for the posterior."
@@ -64,27 +84,43 @@ def analyse(
         return _not_sampled(_INTERRUPTED, message)
     except Disagreement as error:
         return _not_sampled("posterior_failed", f"There is only the MLE. {error}")
+    except MemoryError:
+        message = "Sampling ran out of memory, so there is only the MLE. Lower posterior.draws."
+        return _not_sampled("posterior_failed", message)
     except Exception as error:  # nutpie wraps whatever happened in its own errors
         message = (
             f"The sampler failed ({(str(error) or repr(error)).splitlines()[0][:150]}), so there "
             "is only the MLE. Give tighter priors, or simplify the model."
         )
         return _not_sampled("posterior_failed", message)
-    if model.count > 1:
-        flat = draws.values.reshape(-1, len(point.values))
-        aligned = align(
-            model, flat, point.values, point.standard_errors, prior.exchangeable(solution)
+
+
+def _sampled(
+    solution: Solution, options: Posterior, seed: int, prior: JointPrior, result: Result, room: int
+) -> Sampled:
+    """`room` is how many times the draws that were asked for would fit in memory."""
+    model, point, dataset = solution.model, solution.estimate, solution.dataset
+    targets = _targets(solution, prior, options.chains)
+    settings = Settings(options.draws, options.tune, options.target_accept, _MAX_DEPTH)
+    has_rivals = targets[-1] is not targets[0]
+    can_pass = options.draws > diagnostics.ESS_PER_CHAIN
+    for is_retry in (False, True):
+        draws = _aligned(sample(targets, settings, seed + is_retry), solution, prior)
+        marginals = diagnostics.summarise(model, draws.values, result.intervals.level)
+        divergences, bfmi = diagnostics.sampler_health(draws)
+        failures = diagnostics.failures(
+            marginals, settings, options.chains, divergences, bfmi, has_rivals
         )
-        draws = draws._replace(values=aligned.reshape(draws.values.shape))
-    marginals = diagnostics.summarise(model, draws.values, config.uncertainty.level)
-    divergences, bfmi = diagnostics.sampler_health(draws)
-    failures = diagnostics.failures(marginals, options.chains, divergences, bfmi)
+        if is_retry or not (failures and can_pass and room >= _LONGER):
+            break
+        settings = _stronger(settings, divergences)
     loo = diagnostics.loo(
         model, draws.values, dataset, point.values, or_nan(solution.log_likelihood)
     )
-    asked = {model.entries[position].label for position in requests}
-    per_parameter = dataset.total / len(point.theta)
-    comparison = compare(estimates, marginals, prior.texts, asked, per_parameter)
+    if failures:
+        comparison = no_comparison(marginals)
+    else:
+        comparison = compare(result, marginals, Causes(solution, result, prior, draws.values))
     summary = PosteriorSummary(
         priors=prior.texts,
         chains=options.chains,
@@ -94,6 +130,36 @@ def analyse(
         parameters=marginals,
         trusted=not failures,
         loo=loo,
-        comparison=distrusted(comparison) if failures else comparison,
+        comparison=comparison,
+        retried=is_retry,
     )
-    return Sampled(summary, draws, failures + diagnostics.loo_findings(loo))
+    return Sampled(summary, draws, failures or diagnostics.loo_findings(loo))
+
+
+def _targets(solution: Solution, prior: JointPrior, chains: int) -> list[Target]:
+    """One for each chain. Up to half of them start at close rival maxima."""
+    point, blocks = solution.estimate, sufficient(solution.model, solution.dataset).blocks
+    best = whitened(point, blocks, prior)
+    check_target(best, solution.dataset.sample)
+    allowed = [own for own in solution.rivals if np.isfinite(prior.log_density(own[None])).all()]
+    rivals = [whitened(point, blocks, prior, own) for own in allowed[: chains // 2]]
+    return [best] * (chains - len(rivals)) + rivals
+
+
+def _stronger(settings: Settings, divergences: int) -> Settings:
+    """Longer chains, thinned to the draws asked for. Smaller steps only help with divergences."""
+    return settings._replace(
+        tune=_LONGER * settings.tune,
+        thinning=_LONGER,
+        target_accept=max(settings.target_accept, _CAREFUL_ACCEPT if divergences else 0),
+        max_depth=settings.max_depth + 1,
+    )
+
+
+def _aligned(draws: Draws, solution: Solution, prior: JointPrior) -> Draws:
+    model, point = solution.model, solution.estimate
+    if model.count == 1:
+        return draws
+    flat = draws.values.reshape(-1, len(point.values))
+    aligned = align(model, flat, point.values, point.standard_errors, prior.exchangeable(solution))
+    return draws._replace(values=aligned.reshape(draws.values.shape))

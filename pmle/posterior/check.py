@@ -6,7 +6,7 @@ from pmle.arrays import Array
 from pmle.backend import check
 from pmle.data.rows import Rows
 from pmle.model.variables import is_free, simplexes
-from pmle.posterior.sampler import GRADIENT_STEP, Target
+from pmle.posterior.target import GRADIENT_STEP, Target
 
 # Of the two points, in posterior standard deviations. The later ones avoid a prior's limit.
 _OFFSETS = np.array([0.4, -0.3, 0.1, -0.1, 0.02, -0.02])

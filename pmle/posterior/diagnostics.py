@@ -12,13 +12,14 @@ from pmle.data.rows import BLOCK_FLOATS, Rows
 from pmle.errors import Finding, listed
 from pmle.model import Model
 from pmle.parallel.threads import in_threads
-from pmle.posterior.sampler import Draws
+from pmle.posterior.sampler import Draws, Settings
 from pmle.result.encoding import or_nan
 from pmle.result.schema import Loo, Marginal
 
 LOO_ROWS = 2000
 _LOO_DRAWS = 4000
-_R_HAT, _ESS_PER_CHAIN, _BFMI = 1.01, 100, 0.3  # Vehtari and others (2021); Betancourt (2016)
+_LOO_LEAST_DRAWS = 30  # ArviZ fits a tail to a fifth of them, and needs over 5 there
+_R_HAT, ESS_PER_CHAIN, _BFMI = 1.01, 100, 0.3  # Vehtari and others (2021); Betancourt (2016)
 _PARETO_K = 0.7  # the largest that is reliable, as in ArviZ; less with few draws
 
 
@@ -62,6 +63,8 @@ def loo(
     """
     from arviz_stats.base import array_stats as stats
 
+    if values[..., 0].size < _LOO_LEAST_DRAWS:
+        return Loo(None, None, None, None, 0, False)
     rows = dataset.sample.thinned(LOO_ROWS)
     thinning = math.ceil(values[..., 0].size / _LOO_DRAWS)
     values = values[:, ::thinning]
@@ -107,26 +110,34 @@ def sampler_health(draws: Draws) -> tuple[int, float]:
 
 
 def failures(
-    marginals: Mapping[str, Marginal], chains: int, divergences: int, bfmi: float
+    marginals: Mapping[str, Marginal],
+    settings: Settings,
+    chains: int,
+    divergences: int,
+    bfmi: float,
+    has_rivals: bool,
 ) -> list[Finding]:
     """The diagnostics that make the draws untrustworthy. One that has no value fails."""
-    least = _ESS_PER_CHAIN * chains
+    least = ESS_PER_CHAIN * chains
     unmixed = [label for label, own in marginals.items() if not or_nan(own.r_hat) <= _R_HAT]
     scarce = [
         label
         for label, own in marginals.items()
         if min(own.ess_bulk or 0, own.ess_tail or 0) < least
     ]
+    to_mix = "Raise posterior.tune and posterior.draws, or simplify the model."
+    if has_rivals:
+        to_mix = f"They began at rival maxima, which they may seldom pass between. {to_mix}"
+    smaller_steps = 0.95 if settings.target_accept < 0.95 else 1 - (1 - settings.target_accept) / 5
     messages = {
         "r_hat": unmixed
-        and f"R-hat is above {_R_HAT} for {listed(unmixed, 6)}: the chains disagree. Raise "
-        "posterior.tune and posterior.draws, or simplify the model.",
+        and f"R-hat is above {_R_HAT} for {listed(unmixed, 6)}: the chains disagree. {to_mix}",
         "low_ess": scarce
         and f"The effective sample size is below {least} for {listed(scarce, 6)}. Raise "
         "posterior.draws.",
         "divergences": divergences
         and f"{divergences:,} draw(s) diverged, so part of the posterior was missed. "
-        "Raise posterior.target_accept to 0.95, or give tighter priors.",
+        f"Raise posterior.target_accept to {smaller_steps:.10g}, or give tighter priors.",
         "low_bfmi": bfmi < _BFMI
         and f"BFMI is {bfmi:.2f}: the sampler explores the tails poorly. Give tighter priors.",
     }

@@ -1,32 +1,29 @@
-"""NUTS by nutpie, on the likelihood that the solver already has from PyMC.
+"""NUTS by nutpie, with all chains in step.
 
-Nothing is compiled. nutpie takes no mass matrix, so it is given coordinates in which the
-posterior is close to a standard normal.
+A gradient costs mostly Python's overhead, which a batch pays once. So each chain runs in a thread
+of its own and asks for its next point, and the calling thread answers all of them together.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
-import xarray
 
 from pmle.arrays import Array
-from pmle.backend.coordinates import Unbounded
-from pmle.backend.objective import Objective
-from pmle.config.schema import Posterior
-from pmle.data.rows import Blocks
 from pmle.parallel.progress import progress
-from pmle.posterior.priors import JointPrior
-from pmle.solve.solution import Point
-from pmle.uncertainty.wald import square_root
+from pmle.posterior.target import Target
 
-GRADIENT_STEP = 1e-5  # in posterior standard deviations
-CLEARANCE = 0.01  # in theta: how far the start keeps from a bound
-_PINNED_VARIANCE = 0.25  # a first guess for a coordinate whose estimate lies on a bound or edge
-_ROUNDS = 3  # of finding the mode and whitening there
-_LEAST_CURVATURE = 0.05  # keeps a flat direction from being stretched without limit
-_HALVINGS = 30  # of an axis that reaches past a prior's limits: a factor of a billion
-_WHITE_ENOUGH = 0.5  # the largest logarithm of a curvature; NUTS adapts to the rest
+_STATISTICS = ("diverging", "energy", "step_size", "n_steps", "depth", "maxdepth_reached")
+
+
+class Settings(NamedTuple):
+    draws: int
+    tune: int
+    target_accept: float
+    max_depth: int  # a draw takes fewer than 2 ** max_depth gradients
+    thinning: int = 1  # draws made for each one kept
 
 
 class Draws(NamedTuple):
@@ -34,138 +31,91 @@ class Draws(NamedTuple):
     statistics: dict[str, Array]  # (chains, draws): the sampler's own
 
 
-class Target:
-    """The log-posterior at origin + axes @ z."""
+class _Chain:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.questions: SimpleQueue[Array | None] = SimpleQueue()  # None once it has ended
+        self.answers: SimpleQueue[tuple[float, Array, bool] | None] = SimpleQueue()  # None stops it
+        self._met_limit = False
 
-    def __init__(
-        self, objective: Objective, blocks: Blocks, prior: JointPrior, origin: Array, axes: Array
-    ) -> None:
-        self.objective, self.blocks, self.prior = objective, blocks, prior
-        self.origin, self.axes = origin, axes
-        self.unbounded = Unbounded(prior.bounds)
-        self._probes = origin + GRADIENT_STEP * np.vstack([np.zeros(len(origin)), axes.T])
+    def log_posterior(self, z: Array) -> tuple[float, Array]:
+        self.questions.put(self.target.probes(z))
+        if (answer := self.answers.get()) is None:
+            self.answers.put(None)
+            raise InterruptedError
+        value, slopes, is_excluded = answer
+        self._met_limit |= is_excluded
+        return value, slopes
 
-    def moved(self, z: Array, axes: Array) -> "Target":
-        return Target(
-            self.objective, self.blocks, self.prior, self.origin + self.axes @ z, self.axes @ axes
-        )
+    def run(self, settings: Settings, seed: int, advance: Callable[[int], object]) -> Draws:
+        try:
+            return self._draws(settings, seed, advance)
+        finally:
+            self.questions.put(None)
 
-    def on(self, blocks: Blocks) -> "Target":
-        return Target(self.objective, blocks, self.prior, self.origin, self.axes)
+    def _draws(self, settings: Settings, seed: int, advance: Callable[[int], object]) -> Draws:
+        import nutpie
+        from nutpie.compiled_pyfunc import from_pyfunc
 
-    def values(self, z: Array) -> Array:
-        return self.objective.values(self.unbounded.theta(self.origin + z @ self.axes.T)[0])
-
-    def __call__(self, z: Array) -> tuple[float, Array]:
-        """The prior's gradient is a difference. That only steers: acceptance uses exact values."""
-        with np.errstate(all="ignore"):
-            theta, into_bounds = self.unbounded.theta(self._probes + self.axes @ z)
-            value, gradient, _ = self.objective.evaluate(theta[:1], self.blocks, 1)
-            rest = self.objective.log_volume(theta) + into_bounds
-            if not self.prior.log_density.is_flat:
-                rest += self.prior.log_density(self.objective.values(theta))
-            slopes = ((theta[1:] - theta[0]) @ gradient[0] + rest[1:] - rest[0]) / GRADIENT_STEP
-            return value[0] + rest[0], slopes
-
-
-def interior_start(point: Point) -> tuple[Array, Array]:
-    """Theta at the estimate but off any edge, and a square root of its covariance."""
-    centre = point.objective.centre
-    if point.covariance is None:
-        return centre, np.eye(len(centre))
-    covariance = point.covariance + np.diag(point.pinned * _PINNED_VARIANCE)
-    return np.where(point.pinned, centre, point.theta), square_root(covariance)
-
-
-def whitened(point: Point, blocks: Blocks, prior: JointPrior) -> Target:
-    """From the estimate to the posterior's own mode and curvature, which a prior can change."""
-    from scipy.optimize import minimize
-
-    theta, axes = interior_start(point)
-    size, origin = len(theta), Unbounded(prior.bounds).free(theta, CLEARANCE)
-    target = Target(point.objective, blocks, prior, origin, axes)
-    for _ in range(_ROUNDS):
-
-        def loss(z: Array, target: Target = target) -> tuple[float, Array]:
-            value, gradient = target(z)
-            return (-value, -gradient) if np.isfinite(value) else (np.inf, np.zeros(size))
-
-        mode = minimize(
-            loss, np.zeros(size), jac=True, method="BFGS", options={"gtol": 0.05, "maxiter": 200}
-        ).x
-        lengths = _lengths_within_priors(target, mode)
-        if (lengths < 1).any():  # the limits set the width, and there is no curvature to measure
-            return target.moved(mode, np.diag(lengths))
-        # Differences over a whole standard deviation also see the curvature of a kink.
-        changes = np.array([loss(mode + step)[1] - loss(mode - step)[1] for step in np.eye(size)])
-        curvatures, directions = np.linalg.eigh((changes + changes.T) / 4)
-        curvatures = np.maximum(np.abs(curvatures), _LEAST_CURVATURE)
-        target = target.moved(mode, directions / np.sqrt(curvatures))
-        if np.abs(np.log(curvatures)).max() < _WHITE_ENOUGH:
-            break
-    return target
-
-
-def _lengths_within_priors(target: Target, z: Array) -> Array:
-    """How much of each axis, up to all of it, the priors allow on at least one side of `z`."""
-    lengths = np.ones(len(z))
-    if target.prior.log_density.is_flat:
-        return lengths
-    for _ in range(_HALVINGS):
-        with np.errstate(all="ignore"):
-            ends = target.values(np.vstack([z + np.diag(lengths), z - np.diag(lengths)]))
-            is_allowed = np.isfinite(target.prior.log_density(ends)).reshape(2, -1).any(0)
-        if is_allowed.all():
-            break
-        lengths[~is_allowed] /= 2
-    return lengths
-
-
-def sample(target: Target, options: Posterior, seed: int) -> Draws:
-    import nutpie
-    from nutpie.compiled_pyfunc import from_pyfunc
-
-    size = len(target.origin)
-    with progress("Sampling", options.chains * (options.tune + options.draws)) as advance:
+        size, thinning = len(self.target.origin), settings.thinning
 
         def record(z: Array) -> dict[str, Array]:
             advance(1)
-            return {"z": np.array(z)}
-
-        def begin(seed: int) -> Array:
-            return np.random.default_rng(seed).standard_normal(size)
+            drawn, self._met_limit = np.append(z, self._met_limit), False
+            return {"drawn": drawn}
 
         model = from_pyfunc(
             size,
-            lambda: target,
+            lambda: self.log_posterior,
             lambda *seeds: record,
             [np.dtype(float)],
-            [(size,)],
-            ["z"],
-            make_initial_point_fn=begin,
+            [(size + 1,)],
+            ["drawn"],
+            make_initial_point_fn=lambda seed: np.random.default_rng(seed).standard_normal(size),
         )
-        sampler = nutpie.sample(
+        trace = nutpie.sample(
             model,
-            draws=options.draws,
-            tune=options.tune,
-            chains=options.chains,
-            cores=1,  # the density is Python, so more threads would only queue for it
+            draws=settings.draws * thinning,
+            tune=settings.tune,
+            chains=1,
+            cores=1,
             seed=seed,
-            target_accept=options.target_accept,
+            target_accept=settings.target_accept,
+            maxdepth=settings.max_depth,
             progress_bar=False,
             save_warmup=False,
-            blocking=False,
         )
-        trace = _wait(sampler.wait, sampler.cancel)
-    z = trace["posterior"]["z"].to_numpy()
-    values = np.stack([target.values(chain) for chain in z])
-    kept = ("diverging", "energy", "step_size", "n_steps", "depth", "maxdepth_reached")
-    return Draws(values, {name: trace["sample_stats"][name].to_numpy() for name in kept})
+        (drawn,) = trace["posterior"]["drawn"].to_numpy()
+        every = {name: trace["sample_stats"][name].to_numpy()[0] for name in _STATISTICS}
+        statistics = {name: own[::thinning] for name, own in every.items()}
+        # nutpie calls a path that ends at a prior's limit divergent, but nothing lies beyond it.
+        diverging = every["diverging"] & (drawn[:, -1] == 0)
+        statistics["diverging"] = diverging.reshape(-1, thinning).any(1)
+        return Draws(self.target.values(drawn[::thinning, :-1]), statistics)
 
 
-def _wait(wait: Callable[[], xarray.DataTree], cancel: Callable[[], None]) -> xarray.DataTree:
-    try:
-        return wait()
-    except KeyboardInterrupt:
-        cancel()
-        raise
+def sample(targets: Sequence[Target], settings: Settings, seed: int) -> Draws:
+    """One chain for each target. They are one posterior, and differ only in origin and axes."""
+    chains = [_Chain(target) for target in targets]
+    seeds = np.random.SeedSequence(seed).generate_state(len(chains)).tolist()
+    total = len(chains) * (settings.tune + settings.draws * settings.thinning)
+    with progress("Sampling", total) as advance, ThreadPoolExecutor(len(chains)) as threads:
+        try:
+            runs = [threads.submit(c.run, settings, own, advance) for c, own in zip(chains, seeds)]
+            _answer(chains)
+        finally:
+            for chain in chains:
+                chain.answers.put(None)
+    drawn = [run.result() for run in runs]
+    statistics = {name: np.stack([own.statistics[name] for own in drawn]) for name in _STATISTICS}
+    return Draws(np.stack([own.values for own in drawn]), statistics)
+
+
+def _answer(chains: list[_Chain]) -> None:
+    """Every running chain is waited for, so the batches, and the draws, follow from the seed."""
+    target = chains[0].target
+    while asked := {c: probes for c in chains if (probes := c.questions.get()) is not None}:
+        chains = list(asked)
+        values, slopes, is_excluded = target.at(np.array(list(asked.values())))
+        for chain, answer in zip(chains, zip(values.tolist(), slopes, is_excluded.tolist())):
+            chain.answers.put(answer)

@@ -85,7 +85,7 @@ def _panels(state: FitState) -> dict[str, Panel]:
         (check_plots.cdf, half, columns == 1 and not event),
         (inference_plots.criteria, half, result.candidates),
         (inference_plots.likelihood, _of_panels(shown), shown),
-        (inference_plots.comparison, _of_panels(shown), sampled),
+        (inference_plots.comparison, _of_panels(shown), sampled and sampled.trusted),
         (arviz_plots.trace, None, sampled),
         (arviz_plots.predictive, None, sampled and not view.is_censored),
     ]

@@ -140,6 +140,7 @@ class PosteriorSummary(Record):
     trusted: bool
     loo: Loo
     comparison: PosteriorComparison
+    retried: bool = optional(False)
 
 
 @dataclass(frozen=True, kw_only=True)

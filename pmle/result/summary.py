@@ -199,11 +199,17 @@ def posterior(result: Result) -> list[Block]:
     return [
         Text([f"Posterior: {sampled.chains} chains of {sampled.draws:,} draws"], "heading"),
         Text(sampled.comparison.sentences, "findings"),
-        Table(header, rows, (0, 1)),
+        *([Table(header, rows, (0, 1))] if sampled.trusted else []),
         Text(_sampler_notes(sampled, result.aic)),
         Text(["Priors"], "heading"),
         Text(priors, "findings"),
     ]
+
+
+def since(shown: Result, result: Result) -> list[Block]:
+    """What sampling added to a result that was shown before it."""
+    findings = [finding.message for finding in result.findings if finding not in shown.findings]
+    return [*([Text(findings, "findings")] if findings else []), *posterior(result)]
 
 
 def _side_by_side(result: Result, sampled: PosteriorSummary, label: str) -> list[list[str]]:
@@ -226,11 +232,18 @@ def _sampler_notes(sampled: PosteriorSummary, aic: float | None) -> list[str]:
     tail = min((own.ess_tail for own in marginals if own.ess_tail), default=None)
     errors = [own.mcse_mean / own.sd for own in marginals if own.mcse_mean and own.sd]
     deviance = None if loo.elpd is None else -2 * loo.elpd
-    return [
-        "Shift: (posterior mean - MLE) in standard errors. Width: posterior over MLE.",
+    notes = [
         f"R-hat at most {fixed(r_hat, 3)}; ESS at least {brief(bulk)} (bulk) and {brief(tail)} "
         f"(tail); Monte Carlo error at most {fixed(max(errors, default=None), 3)} sd; "
         f"{count(sampled.divergences, 'divergence')}; BFMI {fixed(sampled.bfmi)}.",
+    ]
+    if sampled.retried:
+        notes.append("The first run failed a diagnostic; this is a second, with stronger settings.")
+    if not sampled.trusted:
+        return notes
+    return [
+        "Shift: (posterior mean - MLE) in standard errors. Width: posterior over MLE.",
+        *notes,
         f"PSIS-LOO as a deviance {fixed(deviance)}, beside AIC {fixed(aic)}; "
         f"Pareto k at most {fixed(loo.pareto_k_max)}.",
     ]

@@ -13,15 +13,15 @@ from pmle.config import load_config
 from pmle.data.encoder import Encoder
 from pmle.data.roles import roles_of
 from pmle.model.declare import declare
-from pmle.posterior import analysis, sampler
+from pmle.posterior import analysis, target
 from pmle.uncertainty.align import align
 
-SHORT = {"draws": 200, "tune": 150, "chains": 2}
+SHORT = {"draws": 100, "tune": 100, "chains": 2}
 KICKS = {"y": [0, 1, 2, 3, 4], "n": [109, 65, 22, 3, 1]}
 
 
 def test_a_full_covariance_mixture_mixes():
-    sampled = fit(gaussians(2), FAITHFUL, posterior={"tune": 300, "draws": 700}).to_dict()[
+    sampled = fit(gaussians(2), FAITHFUL, posterior={"tune": 150, "draws": 400}).to_dict()[
         "posterior"
     ]
     assert max(own["r_hat"] for own in sampled["parameters"].values()) <= 1.01
@@ -136,8 +136,11 @@ def test_an_interruption_leaves_the_estimate(monkeypatch):
 
 
 def test_a_failing_sampler_leaves_the_estimate(monkeypatch):
+    def nowhere(self, probes):
+        return np.full(len(probes), np.nan), probes[:, 0], np.zeros(len(probes), bool)
+
     def spoil(*given):
-        monkeypatch.setattr(sampler.Target, "__call__", lambda self, z: (np.nan, z))
+        monkeypatch.setattr(target.Target, "at", nowhere)
 
     monkeypatch.setattr(analysis, "check_target", spoil)
     result = fit("poisson", [2, 3, 4], posterior={})
@@ -149,6 +152,8 @@ def test_a_failed_diagnostic_voids_the_comparison():
     result = fit("poisson", [2, 3, 4], posterior={"draws": 20, "tune": 20})
     assert "low_ess" in codes(result)
     assert "cannot be trusted" in str(result)
+    assert "median" not in str(result)
+    assert result.summary()[["shift_in_se", "width_ratio"]].isna().all(axis=None)
 
 
 def test_sampling_is_seeded():

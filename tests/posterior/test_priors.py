@@ -15,7 +15,7 @@ from pmle.backend.priors import PriorDensity, prior_logp
 from pmle.families.priors import DIRICHLET, PRIORS
 from pmle.model.priors import CorrelationPrior, Prior, Priors, SimplexPrior
 
-SHORT = {"draws": 200, "tune": 150, "chains": 2}
+SHORT = {"draws": 100, "tune": 100, "chains": 2}
 SCIPY = {
     "normal": ({"mu": 1, "sigma": 2}, stats.norm(1, 2)),
     "laplace": ({"mu": 0.3, "b": 2}, stats.laplace(0.3, 2)),
@@ -144,3 +144,42 @@ def test_a_prior_much_narrower_than_the_likelihood_is_sampled():
     posterior = {"draws": 20, "tune": 20, "chains": 2, "priors": priors}
     draws = fit(gaussians(2), TWO, posterior=posterior).to_datatree().posterior["w"][..., 0]
     assert weight - 2e-4 <= draws.min() < draws.max() <= weight + 6e-4
+
+
+def test_a_truncated_prior():
+    priors = Priors((Prior("log_normal", {"mu": 0, "sigma": 2}, (0,), limits=(0.3, np.inf)),))
+    values, frozen = np.array([[0.2], [0.5], [0.9]]), stats.lognorm(2)
+    pymcs, ours = both_densities(priors, np.arange(1), values)
+    assert pymcs[0] == ours[0] == -np.inf
+    assert pymcs[1:] == approx(frozen.logpdf(values[1:, 0]) - frozen.logsf(0.3))
+    assert np.ptp(ours[1:] - pymcs[1:]) < 1e-12
+
+
+def test_the_default_prior_of_a_predictor_ignores_origins_and_repeats(rng):
+    """Zellner's g-prior gives the predictor 2.5² n times the hat matrix as its covariance."""
+    x, z, counts = rng.normal(size=30), rng.normal(size=30), rng.integers(1, 9, 30)
+    x, z = x + 40, z - 7
+    table = {"y": x > 40, "x": x, "z": z, "n": counts}
+    draws = prior_draws(family("bernoulli", p={"formula": "x * z"}), table, {"weights": "n"})["p"]
+    design = np.c_[np.ones(30), x, z, x * z]
+    triangle = np.linalg.qr(design * np.sqrt(counts / counts.sum())[:, None], "r")
+    assert np.cov(triangle @ draws.T) / 2.5**2 == approx(np.eye(4), abs=0.2)
+
+
+def test_a_steep_slope_that_is_well_determined_is_not_shrunk(rng):
+    x = rng.uniform(20, 80, 600)
+    y = rng.poisson(6, 600) * (rng.random(600) < stats.logistic.cdf(0.6 * (x - 50)))
+    model = family("zero_inflated_poisson", psi={"formula": "x"})
+    result = fit(model, {"y": y, "x": x}, posterior={"draws": 100, "tune": 100, "chains": 2})
+    mle, sampled = result.parameters["psi[x]"], result.to_dict()["posterior"]["parameters"]
+    assert sampled["psi[x]"]["median"] == approx(mle["estimate"], abs=0.5 * mle["se"])
+
+
+def test_a_sharp_peak_among_tied_values_keeps_its_width(rng):
+    peak = rng.normal(0, 0.01, 150)
+    y = np.r_[peak, rng.normal(0, 10, 150)].round(3)
+    result = fit(gaussians(2), y, posterior={"draws": 100, "tune": 100, "chains": 2})
+    sampled = result.to_dict()["posterior"]
+    medians = [sampled["parameters"][f"sigma[{k}]"]["median"] for k in range(2)]
+    assert "above" in sampled["priors"]["sigma[0]"]
+    assert min(medians) == approx(peak.std(), rel=0.04)

@@ -1,0 +1,142 @@
+"""Why a posterior differs from the MLE. A cause is named only if it is measured to matter."""
+
+import math
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.backend.priors import PriorDensity
+from pmle.model.priors import Priors
+from pmle.posterior.priors import JointPrior
+from pmle.result.encoding import or_nan
+from pmle.result.schema import Marginal, Result
+from pmle.solve.solution import Solution
+
+_PART = 0.3  # of a difference, the least that a cause must account for
+_DOMINANT = 0.4  # of the posterior's precision: a prior with this share moves its mean at will
+_CORRELATED = 0.3  # with a parameter that is cut off at a limit
+_SKEWED = 0.06  # (mean - median) / sd; three times its Monte Carlo error at 1,000 draws
+_MODE_DISTANCE = 3  # mean - mode is about 3 × (mean - median), by Pearson's rule
+_AVERAGED = "the posterior averages over the other parameters, which the MLE holds at their best"
+
+
+class Causes:
+    """A prior's effect is the change in a moment as the prior is raised to a power.
+
+    That is the moment's covariance with the log-prior (Kallioinen and others, 2024).
+    """
+
+    def __init__(self, solution: Solution, result: Result, prior: JointPrior, draws: Array) -> None:
+        self._solution, self._result, self._prior = solution, result, prior
+        self._draws = draws.reshape(-1, draws.shape[-1])
+        self._positions = {entry.label: i for i, entry in enumerate(solution.model.entries)}
+
+    def of_shift(self, label: str, post: Marginal) -> list[str]:
+        i, mean = self._positions[label], or_nan(post.mean)
+        shift = mean - or_nan(self._result.parameters[label].estimate)
+        causes = self._limits(i)
+        for name, (pull, tightening) in self._prior_effects(i).items():
+            # A dominant prior has already pulled the mean to itself, so more of it moves nothing.
+            if pull / shift > _PART or tightening > _DOMINANT:
+                causes.append(f"{name} pulls it {'up' if shift > 0 else 'down'}")
+        if _MODE_DISTANCE * (mean - or_nan(post.median)) / shift > _PART:
+            causes.append(f"the posterior is skewed to the {'right' if shift > 0 else 'left'}")
+        is_alone = self._solution.model.free_count == 1
+        return causes or ["the likelihood is not symmetric" if is_alone else _AVERAGED]
+
+    def of_width(self, label: str, post: Marginal, ratio: float) -> list[str]:
+        i, mle, intervals = (
+            self._positions[label],
+            self._result.parameters[label],
+            self._result.intervals,
+        )
+        gap, model_se = math.log(ratio), self._solution.estimate.standard_errors[i]
+        causes = []
+        if intervals.method == "bootstrap":
+            quantile = NormalDist().inv_cdf((1 + intervals.level) / 2)
+            se, source = (or_nan(mle.upper) - or_nan(mle.lower)) / (2 * quantile), "the bootstrap"
+        else:
+            se, source = or_nan(mle.se), "robust standard errors"
+        if np.log(model_se / se) / gap > _PART:
+            causes.append(f"the MLE's interval rests on {source} and the posterior on the model")
+        if gap < 0:
+            causes += self._limits(i)
+        for name, (_, tightening) in self._prior_effects(i).items():
+            if -tightening / 2 / gap > _PART or (gap < 0 and tightening > _DOMINANT):
+                causes.append(f"{name} {'narrows' if gap < 0 else 'widens'} it")
+        return causes or [self._shape(post)]
+
+    def _shape(self, post: Marginal) -> str:
+        """What is left to explain a width. A profile interval assumes no parabola."""
+        skew = (or_nan(post.mean) - or_nan(post.median)) / or_nan(post.sd)
+        if abs(skew) > _SKEWED:
+            return f"the posterior is skewed to the {'right' if skew > 0 else 'left'}"
+        if self._result.intervals.method == "profile" and self._solution.model.free_count > 1:
+            return _AVERAGED
+        return "the log-likelihood is not a parabola"
+
+    def _prior_effects(self, i: int) -> dict[str, tuple[float, float]]:
+        """By prior: how far it pulls the entry's mean, and its share of the entry's precision."""
+        deviations = self._draws[:, i] - self._draws[:, i].mean()
+        squares = deviations**2 / np.mean(deviations**2) - 1
+        effects: dict[str, tuple[float, float]] = {}
+        for label, log_prior in self._log_priors.items():
+            name = "the default prior"
+            if label:
+                own = self._solution.model.sources[i] == self._positions[label]
+                name = f"its prior {self._prior.texts[label]}" if own else f"the prior on {label}"
+            effects[name] = np.mean(deviations * log_prior), -np.mean(squares * log_prior)
+        return effects
+
+    @cached_property
+    def _log_priors(self) -> dict[str, Array]:
+        """At each draw: of each prior that was given, by its first label, and "" for the rest."""
+        records, entries = self._prior.records, self._solution.model.entries
+        parts = {own.positions[0]: Priors(scalars=(own,)) for own in records.scalars}
+        parts |= {own.positions[0]: Priors(simplexes=(own,)) for own in records.simplexes}
+        given = {i: own for i, own in parts.items() if i in self._prior.requests}
+        logs = {
+            entries[i].label: PriorDensity(own, len(entries))(self._draws)
+            for i, own in given.items()
+        }
+        rest = self._prior.log_density(self._draws) - sum(logs.values())
+        # For a scale the neutral prior is flat in the logarithm.
+        for own in records.scalars:
+            if own.family == "log_normal" and own.positions[0] not in given:
+                rest += np.log(self._draws[:, own.positions[0]])
+        return {label: log - log.mean() for label, log in (logs | {"": rest}).items()}
+
+    def _limits(self, i: int) -> list[str]:
+        """The limits that cut into the likelihood of this entry, or of one that moves with it."""
+        entries = self._solution.model.entries
+        if i in self._cut_off:
+            return ["a limit of its prior or bounds cuts it off"]
+        return [
+            f"it moves with {entries[j].label}, which a limit cuts off"
+            for j in self._cut_off
+            if abs(np.corrcoef(self._draws[:, i], self._draws[:, j])[0, 1]) > _CORRELATED
+            or abs(self._correlation(i, j)) > _CORRELATED
+        ][:1]
+
+    def _correlation(self, i: int, j: int) -> float:
+        """Under the likelihood alone: a narrow limit leaves the draws no correlation to show."""
+        point = self._solution.estimate
+        picks = np.arange(len(point.values)) == np.array([[i], [j]])
+        slopes = picks @ point.objective.jacobian(point.theta)
+        return slopes[0] @ point.known_covariance @ slopes[1] / point.standard_errors[[i, j]].prod()
+
+    @cached_property
+    def _cut_off(self) -> list[int]:
+        """The entries with a limit inside their range and within 2 standard errors of the MLE."""
+        point, entries = self._solution.estimate, self._solution.model.entries
+        limits = [(i, entry.bounds) for i, entry in enumerate(entries) if entry.fixed is None]
+        limits += self._prior.limits.items()
+        return [
+            i
+            for i, ends in limits
+            for end in ends
+            if entries[i].range.lower < end < entries[i].range.upper
+            and abs(end - point.values[i]) <= 2 * point.standard_errors[i]
+        ]
