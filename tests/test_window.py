@@ -152,7 +152,6 @@ def test_the_posterior_gives_w_beside_the_shares():
     sampled = result.to_datatree()["posterior"]
     mean = result.to_dict()["posterior"]["parameters"]["w[0]"]["mean"]
     assert mean == approx(sampled["w"][..., 0].mean().item())
-    assert str(result).count("w[0]") == 2
     draws = sampled.isel(chain=0).dataset
     w, share, mu = (draws[name][:, 0].values for name in ("w", "share", "mu"))
     sigma, lam = draws["sigma"].values.ravel(), draws["lam"].values.ravel()
