@@ -153,3 +153,14 @@ def test_an_interval_far_below_the_mean_is_not_lost_among_the_zeros(name):
         (found,) = kernels.interval(FAMILIES[name], True, True)(*np.array([40, 60, 0.6, 430]))
     far = special.logsumexp(stats.poisson.logpmf(np.arange(41, 61), 430))
     assert found == approx(np.log(0.6) + far)
+
+
+def test_a_profile_leaves_two_edges_at_once():
+    y = 100 * np.array([0, 1, 50, 99, 100])
+    model = family("binomial", n={"fixed": 10_000}, p=identity("x"))
+    result = fit(model, {"y": y, "x": range(5)}, uncertainty={"intervals": "profile"})
+    slope = result.parameters["p[x]"]
+    assert (slope["estimate"], slope["upper"]) == approx((0.25, 0.25))
+    chances = 0.5 + slope["lower"] * np.arange(-2, 3)  # by symmetry
+    drop = result.log_likelihood - stats.binom.logpmf(y, 10_000, chances).sum()
+    assert 2 * drop == approx(stats.chi2(1).ppf(0.95), abs=0.01)

@@ -92,10 +92,16 @@ def without_barrier(objective: Objective) -> Objective:
     return objective.plain if isinstance(objective, WithBarrier) else objective
 
 
-def touches(objective: Objective, theta: Array, rows: Rows) -> Array:
+def touches(objective: Objective, theta: Array, blocks: Blocks) -> Array:
     """(batch,): whether any row is on an edge."""
-    found = [(c.slack(theta, rows) < _ON_EDGE).any(-1) for c in _constraints(objective)]
-    return np.logical_or.reduce([np.zeros(len(theta), bool), *found])
+    found = np.zeros(len(theta), bool)
+    for constraint in _constraints(objective):
+        found |= blocks.sum(partial(_count_on_edge, constraint, theta))[0] > 0
+    return found
+
+
+def _count_on_edge(constraint: _Constraint, theta: Array, rows: Rows) -> Totals:
+    return ((constraint.slack(theta, rows) < _ON_EDGE).sum(-1),)
 
 
 def within_ranges(objective: Objective, theta: Array, rows: Rows) -> Array:

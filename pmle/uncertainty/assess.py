@@ -11,6 +11,7 @@ from pmle.data.rows import Rows
 from pmle.errors import USE_PROFILE, Finding, listed
 from pmle.parallel.workers import Workers
 from pmle.result.schema import IntervalMethod
+from pmle.solve import range_edges
 from pmle.solve.solution import Solution
 from pmle.solve.solver import resume
 from pmle.status import BOUNDARY, CONVERGED
@@ -95,7 +96,7 @@ def _automatic(by_wald: Assessment, config: Config, workers: Workers) -> Assessm
         return profiled
     message = (
         "Wald intervals may mislead here, and the profile likelihood could not be followed to "
-        "every limit to replace them. Try uncertainty.intervals: bootstrap."
+        f"every limit to replace them. Try uncertainty.intervals: {_instead_of_profile(solution)}."
     )
     return by_wald.noting(Finding("wald_poor", message)) if is_doubtful else by_wald
 
@@ -108,25 +109,48 @@ def _by_sandwich(by_wald: Assessment, config: Config) -> Assessment:
     return by_wald.using(intervals, method="sandwich").noting(*findings)
 
 
+def _instead_of_profile(solution: Solution) -> str:
+    """A bootstrap draws whole rows, from memory."""
+    rows = solution.dataset.blocks
+    return "bootstrap" if isinstance(rows, Rows) and not (rows.weights % 1).any() else "sandwich"
+
+
+def _first_steps(solution: Solution, count: int) -> Array:
+    """For each quantity, if it has no standard error.
+
+    Off a link's edge the log-likelihood falls in a line, so a limit lies at about 1 / its slope.
+    """
+    point, dataset, steps = solution.estimate, solution.dataset, np.ones(count)
+    if range_edges.touches(point.objective, point.theta[None], dataset.sample)[0]:
+        lengths = np.linalg.norm(np.asarray(point.objective.jacobian(point.theta)), axis=1)
+        coefficients = [i for i, entry in enumerate(solution.model.entries) if entry.index]
+        plain = range_edges.without_barrier(point.objective)
+        slope = np.linalg.norm(plain.evaluate(point.theta[None], dataset.blocks, 1).gradient)
+        steps[coefficients] = lengths[coefficients] / max(slope, np.sqrt(dataset.total))
+    return steps
+
+
 def _by_profile(by_wald: Assessment, config: Config, workers: Workers) -> Assessment:
     solution, quantities, estimates = by_wald.solution, by_wald.quantities, by_wald.estimates
     as_batch = Intervals(*np.array(by_wald.intervals)[:, None])
     profiler = FitProfiler(solution, quantities)
-    found, better = profile(profiler, estimates[None], as_batch, config.uncertainty.level)
+    steps = _first_steps(solution, len(estimates))
+    found, better = profile(profiler, estimates[None], as_batch, config.uncertainty.level, steps)
     if better and (improved := _improved(solution, better[0])):
         return assess(improved, config, workers)
     intervals = Intervals(*np.array(found)[:, 0])
     heeded = (Finding(own.code, own.message.removesuffix(USE_PROFILE)) for own in solution.findings)
     solution = replace(solution, findings=tuple(heeded))
     assessed = replace(by_wald, solution=solution).using(intervals, method="profile")
+    instead = _instead_of_profile(solution)
     if better:
         message = (
             "While profiling, a component shrank onto a few rows and lifted the likelihood, so "
-            "some limits may be too wide. Try uncertainty.intervals: bootstrap."
+            f"some limits may be too wide. Try uncertainty.intervals: {instead}."
         )
         assessed = assessed.noting(Finding("profile_spurious", message))
     is_open, is_lost = unclosed(quantities, estimates, intervals)
-    return assessed.noting(*unclosed_findings(quantities, is_open, is_lost))
+    return assessed.noting(*unclosed_findings(quantities, is_open, is_lost, instead))
 
 
 def _by_bootstrap(by_wald: Assessment, config: Config, workers: Workers) -> Assessment:

@@ -20,14 +20,22 @@ class Profiled(NamedTuple):
     better: dict[int, Array]  # by fit, values with a higher likelihood, where any turned up
 
 
-def profile(profiler: Profiler, estimates: Array, wald: Intervals, level: float) -> Profiled:
+def profile(
+    profiler: Profiler,
+    estimates: Array,
+    wald: Intervals,
+    level: float,
+    without_se: Array | float = 1.0,
+) -> Profiled:
     """Arrays are (fits, quantities). Where the likelihood never falls far enough, a limit is the
-    end of the range."""
+    end of the range. `without_se` is the length of a first step where there is no standard error.
+    """
     quantities = profiler.quantities
     entries, scales = quantities.entries, Scales(quantities.entries)
     wanted = np.array([entry.fixed is None for entry in entries]) & ~quantities.stepwise
     wanted = wanted & ~np.isnan(estimates)
-    units = np.nan_to_num(wald.se / scales.slope(estimates), nan=1.0)
+    units = wald.se / scales.slope(estimates)
+    units = np.nan_to_num(np.where(np.isnan(units), without_se, units))
     # An estimate at the end of its range is its own limit on that side.
     infinite = np.array([-np.inf, np.inf])[:, None, None] + np.zeros(estimates.shape)
     at_edge = wanted & (scales.inverse(infinite) == estimates)
@@ -57,7 +65,9 @@ def unclosed(quantities: Quantities, estimates: Array, intervals: Intervals) -> 
     return is_open, np.isnan(ends) & is_free & ~quantities.stepwise & ~np.isnan(estimates)
 
 
-def unclosed_findings(quantities: Quantities, is_open: Array, is_lost: Array) -> list[Finding]:
+def unclosed_findings(
+    quantities: Quantities, is_open: Array, is_lost: Array, instead: str = "bootstrap"
+) -> list[Finding]:
     """For one fit."""
 
     def named(limits: Array) -> str:
@@ -74,7 +84,7 @@ def unclosed_findings(quantities: Quantities, is_open: Array, is_lost: Array) ->
     if is_lost.any():
         message = (
             f"The profile could not be followed to a limit for {named(is_lost)}. Try "
-            "uncertainty.intervals: bootstrap."
+            f"uncertainty.intervals: {instead}."
         )
         findings.append(Finding("profile_lost", message))
     return findings
