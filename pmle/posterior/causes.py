@@ -114,10 +114,9 @@ class Causes:
         if i in self._cut_off:
             return ["a limit of its prior or bounds cuts it off"]
         return [
-            f"it moves with {entries[j].label}, which a limit cuts off"
+            f"it moves with {entries[j].label} (which a limit cuts off)"
             for j in self._cut_off
-            if abs(np.corrcoef(self._draws[:, i], self._draws[:, j])[0, 1]) > _CORRELATED
-            or abs(self._correlation(i, j)) > _CORRELATED
+            if abs(self._correlation(i, j)) > _CORRELATED
         ][:1]
 
     def _correlation(self, i: int, j: int) -> float:

@@ -24,7 +24,7 @@ def compare(
         differences = []
         if abs(shift) > _SHIFT + 2 * or_nan(post.mcse_mean) / se:
             side = "above" if shift > 0 else "below"
-            what = f"the posterior mean is {abs(shift):.2g} standard errors {side} the MLE"
+            what = f"the posterior mean is {abs(shift):.2f} standard errors {side} the MLE"
             differences.append((what, " and ".join(causes.of_shift(label, post))))
         if ratio < _WIDTHS[0] or ratio > _WIDTHS[1]:
             what = f"the credible interval is {ratio:.2f} times as wide"
