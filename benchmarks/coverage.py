@@ -90,13 +90,8 @@ def coverage():
             )
 
 
-def covered(model, truth, replicates, **columns):
-    """The percentage for each parameter under the defaults. Each replicate is a row of `columns`,
-    and is fitted as a group."""
-    frame = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
-    frame["replicate"] = np.repeat(np.arange(replicates), len(frame) // replicates)
-    config = {"data": {"observed": "y", "group_by": "replicate"}, "model": model}
-    table = pmle.fit(config, frame, jobs=2).summary()
+def percent_covered(table, truth):
+    """`table` has the summary rows of every replicate."""
     percentages = []
     for label, value in truth.items():
         own = table.xs(label, level="parameter")
@@ -105,31 +100,40 @@ def covered(model, truth, replicates, **columns):
 
 
 def defaults(n=20):
+    """Each replicate is a group, so that the smooth families are fitted in batches."""
     print(f"\n| Model | Replicates | n = {n} |\n|---|--:|--:|")
     for name, (source, truth) in PLAIN.items():
-        replicates = 3000 if name == "laplace" else 20_000  # only smooth families are batched
+        replicates = 3000 if name == "laplace" else 20_000
         y = source.rvs((replicates, n), random_state=n)
-        cell = covered({"family": name}, truth, replicates, y=y)
+        frame = {"y": y.ravel(), "replicate": np.repeat(np.arange(replicates), n)}
+        config = {"data": {"group_by": "replicate"}, "model": {"family": name}}
+        cell = percent_covered(pmle.fit(config, frame).summary(), truth)
         print(f"| {name}: {', '.join(truth)} | {replicates:,} | {cell} |", flush=True)
 
 
-def quantiles(n=300, replicates=500):
+def quantile_cell(design, level, n=300, replicates=400):
     """y = 1 + 2x + spread × error, whose every quantile is a line."""
+    covariate, growth, errors = DESIGNS[design]
+    rng = np.random.default_rng([design, round(100 * level)])
+    model = {"family": "laplace", "parameters": {"mu": {"formula": "x"}}}
+    if level != 0.5:
+        model["family"] = "asymmetric_laplace"
+        model["parameters"]["kappa"] = {"fixed": (level / (1 - level)) ** 0.5}
+    summaries = {}
+    for replicate in range(replicates):
+        x = COVARIATES[covariate].rvs(n, random_state=rng)
+        y = 1 + 2 * x + (1 + growth * x) * ERRORS[errors].rvs(n, random_state=rng)
+        summaries[replicate] = pmle.fit({"model": model}, {"x": x, "y": y}).summary()
+    shift = ERRORS[errors].ppf(level)
+    truth = {"mu[Intercept]": 1 + shift, "mu[x]": 2 + growth * shift}
+    return percent_covered(pd.concat(summaries), truth)
+
+
+def quantiles():
     print(f"\n| Covariate | Spread | Errors | {' | '.join(map(str, LEVELS))} |")
     print("|---|---|---|--:|--:|--:|")
-    rng = np.random.default_rng(0)
-    for covariate, growth, errors in DESIGNS:
-        cells = []
-        for level in LEVELS:
-            x = COVARIATES[covariate].rvs((replicates, n), random_state=rng)
-            y = 1 + 2 * x + (1 + growth * x) * ERRORS[errors].rvs(x.shape, random_state=rng)
-            shift, kappa = ERRORS[errors].ppf(level), np.sqrt(level / (1 - level))
-            truth = {"mu[Intercept]": 1 + shift, "mu[x]": 2 + growth * shift}
-            model = {"family": "laplace", "parameters": {"mu": {"formula": "x"}}}
-            if level != 0.5:
-                model["family"] = "asymmetric_laplace"
-                model["parameters"]["kappa"] = {"fixed": float(kappa)}
-            cells.append(covered(model, truth, replicates, x=x, y=y))
+    for design, (covariate, growth, errors) in enumerate(DESIGNS):
+        cells = Parallel(2)(delayed(quantile_cell)(design, level) for level in LEVELS)
         spread = "1 + x" if growth else "even"
         print(f"| {covariate} | {spread} | {errors} | {' | '.join(cells)} |", flush=True)
 
