@@ -6,6 +6,7 @@ from collections.abc import Sequence
 ABSENT = "-"
 _MOST_DIGITS = 12  # before the point; a longer number gets an exponent
 _PLAIN_PLACES = range(-7, 5)  # so does one whose last digit stands for any other power of ten
+_SMALLEST_PLAIN = 0  # the power of ten from which a number far below its error needs no exponent
 _DOUBLE_DIGITS = 15
 
 
@@ -36,6 +37,8 @@ def to_precision(numbers: Sequence[float | None], error: float | None) -> list[s
         rounds_to_zero = size < last and number >= 1e-300  # a small positive limit is not 0
         if last in _PLAIN_PLACES and size < _MOST_DIGITS and not rounds_to_zero:
             return f"{number:z.{max(-last, 0)}f}"
+        if rounds_to_zero and last in _PLAIN_PLACES and size >= _SMALLEST_PLAIN:
+            return brief(number, 2)
         decimals = min(max(size - last, 1), _DOUBLE_DIGITS)
         return f"{number:.{decimals}e}"
 

@@ -192,4 +192,5 @@ def _improved(solution: Solution, values: Array) -> Solution | None:
         f"Profiling found a maximum {gain:.3g} higher than the search did. It is the one reported."
     )
     searched = other.searched(solution.evidence.starts, solution.evidence.starts_reaching_best)
-    return searched.noting(Finding("better_maximum", message))
+    heaps = (finding for finding in solution.findings if finding.code == "heaped_values")
+    return searched.noting(*heaps, Finding("better_maximum", message))
