@@ -1,7 +1,6 @@
 """PyMC's graphs for a family: its distribution, density and interval probabilities."""
 
 import threading
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +13,7 @@ from pytensor.graph.replace import graph_replace
 
 from pmle.families.family import Family
 from pmle.families.links import TRIALS
+from pmle.quiet import quiet
 
 Tensor = Any
 _LOCK = threading.RLock()  # PyTensor's settings are global
@@ -23,7 +23,7 @@ _LOCK = threading.RLock()  # PyTensor's settings are global
 def building() -> Iterator[None]:
     """Graphs built here never reach a C compiler, and the user's own settings come back after."""
     settings = pytensor.config.change_flags(cxx="", floatX="float64", mode="FAST_COMPILE")
-    with _LOCK, settings, warnings.catch_warnings(action="ignore"):
+    with _LOCK, settings, quiet():
         yield
 
 

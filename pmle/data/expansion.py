@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +14,7 @@ from formulaic.transforms import TRANSFORMS
 
 from pmle.config.formula import STATEFUL
 from pmle.data.splines import bs, cc
+from pmle.quiet import quiet
 
 _FUNCTIONS = {
     **{name: TRANSFORMS[name] for name in STATEFUL},
@@ -41,7 +41,7 @@ def expand(
                     known[call] = state[original]
         terms.append(Term(factors))
     spec = ModelSpec(SimpleFormula(terms), na_action="ignore", transform_state=known)
-    with warnings.catch_warnings(action="ignore"):
+    with quiet():
         matrix = spec.get_model_matrix(frame, context=functions)
     learnt = {_COPY.sub("", call): own for call, own in matrix.model_spec.transform_state.items()}
     return matrix.__wrapped__.rename(columns=lambda name: _COPY.sub("", name)), learnt

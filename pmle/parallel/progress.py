@@ -10,7 +10,9 @@ _SLOW = 1.5  # seconds
 @contextmanager
 def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], object]]:
     """Yields a function that counts finished units of work."""
-    if not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+    is_open = sys.stderr is not None and not getattr(sys.stderr, "closed", False)
+    is_terminal = is_open and hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
+    if not (is_terminal or (is_open and "ipykernel" in sys.modules)):
         yield lambda done: None
         return
     from tqdm import tqdm

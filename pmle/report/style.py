@@ -2,7 +2,7 @@
 
 import io
 import math
-import warnings
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +10,8 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
+
+from pmle.quiet import quiet
 
 DATA, MODEL, POSTERIOR, BAND = "#9aa7b4", "#c2410c", "#1d5fa8", "#dfe5ec"
 INK = "#2b3642"
@@ -35,19 +37,20 @@ _SETTINGS: Any = {
     "legend.fontsize": 8,
     "text.usetex": False,
 }
+_LOCK = threading.RLock()  # Matplotlib's settings are global
 Z_95 = 1.96  # the half-width of a 95% normal interval, in standard errors
 
 
 @contextmanager
 def styled() -> Iterator[None]:
     """Unlike `rc_context`, this leaves alone what a notebook's backend sets when it first loads."""
-    before: Any = {name: matplotlib.rcParams[name] for name in _SETTINGS}
-    matplotlib.rcParams.update(_SETTINGS)
-    try:
-        with warnings.catch_warnings(action="ignore"):
+    with _LOCK, quiet():
+        before: Any = {name: matplotlib.rcParams[name] for name in _SETTINGS}
+        matplotlib.rcParams.update(_SETTINGS)
+        try:
             yield
-    finally:
-        matplotlib.rcParams.update(before)
+        finally:
+            matplotlib.rcParams.update(before)
 
 
 def colour(component: int) -> str:

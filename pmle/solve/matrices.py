@@ -1,11 +1,10 @@
 """Batches of positive definite matrices: many small ones at once, or a few large ones by LAPACK."""
 
-import warnings
-
 import numpy as np
 
 from pmle.arrays import Array
 from pmle.parallel.threads import blas_for
+from pmle.quiet import quiet
 
 _LARGE = 100
 
@@ -36,7 +35,7 @@ def invert(matrices: Array) -> Array:
             return half.mT @ half
         from scipy.linalg import inv
 
-        with blas_for(matrices.shape[-1]), warnings.catch_warnings(action="ignore"):
+        with blas_for(matrices.shape[-1]), quiet():
             return inv(matrices, assume_a="pos", check_finite=False)
     except np.linalg.LinAlgError:
         if len(matrices) == 1:
