@@ -15,14 +15,17 @@ from pydantic import (
     Discriminator,
     Field,
     GetCoreSchemaHandler,
+    ModelWrapValidatorHandler,
     PrivateAttr,
     Tag,
+    ValidationError,
     model_validator,
 )
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, core_schema
 
 from pmle.config import formula
+from pmle.config.faults import explained
 from pmle.errors import ConfigError, Key, PmleError, suggest
 from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, MIXTURE, registered
 from pmle.families.links import LINKS
@@ -299,6 +302,7 @@ class Config(Section):
     experiment: Experiment | None = key(None, "A grid and replicates, for `pmle experiment`.")
 
     _file: Path | None = PrivateAttr(None)
+    _folder: Path | None = PrivateAttr(None)
     _lines: dict[Key, int] = PrivateAttr({})
 
     @model_validator(mode="before")
@@ -309,6 +313,14 @@ class Config(Section):
         empty = [name for name in ("goodness", "posterior") if value.get(name, 0) is None]
         return value | {name: {} for name in empty}
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _explained(cls, value: object, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        try:
+            return validate(value)
+        except ValidationError as error:
+            raise explained(error, value, cls) from None
+
     @property
     def models(self) -> list[tuple[Key, ModelConfig]]:
         if isinstance(self.model, list):
@@ -318,14 +330,15 @@ class Config(Section):
     @property
     def folder(self) -> Path:
         """What `data.path` is relative to."""
-        return self._file.absolute().parent if self._file else Path.cwd()
+        return self._folder or Path.cwd()
 
     @property
     def origin(self) -> tuple[Path | None, dict[Key, int]]:
         return self._file, self._lines
 
-    def read_from(self, file: Path | None, lines: dict[Key, int]) -> Self:
-        self._file, self._lines = file, lines
+    def read_from(self, file: Path | None, lines: dict[Key, int], folder: Path | None) -> Self:
+        """`folder` is absolute, so it holds in any process. None is the working directory."""
+        self._file, self._lines, self._folder = file, lines, folder
         return self
 
     def to_dict(self) -> dict[str, Any]:

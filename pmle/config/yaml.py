@@ -1,12 +1,14 @@
 """YAML 1.2 as plain data, within limits, with the line of every key."""
 
 import io
+import re
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.composer import MaxDepthExceededError
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.constructor import ConstructorError, SafeConstructor
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.representer import SafeRepresenter
 
 from pmle.errors import Key, PmleError, dotted
 
@@ -18,8 +20,27 @@ MAX_ALIASED = 10_000  # values that aliases may add, once expanded
 class _Constructor(SafeConstructor):
     """The 1.2 core schema has no dates, so `2024-01-31` stays text."""
 
+    def construct_object(self, node: Node, deep: bool = False) -> object:
+        try:
+            return super().construct_object(node, deep)
+        except (LookupError, ValueError):
+            kind = str(node.tag).rpartition(":")[2]
+            problem = f"{str(node.value)[:40]!r} is not a valid {kind}"
+            raise ConstructorError(problem=problem, problem_mark=node.start_mark) from None
+
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+class _Representer(SafeRepresenter):
+    """Left to itself, ruamel writes some text, such as `??` in a list, that it cannot read."""
+
+    def represent_text(self, text: str) -> ScalarNode:
+        is_simple = re.fullmatch(r"\w[\w ./()+*,;-]*", text)
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if is_simple else '"')
+
+
+_Representer.add_representer(str, _Representer.represent_text)
 
 
 def parse(text: str | bytes, source: str) -> tuple[Any, dict[Key, int]]:
@@ -33,20 +54,31 @@ def parse(text: str | bytes, source: str) -> tuple[Any, dict[Key, int]]:
     yaml.Constructor = _Constructor
     yaml.max_depth = MAX_DEPTH
     try:
-        root = yaml.compose(text)
+        root = _compose(yaml, text, source)
         if root is None:
             return None, {}
         lines = _key_lines(root, source)
         return yaml.constructor.construct_document(root), lines
     except MaxDepthExceededError:
         raise _too_deep(source) from None
-    except (YAMLError, ValueError) as error:
+    # ruamel meets some misused tags, such as !!omap, with an assertion.
+    except (YAMLError, ValueError, TypeError, AssertionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{source}, line {mark.line + 1}" if mark else source
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
         raise PmleError(
             f"{place}: this is not plain YAML: {problem}. Save it as UTF-8, indent with spaces, "
             "close each bracket, and quote text that holds a colon or starts with a symbol."
+        ) from None
+
+
+def _compose(yaml: YAML, text: str | bytes, source: str) -> Node | None:
+    try:
+        return yaml.compose(text)
+    except AssertionError:  # how ruamel refuses a version
+        raise PmleError(
+            f"{source}: its %YAML line names an unknown version. A config is YAML 1.2; remove "
+            "that line."
         ) from None
 
 
@@ -91,6 +123,8 @@ def _key_lines(root: Node, source: str) -> dict[Key, int]:
 
 def dump(value: Any) -> str:
     yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
+    yaml.width = MAX_BYTES  # folding a line can add a space to quoted text
     yaml.default_flow_style = None
     yaml.representer.sort_base_mapping_type_on_output = False
     text = io.StringIO()

@@ -3,7 +3,7 @@ import pytest
 from models import family, fit, gaussians, mixture
 
 import pmle
-from pmle.config import load_config
+from pmle.config import load_config, yaml
 
 GOOD = "data: {values: [1, 2, 4]}\nmodel:\n  family: normal\n"
 BOMB = "a: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
@@ -40,6 +40,10 @@ BOMB = "a: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         ("model: !!python/object/apply:os.getpid []", r"not plain YAML"),
         ("data: {values: [1]}", r"model: this is required"),
         ("", r"not a config"),
+        ("%YAML 1.3\n---\n" + GOOD, r"unknown version"),
+        (GOOD + "name: !!bool x", r"line 4: .*'x' is not a valid bool"),
+        (GOOD + "seed: !!int ''", r"line 4: .*'' is not a valid int"),
+        (GOOD + "name: !!omap [a: 1, a: 2]", r"not plain YAML"),
         pytest.param(BOMB, r"aliases expand", id="aliases"),
         ("a: &a [*a]", r"nested|aliases"),
         pytest.param("a: " + "[" * 50_000 + "]" * 50_000, r"nested more than 20", id="depth"),
@@ -97,3 +101,17 @@ def test_inputs_are_neither_changed_nor_followed():
     y[:] = 0
     assert config == {"model": {"family": "normal"}}
     assert list(result.to_datatree().observed_data["y"]) == [1, 2, 4]
+
+
+def test_a_config_made_in_python_explains_a_bad_value():
+    with pytest.raises(pmle.PmleError, match=r"model\.family: .*Did you mean 'normal'"):
+        pmle.Config(model={"family": "nrmal"})
+    with pytest.raises(pmle.PmleError, match=r"sed: unknown key\. Did you mean 'seed'"):
+        pmle.Config(model={"family": "normal"}, sed=1)
+
+
+def test_any_text_that_is_written_reads_back(rng):
+    pieces = [*"?:-#,[]{}&*!|>'\"%@`~=<\\ \t\n\x85\u2028é1.a", "null", "1e3", "0x1", "2024-01-31"]
+    texts = ["".join(rng.choice(pieces, rng.integers(5))) for _ in range(400)] + ["a  b " * 60]
+    value = {"missing": texts, "parameters": dict.fromkeys(texts, 1)}
+    assert yaml.parse(yaml.dump(value), "config")[0] == value

@@ -1,0 +1,55 @@
+"""Says in a user's words what is wrong with a config."""
+
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from pmle.errors import ConfigError, Key, listed, suggest
+
+
+def explained(error: ValidationError, raw: object, root: type[BaseModel]) -> ConfigError:
+    """The first fault that `root` found in the keys `raw`."""
+    # A misspelt key also makes the right one missing, and the spelling is the cause.
+    faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    return ConfigError(*_explain(faults[0], raw, root))
+
+
+def _explain(fault: ErrorDetails, raw: Any, root: type[BaseModel]) -> tuple[Key, str]:
+    at: Key = ()
+    for part in fault["loc"]:  # pydantic's path also names the members of unions
+        places = range(len(raw)) if isinstance(raw, list) else raw if isinstance(raw, dict) else ()
+        if part in places:
+            at, raw = (*at, part), raw[part]
+    given, context = repr(fault["input"])[:80], fault.get("ctx", {})
+    match fault["type"]:
+        case "extra_forbidden":
+            return at, f"unknown key. {suggest(at[-1], _keys_at(at[:-1], root), 'keys here')}"
+        case "missing":
+            return (*at, fault["loc"][-1]), "this is required. Add it."
+        case "literal_error":
+            choices = context["expected"].replace(" or ", ", ")[1:-1].split("', '")
+            return at, f"{given} is not known. {suggest(fault['input'], choices)}"
+        case "value_error":
+            return at, str(context["error"])
+        case "model_type":
+            keys = listed(_keys_at(at, root))
+            return at, f"{given} stands where keys belong. The keys are: {keys}."
+    wanted = fault["msg"].removeprefix("Input ").removeprefix("List ")
+    return at, f"{given} is not valid: it {wanted}."
+
+
+def _keys_at(at: Key, section: type[BaseModel]) -> list[str]:
+    for part in at:
+        if field := section.model_fields.get(str(part)):
+            section = next(_sections(field.annotation), section)
+    return list(section.model_fields)
+
+
+def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _sections(argument)
