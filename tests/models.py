@@ -1,5 +1,6 @@
 """Short ways to write configs, and to read results."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -53,3 +54,10 @@ def numeric_hessian(function, at, steps):
         for a in shifts
     ]
     return np.array(rows) / (4 * np.outer(steps, steps))
+
+
+def drop_checksums(run):
+    """Makes a run like the first ones, whose manifest has none."""
+    manifest = json.loads((run / "manifest.json").read_text())
+    del manifest["checksums"]
+    (run / "manifest.json").write_text(json.dumps(manifest))

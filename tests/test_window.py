@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytensor
 import pytest
-from models import codes, family, fit, mixture, numeric_hessian
+from models import codes, drop_checksums, family, fit, mixture, numeric_hessian
 from pytensor.compile.mode import Mode
 from pytest import approx
 from scipy import optimize, special, stats
@@ -164,6 +164,7 @@ def test_a_run_saved_with_weights_alone_opens(near, tmp_path, monkeypatch):
     saved = json.loads(file.read_text())
     del saved["parameters"]["share[0]"], saved["parameters"]["share[1]"]
     file.write_text(json.dumps(saved))
+    drop_checksums(file.parent)
     rows = {"y": [101.0, 125.0]}
     assert pmle.load(file.parent).predict(rows).to_numpy(float) == approx(
         near.predict(rows).to_numpy(float)

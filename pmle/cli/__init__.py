@@ -1,12 +1,11 @@
 """The command line: how a command is run, and how its end becomes an exit code."""
 
 import gc
-import io
-import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from pmle.cli import output
 from pmle.cli.arguments import make_parser
 from pmle.errors import PmleError
 from pmle.result.document import printable
@@ -22,20 +21,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return options.command(options)
     except PmleError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        output.remark(f"error: {printable(str(error))}")
+        return _BAD_INPUT
+    except OSError as error:  # such as a folder on the way that may not be entered
+        output.remark(f"error: {printable(str(error))}. Put that right, and run it again.")
         return _BAD_INPUT
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        output.remark("Interrupted.")
         return _INTERRUPTED
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
 
 
 def run() -> NoReturn:
     gc.set_threshold(*_RARE_COLLECTION)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a config or CSV in a pipe must keep its names
-        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
+    output.buffer_standard_output()
     code = main()
     gc.freeze()
     sys.exit(code)

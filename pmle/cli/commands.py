@@ -1,12 +1,12 @@
 """What each command does. Each returns its exit code."""
 
 import os
-import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pmle import api
+from pmle.cli import output
 from pmle.errors import PmleError
 from pmle.fitted import Fit
 from pmle.result.document import Table, Text, as_text
@@ -73,10 +73,10 @@ def fit(options: Namespace) -> int:
         fits.append(_fitted(config, options, "\n\n" if fits else ""))
         if options.json and len(fits) == len(configs):
             results = [one.to_dict() for one in fits]
-            print(to_json(results if len(results) > 1 else results[0]), end="", flush=True)
+            output.show(to_json(results if len(results) > 1 else results[0]), end="")
         if target:
             fits[-1].save(target)
-            print(f"Saved; the report is {target / 'report.html'}", file=sys.stderr)
+            output.remark(f"Saved; the report is {target / 'report.html'}")
     return _exit_code(*fits)
 
 
@@ -88,12 +88,12 @@ def _fitted(config: "Config", options: Namespace, gap: str) -> Fit:
 
     def show_estimate(result: Result) -> None:
         shown.append(result)
-        print(gap + as_text(summarise(result)), flush=True)
+        output.show(gap + as_text(summarise(result)))
 
     with config.locating(), api.workers_for(options.jobs, options.scheduler) as workers:
         state = run(config, options.data, workers, None if options.json else show_estimate)
     if shown and (added := since(shown[0], state.result)):
-        print("\n" + as_text(added), flush=True)
+        output.show("\n" + as_text(added))
     elif not (shown or options.json):
         show_estimate(state.result)
     return Fit(state.result, state)
@@ -104,7 +104,7 @@ def check(options: Namespace) -> int:
 
     config = _config(options.config, options)
     with config.locating():
-        print(as_text(explain(config, options.data)))
+        output.show(as_text(explain(config, options.data)))
     return 0
 
 
@@ -116,33 +116,23 @@ def init(options: Namespace) -> int:
     if options.out and Path(options.out).is_dir():
         options.out = Path(options.out, f"{Path(options.data).name.split('.')[0]}.yaml")
     path = os.path.relpath(options.data, Path(options.out).parent) if options.out else options.data
-    _write(starter_config(options.data, Path(path).as_posix(), reading), options.out)
+    output.write(starter_config(options.data, Path(path).as_posix(), reading), options.out)
     return 0
-
-
-def _write(text: str, out: str | None) -> None:
-    if out is None:
-        sys.stdout.write(text)
-        return
-    try:
-        with open(out, "x", encoding="utf-8", newline="") as file:
-            file.write(text)
-    except OSError as error:
-        raise PmleError(f"{out}: {error.strerror}. Choose another name for --out.") from None
 
 
 def show(options: Namespace) -> int:
     saved = api.load(options.run)
-    print(to_json(saved.to_dict()).rstrip() if options.json else saved)
+    output.show(to_json(saved.to_dict()).rstrip() if options.json else saved)
     return _exit_code(saved)
 
 
 def rerun(options: Namespace) -> int:
     from pmle.runs.rerun import rerun as repeat
 
+    run = folder.open_run(Path(options.run), verify_result=False)  # repeating it says what differs
     with api.workers_for(options.jobs, options.scheduler) as workers:
-        reproduces, lines = repeat(folder.open_run(Path(options.run)), options.data, workers)
-    print(as_text([Text(lines[:1], "verdict"), Text(lines[1:], "findings")]))
+        reproduces, lines = repeat(run, options.data, workers)
+    output.show(as_text([Text(lines[:1], "verdict"), Text(lines[1:], "findings")]))
     return 0 if reproduces else _NOT_REPRODUCED
 
 
@@ -154,14 +144,14 @@ def compare(options: Namespace) -> int:
         scheduler=options.scheduler,
     )
     rows = plain(table.reset_index().to_dict("records"))
-    print(to_json(rows).rstrip() if options.json else as_text(comparison(rows)))
+    output.show(to_json(rows).rstrip() if options.json else as_text(comparison(rows)))
     return 0
 
 
 def predict(options: Namespace) -> int:
     from pmle.runs.tables import to_csv
 
-    _write(to_csv(api.load(options.run).predict(options.data)), options.out)
+    output.write(to_csv(api.load(options.run).predict(options.data)), options.out)
     return 0
 
 
@@ -169,7 +159,7 @@ def simulate(options: Namespace) -> int:
     from pmle.runs.tables import to_csv
 
     drawn = api.load(options.run).simulate(options.n, seed=options.seed, data=options.data)
-    _write(to_csv(drawn), options.out)
+    output.write(to_csv(drawn), options.out)
     return 0
 
 
@@ -183,19 +173,19 @@ def experiment(options: Namespace) -> int:
         jobs=options.jobs,
         scheduler=options.scheduler,
     )
-    print(to_json(done.to_dict()).rstrip() if options.json else done)
+    output.show(to_json(done.to_dict()).rstrip() if options.json else done)
     return 0
 
 
 def families(options: Namespace) -> int:
     from pmle.families import listing
 
-    print(as_text([Table(["family", "parameters", "observations"], listing(), (0, 1, 2))]))
+    output.show(as_text([Table(["family", "parameters", "observations"], listing(), (0, 1, 2))]))
     return 0
 
 
 def schema(options: Namespace) -> int:
     from pmle.config import Config
 
-    print(to_json({"$schema": _SCHEMA_DIALECT, **Config.model_json_schema()}), end="")
+    output.show(to_json({"$schema": _SCHEMA_DIALECT, **Config.model_json_schema()}), end="")
     return 0

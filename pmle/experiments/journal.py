@@ -1,7 +1,6 @@
 """An experiment's folder. Each finished fit is written down at once, so that none is repeated."""
 
 import json
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,17 +8,12 @@ from pathlib import Path
 from pmle.errors import PmleError
 from pmle.result.encoding import Json, to_json
 from pmle.runs.folder import read_json
+from pmle.runs.replace import write_whole
 
 KIND = "pmle experiment"
 _HEADER, _FITS = "experiment.json", "fits.jsonl"
 
 Finished = dict[str, list[Json]]  # a task's identity -> its rows of the table
-
-
-def write_whole(file: Path, content: bytes) -> None:
-    draft = file.with_name(f".{file.name}.writing")
-    draft.write_bytes(content)
-    os.replace(draft, file)
 
 
 @contextmanager
@@ -40,21 +34,23 @@ def journal(
             changed = [key for key in header if earlier.get(key) != header[key]]
             what = f"an experiment with other {' and '.join(changed)}" if earlier else "other files"
             raise PmleError(f"{path} holds {what}, so it is left as it is. Choose a new folder.")
-        with (path / _FITS).open("ab+", buffering=0) as file:
+        with (path / _FITS).open("ab+") as file:
             file.seek(0)
             content = file.read()
             content = content[: content.rfind(b"\n") + 1]  # a kill can tear the last line
             file.truncate(len(content))
             try:
                 finished = dict(json.loads(line) for line in content.splitlines())
-            except ValueError:
+            except (ValueError, TypeError):
                 raise PmleError(
                     f"{path / _FITS}: it is damaged. Remove it to start again."
                 ) from None
-            yield (
-                finished,
-                lambda identity, rows: file.write(f"{json.dumps([identity, rows])}\n".encode()),
-            )
+
+            def write_down(identity: str, rows: list[Json]) -> None:
+                file.write(f"{json.dumps([identity, rows])}\n".encode())
+                file.flush()
+
+            yield finished, write_down
     except OSError as error:
         raise PmleError(
             f"{path}: {error.strerror}. Finished fits are kept; put that right and run it again."

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import os
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
@@ -17,7 +18,7 @@ from pmle.config.schema import Experiment as Options
 from pmle.data.encoder import Encoder
 from pmle.data.roles import Roles
 from pmle.errors import ConfigError, PmleError
-from pmle.experiments.journal import journal, write_whole
+from pmle.experiments.journal import journal
 from pmle.experiments.outcome import Experiment
 from pmle.experiments.performance import TrueValues, true_values
 from pmle.fitting import pipeline, prepare
@@ -28,6 +29,7 @@ from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import was_interrupted
 from pmle.result.encoding import Json, plain
 from pmle.result.table import parameter_rows
+from pmle.runs.replace import write_whole
 from pmle.runs.tables import to_csv
 from pmle.seeds import derived_seed
 
@@ -56,6 +58,7 @@ def plan(config: Config, overridden: Sequence[str]) -> list[Cell]:
             f"are {MAX_CELLS:,} cells and {MAX_FITS:,} fits. Use a smaller grid.",
         )
     base, cells = config.model_copy(update={"experiment": None}), []
+    base.read_from(*config.origin, config.folder)  # a worker's working directory may be another
     for values in product(*options.grid.values()):
         settings = dict(zip(options.grid, values))
         own, truth = load_config(base, settings), None
@@ -124,6 +127,8 @@ def run(
         for cell in cells
         for n in range(options.replicates)
     }
+    if isinstance(data, str | os.PathLike):
+        data = [path.absolute() for path in prepare.data_files(config, data)]
     settings = config.model_copy(update={"experiment": None}).to_dict()
     header = {"settings": settings, "data": _data_identity(cells, data)} if out else {}
     with journal(out, header) as (finished, write_down):

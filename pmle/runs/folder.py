@@ -1,12 +1,16 @@
 """A run folder: its files, and opening one."""
 
 import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from pmle.errors import PmleError
-from pmle.result.encoding import Json
+from pmle.result.encoding import Json, Record, optional
 from pmle.result.schema import Result
+from pmle.runs.integrity import AlteredRunError, checksum
 
 FORMAT = 1
 KIND = "pmle run"
@@ -19,10 +23,40 @@ MANIFEST, RESULT, CONFIG, DATA, DESIGNS = (
 )
 
 
+@dataclass(frozen=True)
+class DataFiles(Record):
+    folder: str
+    pattern: str
+
+
+@dataclass(frozen=True)
+class DataRecord(Record):
+    sha256: str
+    fingerprint: tuple[float, ...]
+    saved: bool
+    origin: DataFiles | None
+
+
+@dataclass(frozen=True)
+class Manifest(Record):
+    """What is read back from manifest.json."""
+
+    data: DataRecord
+    versions: Mapping[str, str]
+    platform: str
+    files: tuple[str, ...]
+    checksums: Mapping[str, str] = optional({})  # by file; the first runs have none
+
+
 class Run(NamedTuple):
     path: Path
-    manifest: Json
+    manifest: Manifest
     result: Result
+
+    def verify(self, name: str, content: object) -> None:
+        saved = self.manifest.checksums.get(name)
+        if saved and saved != checksum(content):
+            raise AlteredRunError.at(self.path / name)
 
 
 def posterior_file(result: Result, group: str) -> str:
@@ -48,10 +82,11 @@ def set_aside(path: Path) -> Path:
     return path.with_name(f".{path.name}.previous")
 
 
-def open_run(path: Path) -> Run:
-    path = path.resolve()
-    if not path.exists() and set_aside(path).is_dir():
-        path = set_aside(path)
+def damaged(file: Path) -> PmleError:
+    return PmleError(f"{file}: it is damaged. Restore it, or fit the run's config again.")
+
+
+def read_manifest(path: Path) -> Manifest:
     manifest = read_json(path / MANIFEST)
     if manifest.get("kind") != KIND:
         raise PmleError(f"{path}: this is not a run. Give a folder that `pmle fit --out` wrote.")
@@ -61,9 +96,20 @@ def open_run(path: Path) -> Run:
             f"{FORMAT}. Upgrade pmle."
         )
     try:
-        result = Result.from_dict(read_json(path / RESULT))
+        return Manifest.from_dict(manifest)
+    except TypeError:
+        raise damaged(path / MANIFEST) from None
+
+
+def open_run(path: Path, verify_result: bool = True) -> Run:
+    path = Path(os.path.realpath(path))
+    if not os.path.exists(path) and os.path.isdir(set_aside(path)):
+        path = set_aside(path)
+    manifest, content = read_manifest(path), read_json(path / RESULT)
+    try:
+        run = Run(path, manifest, Result.from_dict(content))
     except (TypeError, RecursionError):
-        raise PmleError(
-            f"{path / RESULT}: it is damaged. Restore it, or fit the run's config again."
-        ) from None
-    return Run(path, manifest, result)
+        raise damaged(path / RESULT) from None
+    if verify_result:
+        run.verify(RESULT, content)
+    return run

@@ -1,8 +1,10 @@
 """A saved run as the state of a fit."""
 
+import re
 from dataclasses import dataclass
 
-from pmle.config import load_config
+from pmle.config import yaml
+from pmle.config.load import parse_config, read_config
 from pmle.config.schema import Config
 from pmle.data.observations import Observations, observe
 from pmle.errors import PmleError
@@ -12,6 +14,7 @@ from pmle.model import Model
 from pmle.parallel.workers import Workers
 from pmle.posterior.sampler import Draws
 from pmle.runs import folder
+from pmle.runs.integrity import AlteredRunError, config_in_report
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class _SavedRun:
 
     @property
     def is_at_hand(self) -> bool:
-        return self.run.manifest["data"]["saved"]
+        return self.run.manifest.data.saved
 
     def observations(self) -> Observations:
         run, config, origin = self.run, self.config, self.origin
@@ -37,7 +40,7 @@ class _SavedRun:
                 f"{run.path}: the data were too large to save, and their files are gone. "
                 "Restore them."
             )
-        if found.digest != run.manifest["data"]["sha256"]:
+        if found.digest != run.manifest.data.sha256:
             raise PmleError(
                 f"{run.path}: its data have changed since it was saved. Restore them, or fit again."
             )
@@ -50,6 +53,7 @@ class _SavedRun:
 
         file = self.run.path / folder.posterior_file(self.run.result, group)
         try:
+            self.run.verify(file.name, file.read_bytes())
             with xarray.open_datatree(file, engine="h5netcdf") as tree:
                 return from_datatree(model, tree)
         except (OSError, KeyError, ValueError):
@@ -59,13 +63,52 @@ class _SavedRun:
 
 
 def reopen(run: folder.Run) -> FitState:
-    config, data = load_config(run.path / folder.CONFIG), run.manifest["data"]
-    origin = data["origin"] and Origin(**data["origin"])
-    return FitState(
+    file, data = run.path / folder.CONFIG, run.manifest.data
+    text = read_config(file) if run.manifest.checksums else _with_codes_quoted(read_config(file))
+    config, designs = parse_config(text, file), folder.read_json(run.path / folder.DESIGNS)
+    settings = yaml.parse(text, str(file))[0]
+    run.verify(folder.CONFIG, settings)
+    run.verify(folder.DESIGNS, designs)
+    origin = Origin(data.origin.folder, data.origin.pattern) if data.origin else None
+    state = FitState(
         config,
         run.result,
         _SavedRun(run, config, origin),
         origin,
-        saved_designs=folder.read_json(run.path / folder.DESIGNS),
-        saved_fingerprint=data["fingerprint"],
+        saved_designs=designs,
+        saved_fingerprint=list(data.fingerprint),
     )
+    if not run.manifest.checksums:
+        reported = config_in_report(run.path)
+        if reported and yaml.parse(_with_codes_quoted(reported), str(file))[0] != settings:
+            raise AlteredRunError.at(file)
+        if not _declares_its_result(state):
+            raise AlteredRunError(
+                f"{run.path}: its {folder.CONFIG}, {folder.DESIGNS} and {folder.RESULT} are no "
+                "longer of one model. Restore them, or fit again."
+            )
+    return state
+
+
+def _with_codes_quoted(config: bytes) -> bytes:
+    """The first runs wrote a code such as `??` in data.missing without the quotes it needs."""
+
+    def quoted(codes: re.Match[bytes]) -> bytes:
+        return re.sub(rb"(?<=[\[ ])(\?[^\s,'\]]+)(?=[,\]])", rb"'\1'", codes[0])
+
+    return re.sub(rb"(?m)^  missing: \[[^\]]*\]", quoted, config)
+
+
+def _declares_its_result(state: FitState) -> bool:
+    """Whether the config and designs give the family and the parameters that were estimated."""
+    usable = state.result.usable_groups
+    part = state.group(next(iter(usable))) if usable else state
+    if not part.result.is_usable:
+        return True
+    try:
+        model, result = part.model, part.result
+        is_estimated = all(entry.label in result.parameters for entry in model.entries)
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return False
+    has_its_size = result.components in (None, model.count)
+    return model.family_name == result.model.family and is_estimated and has_its_size

@@ -1,21 +1,60 @@
-"""Replaces a run folder without ever leaving it half-written."""
+"""Replaces a run folder or a file without ever leaving it half-written."""
 
+import glob
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
 from pmle.errors import PmleError, listed
-from pmle.runs.folder import KIND, MANIFEST, read_json, set_aside
+from pmle.runs.folder import MANIFEST, read_manifest, set_aside
 
 _CLUTTER = (".DS_Store", "Thumbs.db")  # file browsers leave these behind
 _NAMED_FILES = 3
+_UNFINISHED = ".pmle-unfinished-"  # in the name of a folder that is being written
+
+
+def write_whole(file: Path, content: bytes) -> None:
+    draft = file.with_name(f".{file.name}.writing")
+    try:
+        draft.unlink(missing_ok=True)
+        _write_to_disk(draft, content)
+        os.replace(draft, file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _write_to_disk(file: Path, content: bytes) -> None:
+    """A network drive may only say that it is full when it is synchronised."""
+    with file.open("xb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+@contextmanager
+def _saving(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PmleError(
+            f"{path}: cannot save the run ({error.strerror or error}). Nothing there was changed. "
+            "Put that right, or choose another folder."
+        ) from None
 
 
 def check_replaceable(path: Path) -> None:
+    """Whether a run can be saved here, which is worth knowing before a long fit."""
+    with _saving(path):
+        _check_holds_only_a_run(path)
+        above = next(parent for parent in path.resolve().parents if parent.exists())
+        tempfile.TemporaryFile(dir=above).close()
+
+
+def _check_holds_only_a_run(path: Path) -> None:
     if not path.exists():
         return
     if not path.is_dir():
@@ -25,10 +64,9 @@ def check_replaceable(path: Path) -> None:
             f"{path} holds the working directory. Choose a folder of its own for the run."
         )
     try:
-        manifest = read_json(path / MANIFEST)
+        own = {MANIFEST, *read_manifest(path).files}
     except PmleError:
-        manifest = {}
-    own = {MANIFEST, *manifest.get("files", ())} if manifest.get("kind") == KIND else set()
+        own = set()
     own |= {str(Path(name).parent) for name in own}
     found = (item for item in path.rglob("*") if item.name not in _CLUTTER)
     names = (item.relative_to(path).as_posix() for item in found)
@@ -40,35 +78,36 @@ def check_replaceable(path: Path) -> None:
         )
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields an empty folder, which takes the place of `path` once the block has filled it."""
-    check_replaceable(path)
-    path, scratch = path.resolve(), None
-    try:
+def replace_run(path: Path, files: Mapping[str, bytes]) -> None:
+    """Writes a draft beside `path`, in plain sight in case of a kill, and then renames it."""
+    with _saving(path):
+        path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.writing-", dir=path.parent))
-        draft = scratch / "run"  # unlike the scratch folder, it gets the user's usual permissions
-        draft.mkdir()
-        yield draft
-        for file in (file for file in draft.rglob("*") if file.is_file()):
-            with file.open("rb+") as stream:
-                os.fsync(stream.fileno())
-        check_replaceable(path)
-        if path.exists():
-            shutil.rmtree(set_aside(path), ignore_errors=True)
-            path.rename(set_aside(path))
-        try:
-            draft.rename(path)
-        finally:
-            if not path.exists() and set_aside(path).exists():
-                set_aside(path).rename(path)
+        prefix = path.name + _UNFINISHED
+        abandoned = list(path.parent.glob(f"{glob.escape(prefix)}*"))
+        with tempfile.TemporaryDirectory(
+            prefix=prefix, dir=path.parent, ignore_cleanup_errors=True
+        ) as name:
+            scratch = Path(name)
+            for other in abandoned:
+                with suppress(OSError):  # once moved, no save that still runs can put it in place
+                    shutil.rmtree(other.rename(scratch / other.name))
+            draft = scratch / "run"  # unlike the scratch folder, it gets the usual permissions
+            draft.mkdir()
+            for file, content in files.items():
+                (draft / file).parent.mkdir(exist_ok=True)
+                _write_to_disk(draft / file, content)
+            _check_holds_only_a_run(path)
+            _swap(draft, path)
+
+
+def _swap(draft: Path, path: Path) -> None:
+    if path.exists():
         shutil.rmtree(set_aside(path), ignore_errors=True)
-    except OSError as error:
-        raise PmleError(
-            f"{path}: cannot save the run ({error.strerror or error}). Nothing there was changed. "
-            "Make room, or choose another folder."
-        ) from None
+        path.rename(set_aside(path))
+    try:
+        draft.rename(path)
     finally:
-        if scratch:
-            shutil.rmtree(scratch, ignore_errors=True)
+        if not path.exists() and set_aside(path).exists():
+            set_aside(path).rename(path)
+    shutil.rmtree(set_aside(path), ignore_errors=True)

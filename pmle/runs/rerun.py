@@ -11,9 +11,11 @@ from pmle.parallel.workers import Workers
 from pmle.result.encoding import Record, plain
 from pmle.result.schema import Estimate
 from pmle.runs import folder
+from pmle.runs.integrity import AlteredRunError
 from pmle.runs.reopen import reopen
 from pmle.runs.save import versions
 
+_DIFFERS = "The run does not reproduce."
 _SHOWN = 6  # differences
 _RELATIVE = 1e-6
 _ABSOLUTE = 1e-9
@@ -24,13 +26,16 @@ _NOT_COMPARED = ("evidence", "findings", "model", "reason", "sentences")
 
 def rerun(run: folder.Run, data: str | None, workers: Workers) -> tuple[bool, list[str]]:
     """Whether it reproduces, and that in words followed by the details."""
-    saved = reopen(run)
+    try:
+        saved = reopen(run)
+    except AlteredRunError as error:
+        return False, [_DIFFERS, str(error)]
     source: Any = data
     if data is not None:
         lines = [f"Data: {data}."]
     elif saved.origin and saved.origin.exists():
         source, lines = saved.origin.files(), [f"Data: the original {saved.origin.pattern}."]
-    elif run.manifest["data"]["saved"] or saved.config.data.simulate:
+    elif run.manifest.data.saved or saved.config.data.simulate:
         lines = [
             "Data: the saved columns"
             + (", since the original file is gone." if saved.origin else ".")
@@ -42,9 +47,9 @@ def rerun(run: folder.Run, data: str | None, workers: Workers) -> tuple[bool, li
         )
     with saved.config.locating():
         again = pipeline.run(saved.config, source, workers)
-    same_data = again.observations.digest == run.manifest["data"]["sha256"]
+    same_data = again.observations.digest == run.manifest.data.sha256
     lines += [] if same_data else ["The data changed: the values used have another hash."]
-    then = run.manifest["versions"] | {"the platform": run.manifest["platform"]}
+    then = {**run.manifest.versions, "the platform": run.manifest.platform}
     now = versions() | {"the platform": platform.platform()}
     if changed := [
         f"{name} {then.get(name)} is now {now[name]}" for name in now if then.get(name) != now[name]
@@ -58,7 +63,7 @@ def rerun(run: folder.Run, data: str | None, workers: Workers) -> tuple[bool, li
     reproduces = same_data and not differences
     exact = " exactly" if again.result == run.result else ""
     return reproduces, [
-        f"The run reproduces{exact}." if reproduces else "The run does not reproduce.",
+        f"The run reproduces{exact}." if reproduces else _DIFFERS,
         *lines,
     ]
 

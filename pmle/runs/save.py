@@ -1,5 +1,6 @@
 """Writes a run folder."""
 
+import json
 import platform
 from dataclasses import asdict
 from importlib.metadata import version
@@ -14,7 +15,8 @@ from pmle.report.page import page
 from pmle.result.encoding import Json, to_json
 from pmle.result.table import parameter_rows
 from pmle.runs import folder
-from pmle.runs.replace import replacing
+from pmle.runs.integrity import REPORT, checksum
+from pmle.runs.replace import check_replaceable, replace_run
 from pmle.runs.tables import to_csv
 
 MAX_SAVED_CELLS = 20_000_000
@@ -27,6 +29,7 @@ def versions() -> dict[str, str]:
 
 
 def save(state: FitState, path: Path) -> Path:
+    check_replaceable(path)
     observations, result = state.observations, state.result
     keeps_data = not observations.is_streamed and observations.table.frame.size <= MAX_SAVED_CELLS
     manifest: Json = {
@@ -42,37 +45,41 @@ def save(state: FitState, path: Path) -> Path:
         "versions": versions(),
         "platform": platform.platform(),
     }
-    config = _resolved_config(state, keeps_data)
-    with replacing(path) as draft:
-        if keeps_data:
-            observations.table.frame.to_parquet(draft / folder.DATA, index=False)
-        parts = state.parts() if result.groups else {"": state}
-        images = pictures(state)
-        texts = {
-            folder.RESULT: to_json(result.to_dict()),
-            folder.CONFIG: config,
-            folder.DESIGNS: to_json(
-                {name: designs for name, part in parts.items() if (designs := _designs(part))}
-            ),
-            "parameters.csv": to_csv(pd.DataFrame(list(parameter_rows(result)))),
-            "report.html": page(result, images, config, manifest),
-        }
-        for name, text in texts.items():
-            (draft / name).write_text(text, encoding="utf-8", newline="")
-        for image in images:
-            (draft / "figures").mkdir(exist_ok=True)
-            (draft / "figures" / f"{image.kind}.png").write_bytes(image.png)
-        for name, part in parts.items():
-            if part.result.posterior:
-                _write_posterior(part, draft / folder.posterior_file(result, name))
-        manifest["files"] = sorted(
-            f.relative_to(draft).as_posix() for f in draft.rglob("*") if f.is_file()
-        )
-        (draft / folder.MANIFEST).write_text(to_json(manifest), encoding="utf-8")
+    settings = _resolved_config(state, keeps_data)
+    config = yaml.dump(settings)
+    # Everything is made before anything is written, so that a kill seldom finds a draft.
+    parts = state.parts() if result.groups else {"": state}
+    images = pictures(state)
+    designs = {name: own for name, part in parts.items() if (own := _designs(part))}
+    texts = {
+        folder.RESULT: to_json(result.to_dict()),
+        folder.CONFIG: config,
+        folder.DESIGNS: to_json(designs),
+        "parameters.csv": to_csv(pd.DataFrame(list(parameter_rows(result)))),
+        REPORT: page(result, images, config, manifest),
+    }
+    posteriors = {
+        folder.posterior_file(result, name): _posterior(part)
+        for name, part in parts.items()
+        if part.result.posterior
+    }
+    files = {name: text.encode() for name, text in texts.items()} | posteriors
+    files |= {f"figures/{image.kind}.png": image.png for image in images}
+    if keeps_data:
+        files[folder.DATA] = observations.table.frame.to_parquet(index=False)
+    read_back = {
+        folder.RESULT: json.loads(texts[folder.RESULT]),
+        folder.DESIGNS: json.loads(texts[folder.DESIGNS]),
+        folder.CONFIG: settings,
+        **posteriors,
+    }
+    manifest["files"] = sorted(files)
+    manifest["checksums"] = {name: checksum(content) for name, content in read_back.items()}
+    replace_run(path, files | {folder.MANIFEST: to_json(manifest).encode()})
     return path
 
 
-def _resolved_config(state: FitState, keeps_data: bool) -> str:
+def _resolved_config(state: FitState, keeps_data: bool) -> Json:
     """With every default written out, and reading the saved columns, so it runs from the folder."""
     config = state.config.to_dict()
     data, observed = config["data"], list(state.result.model.observed)
@@ -86,7 +93,7 @@ def _resolved_config(state: FitState, keeps_data: bool) -> str:
         }
     elif state.origin:
         data["path"] = Path(state.origin.pattern).name
-    return yaml.dump(config)
+    return config
 
 
 def _designs(part: FitState) -> Json:
@@ -96,10 +103,10 @@ def _designs(part: FitState) -> Json:
     return {text: design.to_json() for text, design in part.encoder.designs.items()}
 
 
-def _write_posterior(part: FitState, file: Path) -> None:
+def _posterior(part: FitState) -> bytes:
     from pmle.posterior.tree import to_datatree
 
     tree = to_datatree(
         part.model, part.draws, part.rows_if_kept(), part.config.seed, _SAVED_DRAW_CELLS
     )
-    file.write_bytes(tree.to_netcdf(engine="h5netcdf"))
+    return bytes(tree.to_netcdf(engine="h5netcdf"))

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from models import column, family, fit
+from models import column, drop_checksums, family, fit
 from pytest import approx
 from scipy.interpolate import BSpline
 
@@ -111,6 +111,7 @@ def test_a_reopened_run_encodes_its_own_rows_as_it_was_saved(rng, tmp_path, monk
     saved = json.loads(file.read_text())
     saved[""]["center(x)"]["state"]["center(_column0_)"]["center"] = 7.0
     file.write_text(json.dumps(saved))
+    drop_checksums(file.parent)
     observations = pmle.load(file.parent).state.observations
     _, centred = observations.encoder.designs["center(x)"].raw(observations.table)
     assert centred == approx(table["x"] - 7)

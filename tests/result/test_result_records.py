@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -57,7 +58,7 @@ def test_changing_what_a_fit_gives_out_does_not_change_the_fit():
 
 @pytest.mark.parametrize("damage", [{"parameters": []}, {"aic": "low"}, {"model": {}}])
 def test_a_damaged_result_is_named(tmp_path, damage):
-    (tmp_path / "manifest.json").write_text('{"kind": "pmle run", "format": 1}')
+    shutil.copy(ROOT / "tests" / "saved_runs" / "format_1" / "manifest.json", tmp_path)
     (tmp_path / "result.json").write_text(json.dumps(json.loads(SAVED) | damage))
     with pytest.raises(pmle.PmleError, match=r"result\.json: it is damaged"):
         pmle.load(tmp_path)

@@ -3,7 +3,6 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -102,7 +101,7 @@ def test_a_full_disk_harms_nothing(project, monkeypatch):
     result = pmle.fit(project / "fit.yaml")
     result.save(project / "run")
     before = contents(project)
-    monkeypatch.setattr(Path, "write_bytes", full)
+    monkeypatch.setattr("os.fsync", full)
     for name in ("run", "new"):
         with pytest.raises(pmle.PmleError, match="No space left"):
             result.save(project / name)
@@ -120,6 +119,9 @@ pathlib.Path.rename = lambda *given: real(*given) if next(left) else os._exit(9)
 pmle.fit("fit.yaml").save("run")"""
     assert subprocess.run([sys.executable, "-c", script], cwd=project).returncode == 9
     assert pmle.load(project / "run").to_dict() == earlier.to_dict()
+    assert len(list(project.glob("run.pmle-unfinished-*/run/data.parquet"))) == 1
+    earlier.save(project / "run")
+    assert sorted(item.name for item in project.iterdir()) == ["fit.yaml", "run", "y.csv"]
 
 
 def test_a_run_too_large_for_its_data_still_predicts(project, monkeypatch, cli):
