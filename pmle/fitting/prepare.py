@@ -45,7 +45,8 @@ def read(config: Config, data: Any, workers: Workers) -> Observations:
     if paths and streams:
         if options.group_by:
             raise ConfigError(("data", "stream"), "groups are fitted in memory. Remove one key.")
-        return stream(config, paths, workers)
+        # The parts are read later and by workers, whose working directory may be another.
+        return stream(config, [path.absolute() for path in paths], workers)
     return observe(config, paths or data)
 
 

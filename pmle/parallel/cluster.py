@@ -1,6 +1,7 @@
 """Runs tasks on an existing Dask cluster, and keeps a large table's blocks on its workers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from threading import Event
@@ -21,6 +22,7 @@ class Cluster(Workers):
     """A fit outlives its connection. After that, and in a copy, work runs in this process."""
 
     client: "Client"
+    address: str
     released: Event = field(default_factory=Event)
 
     def __reduce__(self) -> tuple[type[Workers], tuple[()]]:
@@ -32,24 +34,39 @@ class Cluster(Workers):
         return self._remote_results(function, items)
 
     def _remote_results[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
-        from distributed import KilledWorker
-
-        try:
+        with self._explaining_losses():
             for start in range(0, len(items), _IN_FLIGHT):
                 # Dask runs a task again if its worker dies, and reloads any block that was lost.
                 futures = self.client.map(function, items[start : start + _IN_FLIGHT], pure=False)
                 while futures:
                     yield futures.pop(0).result()
+
+    @contextmanager
+    def _explaining_losses(self) -> Iterator[None]:
+        from distributed import KilledWorker
+        from distributed.comm import CommClosedError
+
+        try:
+            yield
         except KilledWorker:
             raise PmleError(
                 "One task ended several workers in a row, most likely for lack of memory. "
                 "Give the workers more memory, or add workers."
             ) from None
+        except Exception as error:  # a closed client raises errors of many kinds
+            was_cut_off = isinstance(error, CancelledError | CommClosedError)
+            if self.client.status == "running" and not was_cut_off:
+                raise
+            raise PmleError(
+                f"The Dask scheduler at {self.address} was lost, or cancelled the work. Start "
+                "it and run this again; an experiment with --out resumes where it stopped."
+            ) from None
 
     def hold[T](self, loaders: Sequence[Loader[T]]) -> Parts[T]:
         if self.released.is_set():
             return super().hold(loaders)
-        return _OnWorkers(self, loaders, self.client.map(_load, loaders, pure=False))
+        with self._explaining_losses():
+            return _OnWorkers(self, loaders, self.client.map(_load, loaders, pure=False))
 
 
 def _load[T](load: Loader[T]) -> list[T]:
@@ -92,7 +109,7 @@ def connect(address: str) -> Iterator[Cluster]:
             raise PmleError(
                 f"The Dask scheduler at {address} has no workers. Start `dask worker {address}`."
             ) from None
-        cluster = Cluster(client=client)
+        cluster = Cluster(client=client, address=address)
         try:
             yield cluster
         finally:

@@ -1,15 +1,22 @@
 """Where tasks run and where the parts of a large table are read: here, or in local processes."""
 
+import os
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 from functools import partial
 
+from pmle.errors import PmleError
 from pmle.families import FAMILIES, registered
 from pmle.families.family import Family
 from pmle.parallel.progress import progress
 from pmle.parallel.threads import numerics
 
 type Loader[T] = Callable[[], Iterator[T]]
+
+_PARENT_CHECK = 0.5  # seconds between a worker's looks at whether its parent still lives
 
 
 @dataclass(frozen=True)
@@ -26,12 +33,38 @@ class Workers:
     def _results[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
         if self.jobs == 1 or len(items) < 2:
             return map(function, items)
-        from joblib import Parallel, delayed
-
-        return Parallel(self.jobs, return_as="generator")(map(delayed(function), items))
+        return _in_processes(function, items, self.jobs)
 
     def hold[T](self, loaders: Sequence[Loader[T]]) -> "Parts[T]":
         return Parts(self, loaders)
+
+
+def _in_processes[T, R](function: Callable[[T], R], items: Sequence[T], jobs: int) -> Iterator[R]:
+    """The processes are reused and keep their working directory, so paths must be absolute."""
+    from joblib import Parallel, delayed
+
+    parallel = Parallel(
+        jobs, return_as="generator", initializer=_end_with_parent, initargs=(os.getpid(),)
+    )
+    try:
+        yield from parallel(map(delayed(function), items))
+    except BrokenExecutor as error:
+        raise PmleError(
+            "A worker process ended before its task did, most likely for lack of memory. "
+            "Run it again with fewer jobs."
+        ) from error
+
+
+def _end_with_parent(parent: int) -> None:
+    """A parent that is killed cannot stop its workers, and the system gives them a new one."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_PARENT_CHECK)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _run[T, R](function: Callable[[T], R], families: dict[str, Family], item: T) -> R:
