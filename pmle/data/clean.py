@@ -13,11 +13,12 @@ from pmle.config import formula
 from pmle.data.roles import Roles
 from pmle.errors import Finding, listed
 from pmle.io import cells
-from pmle.io.strays import refuse_summary_row
 from pmle.io.table import Table, cell_text, find_column
+from pmle.io.totals import find_totals
 
 ANY_COLUMN = ""  # the key under which `clean` counts all the rows that it left out
 _UNEXPOSED = "\0"  # and those that it left out for having no exposure
+_TOTALS = "\1"  # or for being totals
 
 
 def typed(table: Table, roles: Roles) -> Table:
@@ -45,7 +46,9 @@ def typed(table: Table, roles: Roles) -> Table:
 def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
     """The checked rows that can be used, and how many were left out for each column."""
     raw, table = table, typed(table, roles)
-    refuse_summary_row(raw, table.frame)
+    totals = find_totals(raw, table, roles.observed, roles.groups)
+    if totals.any():
+        raw, table = raw.with_frame(raw.frame[~totals]), table.with_frame(table.frame[~totals])
     frame = table.frame
     gaps = {name: _gaps(table, name, roles) for name in frame.columns}
     missing = {name: gap for name, gap in gaps.items() if gap is not None}
@@ -53,7 +56,7 @@ def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
         lower, upper = (missing.pop(name, False) for name in roles.observed)
         if np.any(lower & upper):
             missing[roles.outcomes[0]] = np.asarray(lower & upper)
-    left_out: Counter[str] = Counter()
+    left_out = Counter({_TOTALS: int(totals.sum())})
     if missing:
         dropped = np.logical_or.reduce(list(missing.values()))
         counted = np.full(dropped.sum(), not raw.has_empty_rows)
@@ -146,7 +149,8 @@ def lookalike_findings(table: Table) -> Iterator[Finding]:
 
 def left_out_finding(left_out: Counter[str]) -> tuple[Finding, ...]:
     findings = []
-    by_column = {name: n for name, n in left_out.items() if name not in (ANY_COLUMN, _UNEXPOSED)}
+    reasons = (ANY_COLUMN, _UNEXPOSED, _TOTALS)
+    by_column = {name: n for name, n in left_out.items() if name not in reasons}
     if by_column:
         counts = listed(f"{n:,} in '{name}'" for name, n in by_column.items())
         message = (
@@ -160,4 +164,10 @@ def left_out_finding(left_out: Counter[str]) -> tuple[Finding, ...]:
             "since they say nothing about a rate."
         )
         findings.append(Finding("no_exposure", message))
+    if left_out[_TOTALS]:
+        message = (
+            f"{left_out[_TOTALS]:,} row(s) were left out as totals: each is labelled as one, and "
+            "holds the sum or mean of other rows. Reword the label of any that is an observation."
+        )
+        findings.append(Finding("totals_skipped", message))
     return tuple(findings)

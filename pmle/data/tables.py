@@ -31,7 +31,7 @@ def digest_of(table: Table) -> str:
 
 
 def request_for(config: Config, roles: Roles) -> files.Request:
-    return files.Request(config.data, roles.columns, roles.observed, roles.labelled)
+    return files.Request(config.data, roles.columns, roles.observed, roles.labelled, roles.numeric)
 
 
 def with_options(table: Table, config: Config) -> Table:

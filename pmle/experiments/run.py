@@ -23,6 +23,7 @@ from pmle.experiments.outcome import Experiment
 from pmle.experiments.performance import TrueValues, true_values
 from pmle.fitting import pipeline, prepare
 from pmle.fitting.simulated import truth_of
+from pmle.io.opening import Piped, open_stored, stored_files
 from pmle.model.declare import declare
 from pmle.parallel.threads import numerics
 from pmle.parallel.workers import Workers
@@ -110,9 +111,9 @@ def _data_identity(cells: list[Cell], data: Any) -> str:
     """So that a resumed experiment does not mix fits of different data."""
     digest = hashlib.sha256()
     files = {path for cell in cells for path in prepare.data_files(cell.config, data)}
-    for path in sorted(files):
-        with path.open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    for path in (stored for file in sorted(files) for stored in stored_files(file)):
+        with open_stored(path) as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[call-overload]
     if data is not None and not files:
         digest.update(prepare.read(cells[0].config, data, Workers()).digest.encode())
     return digest.hexdigest()
@@ -122,6 +123,8 @@ def run(
     config: Config, cells: list[Cell], data: Any, out: Path | None, workers: Workers
 ) -> Experiment:
     options = config.experiment or Options()
+    if piped := [path for path in prepare.data_files(config, data) if isinstance(path, Piped)]:
+        data = piped  # every fit needs it, and it can be read only once
     tasks = {
         json.dumps([cell.settings, n]): (cell, n)
         for cell in cells

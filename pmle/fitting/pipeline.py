@@ -1,6 +1,7 @@
 """A config and its data -> a finished fit."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from pmle.config.schema import Config
@@ -8,6 +9,7 @@ from pmle.fitting import prepare
 from pmle.fitting.groups import fit_groups
 from pmle.fitting.single import fit_one
 from pmle.fitting.state import FitState, InMemory, Origin
+from pmle.io.opening import is_pipe
 from pmle.parallel.threads import numerics
 from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import BeforeSampling
@@ -34,6 +36,8 @@ def run(
         origin = Origin(os.getcwd(), os.fspath(data))
     elif data is None and config.data.path:
         origin = Origin(str(config.folder), config.data.path)
+    if origin and is_pipe(origin.pattern, Path(origin.folder)):
+        origin = None  # it cannot be read again
     draws = {name: outcome.draws for name, outcome in outcomes.items() if outcome.draws}
     solved = None if result.groups else outcomes[""].solution
     return FitState(config, result, InMemory(observations, draws), origin, solved)

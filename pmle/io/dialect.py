@@ -2,25 +2,35 @@
 
 import codecs
 import csv
-import gzip
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import IO
 
-import charset_normalizer
+import chardet
 
 from pmle.config.schema import DataConfig
 from pmle.errors import ConfigError, PmleError
+from pmle.io import aligned
 from pmle.io.cells import decimal_mark, looks_numeric
-from pmle.io.header import Grid, Header, find_header, line_naming, usual_width
+from pmle.io.header import (
+    HEAD_LINES,
+    Grid,
+    Header,
+    find_header,
+    header_line,
+    line_naming,
+    table_start,
+    usual_width,
+)
+from pmle.io.opening import open_bytes
 
 _HEAD_BYTES = 1 << 20
-_HEAD_LINES = 200
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+_LEAST_LINES = 3  # of a very wide file, even if they go past the head
+_LONGEST_LINE = 16 << 20
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 _DELIMITERS = ("\t", ";", "|", ",", " ")  # the ones that cells rarely contain come first
 
 
@@ -31,22 +41,19 @@ class Dialect:
     decimal: str | None  # the mark that the first lines show, if they show one
     is_decimal_sure: bool  # enough so to read the other mark as grouping thousands
     header: Header
-
-
-def open_bytes(path: Path) -> IO[bytes]:
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # type: ignore[return-value]
+    cuts: aligned.Cuts  # between columns of fixed width
+    block_bytes: int  # enough to hold the lines above the table, or any one line
 
 
 def sniff(path: Path, wanted: Sequence[str], options: DataConfig) -> Dialect:
-    with open_bytes(path) as stream:
-        head = stream.read(_HEAD_BYTES)
-    encoding = options.encoding or _encoding(head, path)
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(head)
-    except (LookupError, UnicodeError, TypeError) as error:
-        raise ConfigError(("data", "encoding"), f"{error}. Name the file's encoding.") from None
-    lines = re.split(r"\r\n|\n|\r", text.removeprefix("\ufeff"), maxsplit=_HEAD_LINES)
-    lines = lines[:-1] if len(lines) > _HEAD_LINES or len(head) == _HEAD_BYTES else lines
+    head, is_whole = _head(path)
+    encoding, text = _decoded(head, path, options)
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    start = table_start(text, wanted, options)
+    lines = text.split("\n", start + HEAD_LINES)
+    lines = lines if is_whole and len(lines) <= start + HEAD_LINES else lines[:-1]
+    if start > HEAD_LINES // 2:  # so much text would outvote the table
+        lines[:start] = ["#" if line.strip() else "" for line in lines[:start]]
     declared = re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE) if lines else None
     if declared:
         lines[0] = ""
@@ -54,20 +61,65 @@ def sniff(path: Path, wanted: Sequence[str], options: DataConfig) -> Dialect:
         options.delimiter or (declared and declared[1]) or _delimiter(lines, wanted, options)
     )
     grid = _split(lines, delimiter)
-    header = find_header(grid, wanted, options, str(path), row_names=delimiter in " \t")
+    cuts = _fixed_widths(lines, grid, wanted, options) if delimiter == " " else ()
+    if cuts:
+        grid = [aligned.split(x, cuts) if aligned.keeps_to(x, cuts) else [x] for x in lines]
+    header = find_header(grid, wanted, options, str(path), lines)
     cells = (cell for row in grid[header.skip :] for cell in row[:50] if "," in cell or "." in cell)
     decimal = options.decimal or decimal_mark(cells)
     is_sure = bool(options.decimal) or (delimiter, decimal) in ((",", "."), (";", ","))
-    return Dialect(encoding, delimiter, decimal, is_sure, header)
+    return Dialect(
+        encoding, delimiter, decimal, is_sure, header, cuts, 2 * max(len(head), _HEAD_BYTES // 2)
+    )
 
 
-def _encoding(head: bytes, path: Path) -> str:
-    if len(head) == _HEAD_BYTES:  # end on a whole character
-        head = head[: max(head.rfind(b"\n"), 0) + 2 & ~1]
-    match = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None:
-        raise PmleError(f"{path}: this is not text in a usual encoding. Give it in data.encoding.")
-    return match.encoding
+def _head(path: Path) -> tuple[bytes, bool]:
+    """The first bytes, and whether they are all."""
+    with open_bytes(path) as stream:
+        head = stream.read(_HEAD_BYTES)
+        for _ in range(_LEAST_LINES - max(head.count(b"\n"), head.count(b"\r"))):
+            head += (line := stream.readline(_LONGEST_LINE))
+            if len(line) == _LONGEST_LINE:
+                raise PmleError(
+                    f"{path}: it has a line of over {_LONGEST_LINE >> 20} MiB. Put each "
+                    "observation on a line of its own, or save the table as Parquet."
+                )
+        return head, not stream.read(1)
+
+
+def _decoded(head: bytes, path: Path, options: DataConfig) -> tuple[str, str]:
+    """The encoding, by Python's own name for it, and the text."""
+    encoding = options.encoding
+    if encoding is None:
+        text = head.removesuffix(b"\x1a")  # DOS ends a file with this
+        found = chardet.detect(text, include_encodings=_ENCODINGS, max_bytes=_HEAD_BYTES)
+        if (encoding := found["encoding"]) is None:
+            raise PmleError(
+                f"{path}: this is not a text file (it looks like {found['mime_type']}), and its "
+                "ending names no other kind that pmle reads. Give it its usual ending, save it as "
+                "CSV or Parquet, or, if it is text, set data.encoding."
+            )
+    try:
+        "".encode(encoding)  # refuses codecs that are not for text, such as hex
+        return codecs.lookup(encoding).name, codecs.getincrementaldecoder(encoding)().decode(head)
+    except (LookupError, UnicodeError) as error:
+        raise ConfigError(("data", "encoding"), f"{error}. Name the file's encoding.") from None
+
+
+def _fixed_widths(
+    lines: Sequence[str], grid: Grid, wanted: Sequence[str], options: DataConfig
+) -> aligned.Cuts:
+    """The cuts between columns, if the header and the rows are lined up."""
+    top = header_line(grid, [word for name in wanted for word in name.split()], options)
+    if top is None or any("\t" in line for line in lines[top:]):
+        return ()
+    rows = [x for x in lines[top + 1 :] if x.strip() and x[0] != "#" and not aligned.is_rule(x)]
+    cuts = aligned.find_cuts(lines[top], rows)
+    widths = {len(row) for row in _split([lines[top], *rows], " ")}
+    if len(widths) == 1 and widths != {len(cuts) + 1}:  # the spaces alone give a whole table
+        return ()
+    is_named = not wanted or line_naming([aligned.split(lines[top], cuts)], wanted) is not None
+    return cuts if is_named else ()
 
 
 def _split(lines: Sequence[str], delimiter: str) -> Grid:
@@ -75,7 +127,7 @@ def _split(lines: Sequence[str], delimiter: str) -> Grid:
         return [[c.strip('"') for c in re.findall(r'"[^"]*"|\S+', line)] for line in lines]
     # A record with a line break in a cell stands at its last line.
     grid: list[Sequence[str]] = [[] for _ in lines]
-    reader = csv.reader((f"{line[:100_000]}\n" for line in lines), delimiter=delimiter)
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter)
     with suppress(csv.Error):
         for row in reader:
             grid[reader.line_num - 1] = row
@@ -84,17 +136,20 @@ def _split(lines: Sequence[str], delimiter: str) -> Grid:
 
 def _delimiter(lines: Sequence[str], wanted: Sequence[str], options: DataConfig) -> str:
     """The first delimiter that gives the header and the rows the same several cells."""
+    is_named_alone = line_naming([[line.strip('"')] for line in lines], wanted) is not None
     for strict in (True, False):
         for delimiter in _DELIMITERS:
             grid = _split(lines, delimiter)
             width = usual_width(grid)
             named = line_naming(grid, wanted)
+            if named is not None and delimiter != " " and not is_named_alone:
+                width = max(width, len(grid[named]))  # most rows may leave off their last cells
             if width < 2 or (strict and wanted and named is None):
                 continue
             if delimiter in ", " and _is_one_column(lines, grid, wanted, options):
                 continue
             return delimiter
-        if line_naming([[line.strip('"')] for line in lines], wanted) is not None:
+        if is_named_alone:
             break
     return "\t"  # one column
 

@@ -11,6 +11,7 @@ from pmle.io.cells import looks_numeric
 from pmle.io.table import MISSING, folded
 
 Grid = Sequence[Sequence[str]]
+HEAD_LINES = 200  # from the start of the table, which decide how it is read
 _SPOILT = re.compile(r"^\W*(\d|inf(inity)?$)|^#|\s[-+]?[\d.,]+$", re.IGNORECASE)
 
 
@@ -44,6 +45,30 @@ def line_naming(grid: Grid, wanted: Sequence[str]) -> int | None:
     ]
     # A title may repeat a column's name, so prefer the fullest such line.
     return max(lines, key=lambda i: _filled(grid[i])) if lines else None
+
+
+def table_start(text: str, wanted: Sequence[str], options: DataConfig) -> int:
+    """About the line where the table starts, counted from 0, before its delimiter is known."""
+    if options.header:
+        return options.header - 1
+    # A title can mention a name too, so first look for the names as whole cells.
+    for edge in (r"[,;|\t]", r"[,;|\s]") if wanted else ():
+        words = (r"\s+".join(map(re.escape, name.split())) for name in wanted)
+        cells = [re.compile(rf'(?im)(?:^|{edge})[ "#]{{0,9}}{w}[ "]*(?:{edge}|$)') for w in words]
+        if not all(cell.search(text) for cell in cells):
+            continue
+        for number, line in enumerate(text.split("\n")):
+            if all(cell.search(line) for cell in cells):
+                return number
+    value = re.search(r'(?m)^(?!#)(?:.*[,;|\t])? *"?[-+]?[.,]?\d[-+.,\deE "]*(?:[,;|\t]|$)', text)
+    return max(text.count("\n", 0, value.start()) - 2, 0) if value else 0
+
+
+def header_line(grid: Grid, wanted: Sequence[str], options: DataConfig) -> int | None:
+    if options.header is not None:
+        return options.header - 1 if 0 < options.header <= len(grid) else None
+    named = None if options.columns else line_naming(grid, wanted)
+    return _guess(grid)[0] if named is None and any(map(_filled, grid)) else named
 
 
 def usual_width(grid: Grid) -> int:
@@ -84,8 +109,21 @@ def _guess(grid: Grid) -> tuple[int | None, int]:
     return None, min([first, *sparse])
 
 
+def _has_row_names(grid: Grid, rows: Sequence[int], lines: Sequence[str]) -> bool:
+    """R writes each row's name before its cells, and gives the header no cell for it."""
+    firsts = [grid[i][0] for i in rows]
+    if not lines or len(set(firsts)) < len(firsts):
+        return False
+    if all(lines[i].startswith('"') and not re.fullmatch(r'("[^"]*"\W?)+', lines[i]) for i in rows):
+        return True
+    # Between commas, 1,1,5 may as well be two cells, one with a decimal comma.
+    has_commas = lines[rows[0]].startswith(f"{firsts[0]},")
+    has_points = any("." in cell and looks_numeric(cell) for i in rows for cell in grid[i])
+    return all(map(str.isdecimal, firsts)) and (has_points or not has_commas)
+
+
 def _fitted_to_rows(
-    names: list[str], grid: Grid, skip: int, width: int, source: str, row_names: bool
+    names: list[str], grid: Grid, skip: int, width: int, source: str, lines: Sequence[str]
 ) -> list[str]:
     """A header with fewer cells than the rows would put names on the wrong columns."""
     if names[0] == "#" and len(names) == width + 1:
@@ -93,9 +131,7 @@ def _fitted_to_rows(
     longer = [i for i in range(skip, len(grid)) if _filled(grid[i][len(names) :])]
     if len(names) >= width or not longer:
         return names
-    firsts = [grid[i][0] for i in longer]
-    is_numbered = all(map(str.isdecimal, firsts)) and len(set(firsts)) == len(firsts)
-    if row_names and width == len(names) + 1 and is_numbered:
+    if width == len(names) + 1 and _has_row_names(grid, longer, lines):
         return ["", *names]
     raise PmleError(
         f"{source}, line {longer[0] + 1}: it has {len(grid[longer[0]])} cells where the header has "
@@ -104,19 +140,17 @@ def _fitted_to_rows(
 
 
 def find_header(
-    grid: Grid, wanted: Sequence[str], options: DataConfig, source: str, row_names: bool = False
+    grid: Grid, wanted: Sequence[str], options: DataConfig, source: str, lines: Sequence[str] = ()
 ) -> Header:
-    """`row_names` allows R's layout, whose header has no cell for the rows' numbers."""
+    """`lines` are the rows of `grid` as a text file has them."""
     if not any(map(_filled, grid)):
         raise PmleError(f"{source}: there is no data in it. Give a file with rows of values.")
-    if options.header is not None:
-        if options.header > len(grid):
-            raise PmleError(f"{source}: data.header is {options.header}, past the top of the file.")
-        line, skip = (options.header - 1 if options.header else None), options.header
-    elif not options.columns and (line := line_naming(grid, wanted)) is not None:
-        skip = line + 1
-    else:
-        line, skip = _guess(grid)
+    if (options.header or 0) > len(grid):
+        raise PmleError(f"{source}: data.header is {options.header}, past the top of the file.")
+    line = header_line(grid, wanted, options)
+    skip = 0 if line is None else line + 1
+    if line is None and options.header is None:
+        skip = _guess(grid)[1]
     width = usual_width(grid[skip:]) if any(map(_filled, grid[skip:])) else 0
     if options.columns or line is None:
         # A lone column can only be the one that the config asks for.
@@ -127,7 +161,7 @@ def find_header(
                 f"header. Name its {width} columns in data.columns, or give data.header."
             )
     else:
-        names = _fitted_to_rows(_names(grid[line]), grid, skip, width, source, row_names)
+        names = _fitted_to_rows(_names(grid[line]), grid, skip, width, source, lines)
     names = [*names, *[""] * (width - len(names))]
     names = [name or f"column_{i + 1}" for i, name in enumerate(names)]
     titles = sum(map(bool, map(_filled, grid[: skip if line is None else line])))

@@ -8,10 +8,7 @@ import pandas as pd
 
 from pmle.errors import Finding, PmleError
 from pmle.io.cells import looks_numeric
-from pmle.io.table import Table, folded
-
-_SUMMARY_WORDS = ("total", "totals", "grand total", "sum", "subtotal", "mean", "average")
-_CLOSING_ROWS = 6
+from pmle.io.table import Table
 
 
 def _is_worded(column: pd.Series) -> bool:
@@ -59,23 +56,3 @@ def refuse_swallowed_rows(table: Table, delimiter: str, width: int) -> None:
                     "or remove it."
                 )
                 raise table.fault(int(np.argmax(swallowed)), str(name), problem)
-
-
-def is_summary_word(cell: object) -> bool:
-    return isinstance(cell, str) and folded(cell).strip('":') in _SUMMARY_WORDS
-
-
-def refuse_summary_row(raw: Table, used: pd.DataFrame) -> None:
-    """A closing total, unless its word is a level that the column has again and again."""
-    if raw.frame.shape[1] < 2 or all(dtype.kind in "biuf" for dtype in raw.frame.dtypes):
-        return
-    tail = used.tail(20)
-    closing = len(used) - len(tail) + np.flatnonzero(tail.notna().any(axis=1))[-_CLOSING_ROWS:]
-    for place, cells in enumerate(raw.frame.iloc[closing].to_numpy(object).T):
-        for position, cell in zip(closing.tolist(), cells):
-            column = raw.frame.iloc[:, place]
-            if is_summary_word(cell) and (
-                (column == cell).sum() == 1 or column.nunique() > len(column) / 2
-            ):
-                problem = f"'{cell}' marks a summary row, not an observation. Remove or reword it."
-                raise raw.fault(position, raw.frame.columns[place], problem)

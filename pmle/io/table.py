@@ -75,6 +75,8 @@ def from_python(data: Any, source: str, observed: Sequence[str]) -> Table:
     try:
         if hasattr(data, "to_pandas"):
             data = data.to_pandas()
+        if isinstance(data, list | tuple) and data and all(isinstance(r, dict) for r in data):
+            data = pd.DataFrame(list(data), dtype=object)  # each cell keeps its type beside a gap
         if isinstance(data, pd.Series):
             data = data.to_frame(observed[0] if observed else data.name or "y")
         if isinstance(data, np.ndarray) and data.dtype.names:

@@ -1,8 +1,11 @@
 """Reads delimited text, through Arrow."""
 
+import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,15 +14,21 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from pmle.errors import PmleError
-from pmle.io import strays
-from pmle.io.dialect import Dialect, open_bytes
+from pmle.errors import Finding, PmleError
+from pmle.io import aligned, strays, totals
+from pmle.io.dialect import Dialect
+from pmle.io.opening import is_plain, open_bytes
 from pmle.io.table import Table, find_column
 
 Stream = io.BytesIO | Path
+_END_BYTES = 1 << 16  # at each end of a file, in which to look for the label of a total
 
 
-def _opened(stream: Stream) -> IO[bytes]:
+class _ShortLines(Exception):
+    """Some line has fewer cells than the header."""
+
+
+def _opened(stream: Stream) -> AbstractContextManager[IO[bytes]]:
     return open_bytes(stream) if isinstance(stream, Path) else io.BytesIO(stream.getvalue())
 
 
@@ -42,9 +51,13 @@ def read(
     first = first_line or skip + 1
     try:
         if dialect.delimiter == " ":
-            frame, kept = _read_spaced(stream, dialect, skip), list(range(len(names)))
+            (frame, is_aligned), kept = _read_spaced(stream, dialect, skip), list(range(len(names)))
         else:
             frame = _read_delimited(stream, dialect, skip, kept, texts, source, first - skip - 1)
+    except _ShortLines:
+        padded, note = _padded(stream, dialect, skip, source, first)
+        table = read(padded, replace(dialect, encoding="utf-8"), source, None, as_text, first_line)
+        return replace(table, findings=(*table.findings, note))
     except (UnicodeError, pa.ArrowInvalid, pd.errors.ParserError) as error:
         raise PmleError(
             f"{source}: cannot be read as a table ({str(error).strip()[:200]}). Check the file "
@@ -65,7 +78,7 @@ def read(
     )
     if kept[0] == 0:
         table = strays.without_comments(table)
-    if dialect.delimiter == " ":
+    if dialect.delimiter == " " and not is_aligned:
         strays.refuse_short_lines(table)
     strays.refuse_swallowed_rows(table, dialect.delimiter, len(names))
     return table
@@ -73,7 +86,7 @@ def read(
 
 def _may_hide_a_fault(stream: Stream, dialect: Dialect, skip: int, rows: int) -> bool:
     """Whether the columns that were not read could show a stray quote, a comment or a total."""
-    lines, quoted, commented, tail = 0, False, False, b""
+    lines, quoted, commented, head, tail = 0, False, False, b"", b""
     with _opened(stream) as file:
         for _ in range(skip):
             file.readline()
@@ -81,16 +94,68 @@ def _may_hide_a_fault(stream: Stream, dialect: Dialect, skip: int, rows: int) ->
             lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
             quoted |= b'"' in block
             commented |= b"#" in block and b"\n#" in (tail or b"\n")[-1:] + block
-            tail = (tail + block[-2000:])[-2000:]
-    ending = re.split(r"[\n,;|\t]", tail.replace(b"\0", b"").decode("latin-1"))
+            head = head or block[:_END_BYTES]
+            tail = (tail + block[-_END_BYTES:])[-_END_BYTES:]
+    # Without its zero bytes, the Latin text of UTF-16 reads as Latin-1.
+    encoding = "latin-1" if dialect.encoding.startswith("utf-16") else dialect.encoding
+    ends = (head + b"\n" + tail).replace(b"\0", b"").decode(encoding, "ignore")
+    words = {cell for cell in re.split(r"[\n,;|\t]", ends) if not cell.lstrip("-")[:1].isdigit()}
     lines += not tail.endswith(b"\n")
-    return (quoted and lines > rows) or commented or any(map(strays.is_summary_word, ending))
+    return (quoted and lines > rows) or commented or any(map(totals.may_mark_total, words))
 
 
-def _read_spaced(stream: Stream, dialect: Dialect, skip: int) -> pd.DataFrame:
+def _padded(
+    stream: Stream, dialect: Dialect, skip: int, source: str, first: int
+) -> tuple[io.BytesIO, Finding]:
+    """The text in UTF-8, with the empty cells that were left off the ends of its lines."""
+    with _opened(stream) as file:
+        lines = io.TextIOWrapper(file, dialect.encoding).readlines()
+    width, short, start = len(dialect.header.names), [], skip
+    # The comments are left as they are, and a quotation mark in one must not open a cell.
+    records = csv.reader(
+        ("" if _is_blank(line.rstrip("\n")) else line for line in lines[skip:]),
+        delimiter=dialect.delimiter,
+    )
+    try:
+        for record in records:
+            end = skip + records.line_num - 1
+            if 0 < len(record) < width:
+                short.append(start - skip + first)
+                is_cut_off = len(short) == 1 and not lines[end].endswith("\n")
+                if is_cut_off or end > start:
+                    cause = (
+                        "the file may be cut off" if end == start else "a quotation mark is open"
+                    )
+                    raise PmleError(
+                        f"{source}, line {short[-1]}: it has {len(record)} cell(s) where the "
+                        f"header has {width}, so {cause}. Complete or remove the line."
+                    )
+                lines[end] = (
+                    lines[end].rstrip("\n") + dialect.delimiter * (width - len(record)) + "\n"
+                )
+            start = end + 1
+    except csv.Error as error:
+        raise PmleError(f"{source}, line {start - skip + first}: {error}. Correct it.") from None
+    if not short:
+        raise PmleError(f"{source}: some line has too few cells. Check its quotation marks.")
+    message = (
+        f"{len(short):,} line(s) have fewer cells than the header, first line {short[0]}. Their "
+        "last cells were taken as empty. If other cells are the missing ones, complete the lines."
+    )
+    return io.BytesIO("".join(lines).encode()), Finding("short_lines", message)
+
+
+def _read_spaced(stream: Stream, dialect: Dialect, skip: int) -> tuple[pd.DataFrame, bool]:
+    """The cells, and whether they were found by their places in the line."""
     with _opened(stream) as file:
         lines = io.TextIOWrapper(file, dialect.encoding).read().split("\n")
-    body = ("" if n < skip or line.startswith("# ") else line for n, line in enumerate(lines))
+    body = [
+        "" if n < skip or line.startswith("# ") or aligned.is_rule(line) else line
+        for n, line in enumerate(lines)
+    ]
+    if dialect.cuts and all(aligned.keeps_to(line, dialect.cuts) for line in body):
+        rows = [aligned.split(line, dialect.cuts) for line in body[skip:]]
+        return pd.DataFrame(rows, columns=range(len(dialect.cuts) + 1), dtype="str"), True
     frame = pd.read_csv(
         io.StringIO("\n".join(body)),
         sep=r"\s+",
@@ -102,7 +167,7 @@ def _read_spaced(stream: Stream, dialect: Dialect, skip: int) -> pd.DataFrame:
     )
     if not isinstance(frame.index, pd.RangeIndex):  # pandas took surplus cells for an index
         raise pd.errors.ParserError(f"line {skip + 1} has more cells than the header")
-    return frame
+    return frame, False
 
 
 def _read_delimited(
@@ -116,24 +181,21 @@ def _read_delimited(
 ) -> pd.DataFrame:
     width = len(dialect.header.names)
     uneven: list[Any] = []
+    content = _for_arrow(stream)
 
     def arrow(use_threads: bool) -> pa.Table:
         def note(row: Any) -> str:
             uneven.append(row)
             return "skip" if _is_blank(row.text) else "error"
 
-        compression = (
-            "gzip" if isinstance(stream, Path) and stream.suffix.lower() == ".gz" else None
-        )
         return arrow_csv.read_csv(
-            pa.input_stream(
-                stream if isinstance(stream, Path) else stream.getbuffer(), compression
-            ),
+            pa.input_stream(content, compression=None),
             arrow_csv.ReadOptions(
                 use_threads=use_threads,
+                block_size=dialect.block_bytes,
                 skip_rows=skip,
                 column_names=[str(i) for i in range(width)],
-                encoding=dialect.encoding.replace("utf_8", "utf8"),
+                encoding="utf8" if dialect.encoding.startswith("utf-8") else dialect.encoding,
             ),
             arrow_csv.ParseOptions(
                 delimiter=dialect.delimiter,
@@ -165,6 +227,8 @@ def _read_delimited(
             table = arrow(use_threads=False)
         except pa.ArrowInvalid:
             row = uneven[-1]
+            if row.actual_columns < width and not _is_blank(row.text):
+                raise _ShortLines from None
             raise PmleError(
                 f"{source}, line {row.number + lines_before}: it has {row.actual_columns} cell(s) "
                 f"where the header has {width}: '{row.text[:60]}'. Complete or remove the line, "
@@ -175,6 +239,13 @@ def _read_delimited(
         skipped = [row.number - skip - 1 for row in uneven]
         frame.index = pd.RangeIndex(len(frame) + len(skipped)).delete(skipped)
     return frame
+
+
+def _for_arrow(stream: Stream) -> Path | pa.Buffer:
+    if isinstance(stream, Path) and is_plain(stream):
+        return stream
+    with _opened(stream) as file:
+        return pa.py_buffer(file.read())
 
 
 def _is_blank(line: str) -> bool:

@@ -123,8 +123,7 @@ def test_a_workbook(tmp_path):
     book.save(path := tmp_path / "t.xlsx")
     assert columns(path, sheet="data", **NAMED) == columns(path, sheet=2, **NAMED) == [SIZE, TIMES]
     with pytest.raises(pmle.PmleError, match=r"Sheet, Data.*data\.sheet"):
-        columns(path, **NAMED)
-    sheet["B5"] = "#DIV/0!"
+        columns(path)
     sheet["B6"] = "<0.1"
     book.save(path)
     with pytest.raises(pmle.PmleError, match=r"row 6, column 'größe': '<0.1'"):
@@ -142,7 +141,7 @@ def test_a_workbook(tmp_path):
         ("x,z\n1,2\n  \n3,4,5\n6,7\n", r"line 4: it has 3 cell"),
         ("x,z\n1,2\n  \ninf,4\n", r"line 4, column 'x': inf is not finite"),
         ("x z\n1 2\n3 4 5\n1 2\n", r"line 3"),
-        ("z,x\na,1\nb,2\nTotal,3\n", r"line 4.*summary row"),
+        ("z,x\na,1\nb,2\nTotal,4\n", r"line 4.*summary row"),
         ("x,x\n1,2\n", r"all named 'x'"),
         ("1,2,3\n4,5,6\n", r"data\.columns"),
         ("x,z\n", r"no rows"),
@@ -232,7 +231,7 @@ def test_odd_layouts(text, stream, saved):
         ("z,x\n1,1,5\n2,2,5\n", "line 2: it has 3 cells"),
         ("a x c\n1 10 100\n2    200\n3 30 300\n", "line 3: it has fewer cells"),
         ("id,x\n1,10\n2,20\nTotal,30\nN,2\n", "line 4.*summary row"),
-        ("id,x\n1,10\n2,20\nSource: a survey\n", "line 4: it has 1 cell"),
+        ("x,id\n10,1\n20,2\nSource: a survey\n", "line 4.*not a number"),
         ("visits\tx\n1,2\t1.200\n4,5\t1.950\n", "ambiguous"),
     ],
 )

@@ -1,0 +1,18 @@
+"""What a config needs from a file."""
+
+from dataclasses import dataclass
+
+from pmle.config.schema import DataConfig
+
+
+@dataclass(frozen=True)
+class Request:
+    options: DataConfig
+    wanted: tuple[str, ...]  # every column that it names
+    observed: tuple[str, ...]  # empty if the file must show which column that is
+    as_text: tuple[str, ...] = ()
+    as_numbers: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        return self.wanted if self.observed else None
