@@ -202,7 +202,7 @@ class Simulation(Section):
 
 
 class DataConfig(Section):
-    path: str | None = key(None, "A file or glob, relative to the config.")
+    path: str | None = key(None, "A file or glob, relative to the config; - is standard input.")
     values: list[Any] | dict[str, list[Any]] | None = key(None, "Values, rows, or named columns.")
     simulate: Simulation | None = key(None, "Draw the data from a model.")
     observed: (

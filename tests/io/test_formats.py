@@ -150,7 +150,9 @@ def test_a_named_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=(CSV,), daemon=True).start()
     (path,) = pickle.loads(pickle.dumps(files.find_files("pipe", tmp_path)))  # as for a worker
-    assert fit("normal", [path], data={"observed": "y"}).estimates["mu"] == pytest.approx(np.mean(Y))
+    assert fit("normal", [path], data={"observed": "y"}).estimates["mu"] == pytest.approx(
+        np.mean(Y)
+    )
 
 
 def test_text_is_large_by_its_lines_once_unpacked(saved, monkeypatch):
@@ -185,7 +187,7 @@ LAYOUTS = {
     "fixed widths": "city       y  z\nNew York  10  1\nRome      20\n          30  2\n",
     "names with spaces": "Body mass    y\n      1.5   10\n            20\n      2.5   30\n",
     "a printed frame": "       city   y\n0  New York  10\n1  San Jose  20\n2       Rio  30\n",
-    "a rule": "Report of May\n\ncity       y\n--------  --\nNew York  10\nRome      20\nRio       30\n",
+    "a rule": "May\n\ncity       y\n--------  --\nNew York  10\nRome      20\nRio       30\n",
     "far down": "Setting; 12\n" * 900 + "z,y\n1,10\n2,20\n3,30\n",
     "far down in comments": "# about y\n" * 500 + "y\n10\n20\n30\n",
 }
