@@ -1,10 +1,12 @@
 """Where tasks run and where the parts of a large table are read: here, or in local processes."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 
@@ -47,12 +49,25 @@ def _in_processes[T, R](function: Callable[[T], R], items: Sequence[T], jobs: in
         jobs, return_as="generator", initializer=_end_with_parent, initargs=(os.getpid(),)
     )
     try:
-        yield from parallel(map(delayed(function), items))
+        with _standard_streams():
+            yield from parallel(map(delayed(function), items))
     except BrokenExecutor as error:
         raise PmleError(
             "A worker process ended before its task did, most likely for lack of memory. "
             "Run it again with fewer jobs."
         ) from error
+
+
+@contextmanager
+def _standard_streams() -> Iterator[None]:
+    """A service or a windowed program may have none, and joblib starts no process without them."""
+    with ExitStack() as stack:
+        for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
+            if stream is None:
+                nowhere = stack.enter_context(open(os.devnull, "w"))
+                os.set_inheritable(nowhere.fileno(), True)  # it takes the closed one's number
+                stack.enter_context(redirect(nowhere))
+        yield
 
 
 def _end_with_parent(parent: int) -> None:

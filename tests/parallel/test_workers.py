@@ -62,6 +62,15 @@ def test_a_killed_worker_is_named_and_replaced():
         assert list(workers.map(abs, [-1, -2], "Again")) == [1, 2]
 
 
+def test_workers_start_without_standard_error():
+    script = "from pmle.parallel.workers import Workers\n"
+    script += "print(*Workers(2).map(abs, [-1, -2], 'Working'))"
+    done = subprocess.run(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, preexec_fn=lambda: os.close(2)
+    )
+    assert (done.returncode, done.stdout) == (0, b"1 2\n")
+
+
 def test_workers_end_with_a_killed_parent():
     script = """
 import time
