@@ -6,6 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from pmle.io.cells import looks_numeric
+
 Cuts = tuple[int, ...]  # the places, in characters, between one column and the next
 
 
@@ -24,16 +26,20 @@ def find_cuts(header: str, rows: Sequence[str]) -> Cuts:
     edges = np.flatnonzero(np.diff(named | valued, prepend=False))
     spans = [slice(start, end) for start, end in edges.reshape(-1, 2).tolist()]
 
-    def is_piece(span: slice) -> bool:
-        """Only a word of a name, or of the cells under a name, and no column of its own."""
-        if named[span].any():
-            return not valued[span].any()
-        return not any(re.search(r"\d", row[span]) for row in rows)
+    def is_numeric(span: slice) -> bool:
+        cells = [cell for row in rows if (cell := row[span].strip())]
+        return bool(cells) and all(map(looks_numeric, cells))
+
+    def belongs_to(piece: slice, other: slice) -> bool:
+        """Whether it is only a word of the other's name, or of the other's cells."""
+        if named[piece].any():
+            return not valued[piece].any()
+        return not is_numeric(other) and not (piece is spans[0] and is_numeric(piece))
 
     columns = spans[:1]
     for span in spans[1:]:
         last = columns[-1]
-        if span.start - last.stop == 1 and (is_piece(last) or is_piece(span)):
+        if span.start - last.stop == 1 and (belongs_to(last, span) or belongs_to(span, last)):
             columns[-1] = slice(last.start, span.stop)
         else:
             columns.append(span)

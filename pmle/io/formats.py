@@ -165,6 +165,8 @@ def _read_json_lines(path: Path, request: Request) -> Table:
             except json.JSONDecodeError as error:
                 problem = f"it is not JSON ({error.msg}). Write one whole record on each line."
                 raise PmleError(f"{path}, line {number}: {problem}") from None
+    if not records:
+        raise PmleError(f"{path}: there is no data in it. Give a file with rows of values.")
     return _without_nested(from_python(records, str(path), request.observed), request)
 
 

@@ -18,7 +18,7 @@ _SUM = (
 _MEAN = r"mean|average|mittelwert|durchschnitt|moyenne|promedio"
 _REMARK = r"(?: ?\(.*\))?[ :.*]*"  # as in "Total (n=4):"
 # A label that holds such a word may be a total. One that is nothing else claims to be.
-_MAY_BE = re.compile(rf"\b(?:{_SUM}|{_MEAN}|all|overall|ensemble|ergebnis)\b")
+_MAY_BE = re.compile(rf"(?m)\b(?:{_SUM}|{_MEAN}|ergebnis)\b|^\W*(?:all|overall|ensemble)\b")
 _CLAIMS = re.compile(rf"(?:{_SUM}|{_MEAN}){_REMARK}")
 _CLOSES = re.compile(rf"(?:{_SUM}|{_MEAN}|.* (?:sub)?total){_REMARK}")
 _CLOSING_ROWS = 6  # room for a sum, a mean, a count and the like under a table
@@ -27,7 +27,7 @@ _COMPARED_COLUMNS = 20
 _LONGEST_LABEL = 60  # characters; more is prose
 _MOST = 0.7  # of a column's marked rows, which must add up
 _ROUNDING = 1e-3  # of a total that was printed with fewer digits than it was added with
-_LEAST_UNMARKED = 10  # a smaller whole number is too often a sum by chance
+_LEAST_DISTINCTIVE = 10  # a smaller whole number is too often a sum by chance
 
 
 def may_mark_total(cell: str) -> bool:
@@ -62,6 +62,10 @@ def find_totals(raw: Table, used: Table, observed: Sequence[str], groups: Sequen
     return totals
 
 
+def _is_distinctive(values: Array) -> Array:
+    return (np.abs(values) >= _LEAST_DISTINCTIVE) | (values != np.round(values))
+
+
 def _is_long(column: pd.Series) -> bool:
     return len(column) > 2 * _PROBED_ROWS
 
@@ -71,18 +75,20 @@ def _confirmed(raw: Table, used: Table, place: int, marked: Array, known: Array)
     labels = raw.frame.iloc[:, place]
     rows = np.flatnonzero(marked)
     is_mean = np.array([bool(re.search(_MEAN, folded(x))) for x in labels.iloc[rows]], bool)
+    claims = np.array([bool(_CLOSES.fullmatch(folded(x))) for x in labels.iloc[rows]], bool)
     confirmed = np.zeros_like(marked)
     for values in _measures(raw, used):
         own = values[rows]
         several, single = _matches(np.where(known, np.nan, values), rows, is_mean)
         # Where "total" is a level like any other, some of its rows add up by chance.
         count = np.isfinite(own).sum()
-        if 2 * (several & (own != 0)).sum() >= count and (several | single).sum() > _MOST * count:
+        telling = several & (own != 0) & (claims | _is_distinctive(own))
+        if 2 * telling.sum() >= count and (several | single).sum() > _MOST * count:
             confirmed[rows[several | single]] = True
     doubtful = marked & ~confirmed
     if confirmed.any():
-        for row in np.flatnonzero(doubtful).tolist():
-            if _CLOSES.fullmatch(folded(labels.iloc[row])) and used.frame.iloc[row].notna().any():
+        for row in rows[claims & doubtful[rows]].tolist():
+            if used.frame.iloc[row].notna().any():
                 raise _summary_fault(raw, place, row)
         _refuse_rows_below(raw, used, place, confirmed)
     _refuse_at_ends(raw, used, place, doubtful)
@@ -110,7 +116,7 @@ def _measures(raw: Table, used: Table) -> list[Array]:
 
     # Flags, codes and row numbers add up by chance.
     fitted = [x for x in numeric(used) if not np.isin(x[np.isfinite(x)], (0, 1)).all()]
-    others = [x for x in numeric(raw) if (x >= _LEAST_UNMARKED).any() and (np.diff(x) != 1).any()]
+    others = [x for x in numeric(raw) if (x >= _LEAST_DISTINCTIVE).any() and (np.diff(x) != 1).any()]
     return fitted + others
 
 
@@ -170,7 +176,7 @@ def _refuse_unmarked(used: Table, name: str, least_rows: int) -> None:
     filled = ends[np.isfinite(values[ends])]
     for row in (*filled[:1].tolist(), *filled[-1:].tolist()):
         own = values[row]
-        if own < values[filled].max() or (own < _LEAST_UNMARKED and own % 1 == 0):
+        if own < values[filled].max() or not _is_distinctive(own):
             continue
         others = np.delete(values, row)
         others = others[np.isfinite(others) & (others != 0)]

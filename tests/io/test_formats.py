@@ -187,6 +187,7 @@ LAYOUTS = {
     "fixed widths": "city       y  z\nNew York  10  1\nRome      20\n          30  2\n",
     "names with spaces": "Body mass    y\n      1.5   10\n            20\n      2.5   30\n",
     "a printed frame": "       city   y\n0  New York  10\n1  San Jose  20\n2       Rio  30\n",
+    "words beside numbers": "  y    place\n 10 N Island\n 20     Fiji\n 30 S Island\n",
     "a rule": "May\n\ncity       y\n--------  --\nNew York  10\nRome      20\nRio       30\n",
     "far down": "Setting; 12\n" * 900 + "z,y\n1,10\n2,20\n3,30\n",
     "far down in comments": "# about y\n" * 500 + "y\n10\n20\n30\n",
@@ -306,6 +307,7 @@ def test_a_label_or_a_sum_alone_is_refused(text, message, saved):
 def test_rows_that_only_resemble_totals_stay(rng, saved):
     surgery = pd.DataFrame({"g": rng.choice(["partial", "total"], 300), "y": rng.poisson(2, 300)})
     firms = pd.DataFrame({"g": ["BP", "Total", *"abcdefg"], "y": np.arange(9.0) ** 2 + 5})
+    films = pd.DataFrame({"g": ["Up", "Jaws", "Total Recall", "Heat"], "y": [1, 2, 3, 9]})
     doubling = pd.DataFrame({"y": [1, 1, 2, 4, 8, 16, 32]})
-    for frame in (surgery, surgery.assign(y=surgery.y % 2), firms, doubling):
+    for frame in (surgery, surgery.assign(y=surgery.y % 2), firms, films, doubling):
         assert values(saved(frame.to_csv(index=False))) == frame.y.tolist()
