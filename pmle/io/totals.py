@@ -116,7 +116,9 @@ def _measures(raw: Table, used: Table) -> list[Array]:
 
     # Flags, codes and row numbers add up by chance.
     fitted = [x for x in numeric(used) if not np.isin(x[np.isfinite(x)], (0, 1)).all()]
-    others = [x for x in numeric(raw) if (x >= _LEAST_DISTINCTIVE).any() and (np.diff(x) != 1).any()]
+    others = [
+        x for x in numeric(raw) if (x >= _LEAST_DISTINCTIVE).any() and (np.diff(x) != 1).any()
+    ]
     return fitted + others
 
 
