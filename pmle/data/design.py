@@ -1,7 +1,9 @@
 """Formulas -> design matrices, with an encoding that new rows and saved runs can reuse."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from pmle.parallel.threads import in_threads
 MAX_COLUMNS = 2_000
 MAX_LEVELS = 1_000
 _BLOCK_ROWS = 8192
+_STATEFUL_CALL = re.compile(rf"\b({'|'.join(formula.STATEFUL)})\s*\(")
+_WHOLE_COLUMN = re.compile(r"C\((\w+).*|(?:I\()*(\w+)\)*")  # g, I(g) or C(g, ...)
 
 
 @dataclass(frozen=True)
@@ -123,27 +127,55 @@ def as_factor(table: Table, name: str, known: Sequence[str]) -> pd.Categorical:
 
 def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design:
     """The design before whitening. Stateful terms learn from the rows of `table`."""
-    from formulaic import Formula
-
     uses = formula.inspect(text)
-    widths = {
-        alias: len(levels.get(name, "")) - 1.0 for alias, name in zip(uses.aliases, uses.columns)
-    }
-    width = 0.0
-    for term in Formula(uses.aliased):
-        term_width = 1.0
-        for factor in term.factors:
-            term_width *= max([1.0, *(w for alias, w in widths.items() if alias in factor.expr)])
-        width += term_width
-    if width > 2 * MAX_COLUMNS:
+    state: dict[str, Any] = {}
+
+    @cache
+    def width(factor: str) -> int:
+        if not _STATEFUL_CALL.search(factor):
+            return 1
+        matrix, learnt = _expand(text, table, levels, {}, only=factor)
+        state.update(learnt)
+        return matrix.shape[1]
+
+    if _has_too_many_columns(uses, levels, width):
         raise PmleError(
             f"The formula '{text}' would have over {MAX_COLUMNS:,} coefficients. Use fewer "
-            "interactions or levels."
+            "interactions, levels or spline terms."
         )
-    matrix, state = _expand(text, table, levels, {})
+    matrix, _ = _expand(text, table.with_frame(table.frame.iloc[:1]), levels, state)
     count = matrix.shape[1]
     terms = uses.labels(list(matrix.columns))
     return Design(text, levels, state, terms, np.eye(count), np.ones(count))
+
+
+def _has_too_many_columns(
+    uses: formula.Uses, levels: Mapping[str, list[str]], width: Callable[[str], int]
+) -> bool:
+    """Counts without forming any interaction. `width` gives the columns of a numeric factor.
+
+    formulaic gives a term the contrasts of every subset of its categorical factors, except the
+    subsets that an earlier term has.
+    """
+    from formulaic import Formula
+
+    contrasts = {a: len(levels[c]) - 1 for a, c in zip(uses.aliases, uses.columns) if c in levels}
+    columns: dict[frozenset[str], int] = {}  # by the factors that they cross
+    for term in Formula(uses.aliased):
+        own: dict[frozenset[str], int] = {frozenset(): 1}
+        for factor in (f.expr for f in term.factors if f.eval_method.value != "literal"):
+            match = _WHOLE_COLUMN.fullmatch(factor)
+            if match and (alias := match[1] or match[2]) in contrasts:
+                own |= {key | {factor}: n * contrasts[alias] for key, n in own.items()}
+            else:
+                own = {key | {factor}: n * width(factor) for key, n in own.items()}
+            own = {key: n for key, n in own.items() if n}
+            if sum(own.values()) > MAX_COLUMNS:
+                return True
+        columns |= own
+        if sum(columns.values()) > MAX_COLUMNS:
+            return True
+    return False
 
 
 def spline_ends(formulas: Sequence[str], table: Table) -> Table:
@@ -157,17 +189,21 @@ def spline_ends(formulas: Sequence[str], table: Table) -> Table:
 
 
 def _expand(
-    text: str, table: Table, levels: Mapping[str, list[str]], state: Mapping[str, Any]
+    text: str, table: Table, levels: Mapping[str, list[str]], state: Mapping[str, Any], only: str = ""
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """`only` is one of the formula's factors, with its aliases, to expand in place of it all."""
     from pmle.data.expansion import expand
 
     uses = formula.inspect(text)
-    frame = table.frame[list(uses.columns)]
-    for name, known in levels.items():
-        frame[name] = as_factor(table, name, known).rename_categories(formula.escaped)
-    frame = frame.set_axis(uses.aliases, axis=1)
+    columns = {
+        alias: as_factor(table, name, levels[name]).rename_categories(formula.escaped)
+        if name in levels
+        else table.frame[name].array
+        for alias, name in zip(uses.aliases, uses.columns)
+    }
+    frame = pd.DataFrame(columns, pd.RangeIndex(len(table.frame)), copy=False)
     try:
-        return expand(uses.aliased, frame.reset_index(drop=True), state)
+        return expand(f"0 + {{{only}}}" if only else uses.aliased, frame, state)
     except Exception as error:  # formulaic passes on whatever a term raises
         raise PmleError(
             f"{table.source}: the formula '{text}' cannot be evaluated. "

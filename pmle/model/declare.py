@@ -19,6 +19,8 @@ from pmle.model.settings import FREE, check_names, read_mixing, read_truncation,
 
 MAX_CANDIDATES = 200
 MAX_PARAMETERS = 10_000
+# The Hessian has a block for each pair of components, tied or not. At this size they take 6 GB.
+MAX_COVARIANCE_CELLS = 40_000
 
 
 def declare(config: Config, encoder: Encoder) -> list[Model]:
@@ -143,11 +145,22 @@ def _counts_and_forms(
     forms = [FORMS[name] for name in (names if isinstance(names, list) else [names])]
     pairs = list(product(dict.fromkeys(counts), dict.fromkeys(forms)))
     for count, form in pairs:
-        cells = columns * (columns + 1) // 2 if form.is_correlated(columns) else columns
-        if count * (1 + columns + cells) > MAX_PARAMETERS:
-            raise ConfigError(
-                at,
-                f"{count} {form.name} component(s) in {columns} columns have over "
-                f"{MAX_PARAMETERS:,} values. Use fewer of either, or covariance: diag.",
-            )
+        _refuse_large_mixture(count, form, columns, at)
     return pairs
+
+
+def _refuse_large_mixture(count: int, form: CovarianceForm, columns: int, at: Key) -> None:
+    cells = 1 if form.is_spherical else columns
+    remedy = "Use fewer of either."
+    if form.is_correlated(columns):
+        cells, remedy = columns * (columns + 1) // 2, "Use fewer of either, or covariance: diag."
+    weights, means, spreads = count - 1, count * columns, cells * (1 if form.is_tied else count)
+    mixture = f"{count} {form.name} component(s) in {columns} columns"
+    if weights + means + spreads > MAX_PARAMETERS:
+        raise ConfigError(at, f"{mixture} have over {MAX_PARAMETERS:,} free values. {remedy}")
+    if count * cells > MAX_COVARIANCE_CELLS:
+        raise ConfigError(
+            at,
+            f"{mixture} need too much memory: components × covariance cells is "
+            f"{count * cells:,}, and the limit is {MAX_COVARIANCE_CELLS:,}. {remedy}",
+        )

@@ -147,26 +147,32 @@ class GaussianCoordinates:
         if self.has_floor:  # a variance that is the floor's has no standard error
             excess = np.linalg.norm(factor, axis=-1) / np.sqrt(mixture.variances)
             factor[excess < _NO_EXCESS] = 0
+        own = slice(1 if structure.form.is_tied else None)  # the components with a spread apart
+        anchor, factor = self.factor[own], factor[own]
         # d cov[a, b] = anchor's factor[a, row] × factor[b, column], and the same with a, b swapped
-        spread = self.factor[:, a][:, :, row] * factor[:, b][:, :, column]
-        spread += self.factor[:, b][:, :, row] * factor[:, a][:, :, column]
-        spread *= self.cell_slopes(triangle)[:, None, columns:]
+        spread = anchor[:, a][:, :, row] * factor[:, b][:, :, column]
+        spread += anchor[:, b][:, :, row] * factor[:, a][:, :, column]
+        spread *= self.cell_slopes(triangle)[own, None, columns:]
         if not structure.is_correlated:
-            spread /= 2 * np.sqrt(mixture.cov[:, a, b])[..., None]
+            spread /= 2 * np.sqrt(mixture.cov[own, a, b])[..., None]
         entries = np.arange(len(structure.model.entries)).reshape(structure.count, -1, 1)
         blocks = (
             (entries[:, 1 : 1 + columns], self.places[:, None, :columns], self.stretch),
-            (entries[:, 1 + columns :], self.places[:, None, columns:], spread),
+            (entries[own, 1 + columns :], self.places[own, None, columns:], spread),
         )
         flat = [[array.ravel() for array in np.broadcast_arrays(*block)] for block in blocks]
         at_entry, at_place, slopes = (np.concatenate(arrays) for arrays in zip(*flat))
+        repeated = entries.copy()
+        repeated[:, 1 + columns :] = entries[own, 1 + columns :]
         shape = (entries.size, self.size + 1)
         if shape[0] * shape[1] > _DENSE_CELLS:
             from scipy.sparse import csr_array
 
-            return csr_array((slopes, (at_entry, at_place)), shape)[:, :-1]
+            sparse = csr_array((slopes, (at_entry, at_place)), shape)[:, :-1]
+            sparse.eliminate_zeros()
+            return sparse[repeated.ravel()]
         dense = np.bincount(at_entry * shape[1] + at_place, slopes, shape[0] * shape[1])
-        return dense.reshape(shape)[:, :-1]
+        return dense.reshape(shape)[repeated.ravel(), :-1]
 
     @cached_property
     def _powers(self) -> Array:
