@@ -112,7 +112,7 @@ def _fit_group(config: Config, model: Model, group: tuple[str, Observations]) ->
         result = Result(
             name=None,
             status=NOT_IDENTIFIED,
-            findings=(Finding("group_refused", str(error)),),
+            findings=(Finding("group_refused", prepare.without_paths(str(error), observations)),),
             model=describe(model, observations.roles),
             **criteria(NOT_IDENTIFIED, None, len(observations.table.frame), model.free_count),
             parameters=estimates(model.reported_entries, None),

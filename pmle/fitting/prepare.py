@@ -72,7 +72,7 @@ def candidates(config: Config, observations: Observations) -> list[Candidate]:
         except PmleError as error:
             if len(models) == 1:
                 raise
-            found.append(Candidate(model, _without_paths(str(error), observations)))
+            found.append(Candidate(model, without_paths(str(error), observations)))
     suited = [candidate.model for candidate in found if not candidate.unsuitable]
     if not suited:
         reasons = " ".join(dict.fromkeys(str(candidate.unsuitable) for candidate in found))
@@ -98,11 +98,12 @@ def candidates(config: Config, observations: Observations) -> list[Candidate]:
     ]
 
 
-def _without_paths(message: str, observations: Observations) -> str:
+def without_paths(message: str, observations: Observations) -> str:
     """For the result, which should not hold a local path."""
     for table in (*observations.pieces, observations.table):
         name = f"{Path(table.source).name}, " if observations.pieces else ""
         message = message.replace(f"{table.source}, ", name)
+        message = message.replace(f"{table.source}: ", "")
     return message
 
 

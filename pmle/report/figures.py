@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from pmle.errors import PmleError, suggest
 from pmle.fitting.state import FitState
 from pmle.report import arviz_plots, check_plots, data_plots, inference_plots
+from pmle.report.fonts import legible
 from pmle.report.style import png, styled
 from pmle.report.view import View
 
@@ -105,10 +106,10 @@ def kinds(state: FitState) -> list[str]:
 
 def _alone(panel: Panel, new_figure: Callable[..., Figure]) -> Figure:
     if panel.size is None:
-        return panel.draw()
+        return legible(panel.draw())
     figure = new_figure(figsize=panel.size, layout="constrained")
     panel.draw(figure)
-    return figure
+    return legible(figure)
 
 
 def for_screen(state: FitState, kind: str | None) -> Figure:
@@ -132,7 +133,7 @@ def for_screen(state: FitState, kind: str | None) -> Figure:
         for i, (row, _) in enumerate(rows):
             for j, draw in enumerate(row):
                 draw(figure.add_subfigure(cells[i, j] if len(row) > 1 else cells[i, :]))
-        return figure
+        return legible(figure)
 
 
 def pictures(state: FitState) -> list[Picture]:

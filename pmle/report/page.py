@@ -7,7 +7,9 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
+from pmle.config import yaml
 from pmle.report.figures import Picture
+from pmle.report.redaction import without_cells, without_source
 from pmle.result import summary
 from pmle.result.document import Block, Table, Text
 from pmle.result.encoding import Json
@@ -53,8 +55,9 @@ def _diagnostics(result: Result) -> list[Block]:
     return [*summary.checks(result), *blocks]
 
 
-def page(result: Result, pictures: Sequence[Picture], config: str, manifest: Json) -> str:
+def page(result: Result, pictures: Sequence[Picture], config: Json, manifest: Json) -> str:
     """`as_html` escapes users' text in the summary's blocks, and the template escapes the rest."""
+    result = without_cells(result)
     source = files("pmle.report").joinpath("report.html.jinja").read_text(encoding="utf-8")
     template = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True
@@ -71,7 +74,7 @@ def page(result: Result, pictures: Sequence[Picture], config: str, manifest: Jso
         usable=result.is_usable,
         model=result.model,
         pictures=[(picture, base64.b64encode(picture.png).decode()) for picture in pictures],
-        config=config,
+        config=yaml.dump(without_source(config)),
         manifest=manifest,
         **{name: Markup(as_html(blocks)) for name, blocks in sections.items()},
     )

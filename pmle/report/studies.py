@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from pmle.report.fonts import legible
 from pmle.report.style import DATA, MODEL, POSTERIOR, Z_95, colour, literal, png, styled
 
 _MOST_PARAMETERS = 6
@@ -66,7 +67,7 @@ def draw_study(figure: Figure, table: pd.DataFrame, keys: Sequence[str], level: 
                 loc="outside lower center",
                 ncols=min(len(names), 4),
             )
-    return figure
+    return legible(figure)
 
 
 def study_png(table: pd.DataFrame, keys: Sequence[str], level: float) -> bytes:

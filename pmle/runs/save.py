@@ -56,7 +56,7 @@ def save(state: FitState, path: Path) -> Path:
         folder.CONFIG: config,
         folder.DESIGNS: to_json(designs),
         "parameters.csv": to_csv(pd.DataFrame(list(parameter_rows(result)))),
-        REPORT: page(result, images, config, manifest),
+        REPORT: page(result, images, settings, manifest),
     }
     posteriors = {
         folder.posterior_file(result, name): _posterior(part)
