@@ -74,7 +74,7 @@ class Family:
     moments: Callable[..., tuple[Any, Any]]  # mean and variance; NaN where there is none
     draw: Callable[..., Array]  # (generator, shape, **parameters)
     tails: Callable[..., tuple[Any, Any]] | None = None  # where PyMC's lose digits
-    numerical_tails: bool = False  # PyMC has no cdf for arrays, so its density is integrated
+    numerical_tails: bool = False  # PyMC has no usable cdf, so its density is integrated
     # The parameter that moves the distribution along the scale `location_of` the data.
     location: str | None = None
     location_of: Link = IDENTITY

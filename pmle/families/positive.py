@@ -50,6 +50,8 @@ WALD = Family(
     start=lambda s: {"mu": s.mean, "lam": s.mean**3 / s.sd**2},
     moments=lambda mu, lam: (mu, mu**3 / lam),
     draw=lambda rng, size, mu, lam: rng.wald(mu, lam, size),
+    tails=tails.inverse_gaussian,
+    numerical_tails=True,  # PyMC 6.3's cdf is wrong unless lam is 1
     instead=("log_normal", "gamma"),
 )
 

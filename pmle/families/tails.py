@@ -81,6 +81,17 @@ def normal(pt: Any, z: Any) -> Tails:
     return _either_side(pt, is_lower, pt.log(scaled / 2) - z * z / 2)
 
 
+def inverse_gaussian(pt: Any, y: Any, mu: Any, lam: Any) -> Tails:
+    """Shuster's (1968) Φ(a) + exp(2 lam / mu) Φ(-b), whose terms share the factor exp(-a² / 2)."""
+    root = pt.sqrt(lam / y)
+    a, b = root * (y / mu - 1), root * (y / mu + 1)
+    is_lower = a < 0
+    first = pt.erfcx(pt.switch(is_lower, -a, a) / math.sqrt(2))
+    second = pt.erfcx(b / math.sqrt(2))
+    scaled = pt.maximum(pt.switch(is_lower, first + second, first - second), _UNDERFLOW)
+    return _either_side(pt, is_lower, pt.log(scaled / 2) - a * a / 2)
+
+
 def student(pt: Any, t: Any, nu: Any) -> Tails:
     square = pt.maximum(t * t, _UNDERFLOW)
     x, rest = nu / (nu + square), square / (nu + square)

@@ -24,6 +24,11 @@ CASES = {
         (0.2, 0.7),
         [[0, 1e-50], [1, 2], [1, 1 + 1e-8], [300, INF]],
     ),
+    "wald": (
+        lambda mu, lam: stats.invgauss(mu / lam, scale=lam),
+        (30.0, 0.7),
+        [[0, 0.01], [0, 20], [5, 60], [40, INF], [1e5, INF]],
+    ),
     "cauchy": (stats.cauchy, (1.0, 2.0), [[-INF, -1e14], [0, 5], [1e9, 1e10]]),
     "gumbel": (stats.gumbel_r, (1.0, 2.0), [[-INF, -10], [-3000, 0], [200, INF]]),
     "skew_normal": (
