@@ -8,6 +8,7 @@ import math
 import pytensor.scalar as scalar
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import I0e, I1e
+from pytensor.graph.basic import Apply
 from pytensor.tensor.elemwise import Elemwise
 
 from pmle.backend.graphs import Tensor
@@ -17,7 +18,14 @@ _LARGE = 500.0
 _LOG_SERIES = (1 / 8, 1 / 16, 25 / 384, 13 / 128)  # of log(√(2πx) I₀(x) / eˣ), in powers of 1/x
 
 
-class _Order0(I0e):
+class _OfFloats:
+    """The result has the argument's type."""
+
+    def make_node(self, x: Tensor) -> Apply:
+        return Apply(self, [x], [x.type()])
+
+
+class _Order0(_OfFloats, I0e):
     def pullback(
         self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
     ) -> list:
@@ -25,7 +33,7 @@ class _Order0(I0e):
         return [cotangents[0] * (_ORDER_1(x) - scalar.sign(x) * value)]
 
 
-class _Order1(I1e):
+class _Order1(_OfFloats, I1e):
     def pullback(
         self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
     ) -> list:

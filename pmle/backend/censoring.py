@@ -127,7 +127,7 @@ def _log_integral(family: Family, lower: Tensor, upper: Tensor, own: Sequence[Te
     rough = disconnected_grad(term(*cells)).reshape(nodes.shape)
     rough = pt.switch(rough < np.inf, rough, -np.inf)
     matters = rough > rough.max(1, keepdims=True) - _NEGLIGIBLE
-    terms = on_rows(matters.ravel(), term, cells, pt.full_like(cells[0], -np.inf))
+    terms = on_rows(matters.ravel(), term, cells, pt.full_like(cells[0], -np.inf, "float64"))
     return log_sum(terms.reshape(nodes.shape), 1)
 
 

@@ -189,7 +189,11 @@ def spline_ends(formulas: Sequence[str], table: Table) -> Table:
 
 
 def _expand(
-    text: str, table: Table, levels: Mapping[str, list[str]], state: Mapping[str, Any], only: str = ""
+    text: str,
+    table: Table,
+    levels: Mapping[str, list[str]],
+    state: Mapping[str, Any],
+    only: str = "",
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """`only` is one of the formula's factors, with its aliases, to expand in place of it all."""
     from pmle.data.expansion import expand

@@ -7,6 +7,7 @@ import pytensor
 import pytest
 from kinds import KINDS, X, Z, every_kind
 from models import family, fit, gaussians, mixture
+from pymc.initial_point import make_initial_point_fn
 from pytensor.compile.mode import Mode
 from pytest import approx
 from scipy import stats
@@ -16,6 +17,8 @@ import pmle
 from pmle.families import FAMILIES
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+
+pytestmark = pytest.mark.filterwarnings("ignore:`find_MAP` will:FutureWarning")
 
 
 @pytest.fixture(autouse=True)
@@ -29,10 +32,15 @@ def built(model, table, data=None, priors=False, **sections):
     return pmle.build_model({"model": model, "data": data or {}, **sections}, table, priors=priors)
 
 
-def find_map(model, **options):
-    return pm.find_MAP(
-        model=model, progressbar=False, jitter=True, random_seed=1, **options, tol=1e-11
+def find_map(model):
+    """From a jittered start, since the model's own is already the estimate."""
+    model = model.copy()
+    jittered = make_initial_point_fn(
+        model=model, jitter_rvs=set(model.free_RVs), return_transformed=False
     )
+    for name, value in jittered(1).items():
+        model.set_initval(model[name], value)
+    return pm.find_MAP(model=model, progressbar=False, tol=1e-11)
 
 
 def assert_find_map_agrees(model, table, data, slack=0.02):
@@ -88,7 +96,9 @@ def test_variables_data_and_dimensions_are_named():
 @pytest.mark.parametrize("kind", ["weighted counts", "full", "truncated", "censored mixture"])
 def test_pymcs_own_tools_work_on_the_model(kind):
     model = built(*KINDS[kind], priors=True)
-    point = find_map(model, return_inferencedata=True, maxiter=3)
+    found = find_map(model)
+    draws = {variable.name: found[variable.name][None, None] for variable in model.free_RVs}
+    point = az.from_dict({"posterior": draws})
     assert "y" in pm.compute_log_likelihood(point, model=model, progressbar=False).log_likelihood
     predicted = pm.sample_posterior_predictive(point, model=model, progressbar=False)
     assert predicted.posterior_predictive["y"].shape[2:] == model["y_data"].get_value().shape
