@@ -13,7 +13,9 @@ from pmle.model import declare
 
 
 def crossed(rng, levels, rows):
-    factors = {name: [f"{name}{i % n}" for i in rng.permutation(rows)] for name, n in levels.items()}
+    factors = {
+        name: [f"{name}{i % n}" for i in rng.permutation(rows)] for name, n in levels.items()
+    }
     return pd.DataFrame(factors | dict(zip("xyz", rng.normal(size=(3, rows)))))
 
 
