@@ -13,7 +13,7 @@ from pmle.config import formula
 from pmle.data.roles import Roles
 from pmle.errors import Finding, listed
 from pmle.io import cells
-from pmle.io.table import Table, cell_text, find_column
+from pmle.io.table import TEXT, Table, cell_text, find_column
 from pmle.io.totals import find_totals
 
 ANY_COLUMN = ""  # the key under which `clean` counts all the rows that it left out
@@ -62,7 +62,7 @@ def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
         counted = np.full(dropped.sum(), not raw.has_empty_rows)
         if raw.has_empty_rows:  # a row with no cells at all is not counted as left out
             for _, column in raw.frame[dropped].items():
-                counted |= (column.notna() & (column.astype("str").str.strip() != "")).to_numpy()
+                counted |= (column.notna() & (column.astype(TEXT).str.strip() != "")).to_numpy()
         left_out.update({name: int(gap[dropped][counted].sum()) for name, gap in missing.items()})
         left_out[ANY_COLUMN] = int(counted.sum())
         table = table.with_frame(frame[~dropped])

@@ -14,7 +14,7 @@ from pmle.data.roles import Roles
 from pmle.errors import ConfigError
 from pmle.io import files
 from pmle.io.cells import in_order
-from pmle.io.table import Table, cell_text, from_python
+from pmle.io.table import TEXT, Table, cell_text, from_python
 
 
 def digest_of(table: Table) -> str:
@@ -26,7 +26,7 @@ def digest_of(table: Table) -> str:
             values = column.to_numpy()
             digest.update(np.where(np.isnan(values), np.nan, values + 0.0).astype("<f8").tobytes())
         else:
-            digest.update("\0".join(column.astype("str")).encode())
+            digest.update("\0".join(column.astype(TEXT)).encode())
     return digest.hexdigest()
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pmle.arrays import Array
-from pmle.io.table import Table, cell_text
+from pmle.io.table import TEXT, Table, cell_text
 
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 _WITH_POINT = rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:,\d{{2,3}})*,\d{{3}})(?:\.\d*)?|\.\d+){_EXPONENT}"
@@ -47,7 +47,7 @@ def _text(table: Table, name: str) -> pa.ChunkedArray:
     if column.dtype == object:
         column = column.map(cell_text, na_action="ignore")
     text = pc.utf8_trim_whitespace(
-        pa.chunked_array([pa.array(column.astype("str"), pa.large_string())])
+        pa.chunked_array([pa.array(column.astype(TEXT), pa.large_string())])
     )
     missing = pa.array(["", *(word.strip().lower() for word in table.missing)], text.type)
     return pc.if_else(pc.is_in(pc.utf8_lower(text), missing), None, text)
@@ -150,7 +150,7 @@ def labels(table: Table, name: str) -> pd.Categorical:
     # é has two spellings, and a column of whole numbers gains .0 from one missing value.
     levels = levels.str.normalize("NFC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
     distinct = list(levels.dropna().unique())
-    names = pd.Index(distinct if is_ordered else in_order(distinct), dtype="str")
+    names = pd.Index(distinct if is_ordered else in_order(distinct), dtype=TEXT)
     return pd.Categorical.from_codes(np.r_[names.get_indexer(levels), -1][codes], names)
 
 

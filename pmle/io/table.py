@@ -10,6 +10,7 @@ import pandas as pd
 
 from pmle.errors import ConfigError, Finding, PmleError, listed, suggest
 
+TEXT = pd.StringDtype("pyarrow", np.nan)  # pandas 2 takes "str" for a type that spells out its gaps
 MISSING = ("na", "n/a", "nan", "null", "#n/a", "n.a.", "<na>", "-", "--", "–", "—", ".", "?")
 
 

@@ -18,7 +18,7 @@ from pmle.errors import Finding, PmleError
 from pmle.io import aligned, strays, totals
 from pmle.io.dialect import Dialect
 from pmle.io.opening import is_plain, open_bytes
-from pmle.io.table import Table, find_column
+from pmle.io.table import TEXT, Table, find_column
 
 Stream = io.BytesIO | Path
 _END_BYTES = 1 << 16  # at each end of a file, in which to look for the label of a total
@@ -155,13 +155,13 @@ def _read_spaced(stream: Stream, dialect: Dialect, skip: int) -> tuple[pd.DataFr
     ]
     if dialect.cuts and all(aligned.keeps_to(line, dialect.cuts) for line in body):
         rows = [aligned.split(line, dialect.cuts) for line in body[skip:]]
-        return pd.DataFrame(rows, columns=range(len(dialect.cuts) + 1), dtype="str"), True
+        return pd.DataFrame(rows, columns=range(len(dialect.cuts) + 1), dtype=TEXT), True
     frame = pd.read_csv(
         io.StringIO("\n".join(body)),
         sep=r"\s+",
         names=range(len(dialect.header.names)),
         skiprows=skip,
-        dtype="str",
+        dtype=TEXT,
         na_filter=False,
         skip_blank_lines=False,
     )
@@ -256,7 +256,8 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
     for column, name in zip(table.columns, table.column_names):
         if pa.types.is_binary(column.type):
             raise UnicodeError(f"column {name} is not all in one encoding")
-    return table.to_pandas(split_blocks=True, ignore_metadata=True)
+    texts = dict.fromkeys((pa.string(), pa.large_string(), pa.string_view()), TEXT)
+    return table.to_pandas(split_blocks=True, ignore_metadata=True, types_mapper=texts.get)
 
 
 def line_blocks(path: Path, size: int) -> Iterator[tuple[int, int, bytes]]:

@@ -6,6 +6,8 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
+from pmle.io.table import TEXT
+
 
 def spreadsheet_safe(cell: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
@@ -20,7 +22,7 @@ def spreadsheet_safe(cell: object) -> object:
 def to_csv(table: pd.DataFrame) -> str:
     """Arrow writes numbers ten times as fast as pandas, but would quote the header."""
     worded = {
-        name: column.map(spreadsheet_safe).astype("str")
+        name: column.map(spreadsheet_safe).astype(TEXT)
         for name, column in table.items()
         if column.dtype.kind not in "biuf"
     }
