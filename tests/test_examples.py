@@ -34,6 +34,8 @@ def test_the_readme_shows_the_real_output(cli):
 def test_every_notebook_runs(notebook, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
     saved = nbformat.read(notebook, 4)
+    if "jitter=" in notebook.read_text("utf-8"):
+        pytest.importorskip("pymc", "6.5", reason="the notebook shows its newer find_MAP")
     assert any(
         "image/png" in out.get("data", ())
         for cell in saved.cells
