@@ -46,8 +46,8 @@ def test_posterior_plots_saving_and_prediction(kind, tmp_path):
     result = fitted(kind, posterior={"draws": 60, "tune": 60, "chains": 2})
     for label, own in result.to_dict()["posterior"]["parameters"].items():
         mle = result.parameters[label]
-        gap = abs(own["median"] - mle["estimate"])
-        assert mle["se"] is None or gap < 1.5 * max(mle["se"], own["sd"])
+        if mle["se"] is not None:
+            assert abs(own["median"] - mle["estimate"]) < 1.5 * max(mle["se"], own["sd"])
     loaded = pmle.load(result.save(tmp_path / "run"))
     assert loaded.to_dict() == result.to_dict()
     assert {file.stem for file in (tmp_path / "run" / "figures").iterdir()} == set(

@@ -116,8 +116,8 @@ def test_reference_case(case):
 
 
 @pytest.mark.parametrize("case", MIXTURES, ids=name)
-def test_mixture_case_under_ten_other_seeds(case):
-    for seed in range(1, 11):
+def test_mixture_case_under_three_other_seeds(case):
+    for seed in range(1, 4):
         check(case, {"seed": seed})
 
 

@@ -12,6 +12,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.gradient import disconnected_grad
+from pytensor.graph.replace import graph_replace
 
 from pmle.arrays import Array
 from pmle.backend import graphs, numerical
@@ -70,8 +71,26 @@ def log_probability(
     return on_rows(~is_accurate, integral, [lower, upper, *own], logs) if far_tails else logs
 
 
-def _distribution(family: Family, own: Sequence[Tensor]) -> Tensor:
-    return graphs.distribution(family, dict(zip(family.parameters, own)))
+@cache
+def _on_placeholders(
+    function: Callable[..., Tensor], family: Family
+) -> tuple[list[Tensor], Tensor]:
+    y, *own = inputs = [pt.dvector() for _ in range(1 + len(family.parameters))]
+    return inputs, function(graphs.distribution(family, dict(zip(family.parameters, own))), y)
+
+
+def _applied(function: Callable[..., Tensor], family: Family, *vectors: Tensor) -> Tensor:
+    """`pm.logp` or `pm.logcdf` of y and the parameters.
+
+    PyMC infers shapes through all that lies behind its arguments, which takes seconds here.
+    """
+    placeholders, graph = _on_placeholders(function, family)
+    arguments = [vector.astype("float64") for vector in vectors]
+    return graph_replace(graph, list(zip(placeholders, arguments)), strict=False)
+
+
+def _centre(distribution: Tensor, y: Tensor) -> Tensor:
+    return support_point(distribution).astype("float64")
 
 
 @cache
@@ -79,7 +98,7 @@ def _has_cdf(family: Family) -> bool:
     if family.numerical_tails:
         return False
     try:
-        pm.logcdf(_distribution(family, [pt.dvector() for _ in family.parameters]), pt.dvector())
+        _on_placeholders(pm.logcdf, family)
     except NotImplementedError:
         return False
     return True
@@ -89,7 +108,7 @@ def _cdf(family: Family, y: Tensor, own: Sequence[Tensor]) -> Tensor:
     """Where it rounds to 0 or 1 it is a constant, since PyMC's gradient there can be NaN."""
 
     def cdf(y: Tensor, *own: Tensor) -> Tensor:
-        return pt.exp(pm.logcdf(_distribution(family, own), y))
+        return pt.exp(_applied(pm.logcdf, family, y, *own))
 
     before = (y < family.support.lower) | pt.eq(y, -np.inf)
     after = y >= family.support.upper
@@ -106,7 +125,7 @@ def _log_integral(family: Family, lower: Tensor, upper: Tensor, own: Sequence[Te
         centre, least, most = (Landmark(family, which)(*held.values()) for which in range(3))
         first, last = pt.maximum(first, least), pt.minimum(last, most)
     else:  # the interval is narrow or in a tail, so a rough centre will do
-        centre = support_point(graphs.distribution(family, held)).astype("float64")
+        centre = _applied(_centre, family, first, *held.values())
         centre = pt.switch(pt.isinf(centre) | pt.isnan(centre), 0.0, centre)
     start = pt.clip(centre, first, last)
     unit = abs(start) + abs(centre)
@@ -120,7 +139,7 @@ def _log_integral(family: Family, lower: Tensor, upper: Tensor, own: Sequence[Te
     nodes, log_widths = (pt.concatenate(arrays, axis=1) for arrays in zip(*sides))
 
     def term(y: Tensor, log_width: Tensor, *own: Tensor) -> Tensor:
-        return pm.logp(_distribution(family, own), y) + log_width
+        return _applied(pm.logp, family, y, *own) + log_width
 
     cells = [nodes, log_widths, *(pt.broadcast_to(p[:, None], nodes.shape) for p in own)]
     cells = [array.ravel() for array in cells]
