@@ -30,7 +30,7 @@ from pmle.io.opening import open_bytes
 _HEAD_BYTES = 1 << 20
 _LEAST_LINES = 3  # of a very wide file, even if they go past the head
 _LONGEST_LINE = 16 << 20
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 _DELIMITERS = ("\t", ";", "|", ",", " ")  # the ones that cells rarely contain come first
 
 
@@ -99,6 +99,8 @@ def _decoded(head: bytes, path: Path, options: DataConfig) -> tuple[str, str]:
                 "ending names no other kind that pmle reads. Give it its usual ending, save it as "
                 "CSV or Parquet, or, if it is text, set data.encoding."
             )
+        if encoding == "ascii":  # the rest of the file may hold more than its head shows
+            encoding = "utf-8"
     try:
         "".encode(encoding)  # refuses codecs that are not for text, such as hex
         return codecs.lookup(encoding).name, codecs.getincrementaldecoder(encoding)().decode(head)

@@ -167,6 +167,11 @@ def test_valid_utf8_is_utf8(word, saved):
     assert list(observations(path, group_by="g").members) == [word]
 
 
+def test_utf8_that_first_shows_far_down(saved):
+    path = saved("y,g\n" + "0.125731,north\n-1.32104,south\n" * 40_000 + "1,Zürich\n")
+    assert list(observations(path, group_by="g").members) == ["Zürich", "north", "south"]
+
+
 @pytest.mark.parametrize("name", ["utf_8_sig", "utf-8-sig", "UTF8", "utf_16", "latin_1", "cp1250"])
 def test_an_encoding_by_any_of_its_names(name, saved):
     assert values(saved("y,é\n1,2\n".encode(name)), encoding=name) == [1]
