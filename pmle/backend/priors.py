@@ -1,5 +1,6 @@
 """Prior records as terms of the PyMC model, and as a quick log-density for the sampler."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -86,14 +87,16 @@ def prior_logp(priors: Priors, positions: Array, variable: Tensor) -> Tensor:
 
 
 def _correlation_logp(cov: Tensor) -> Tensor:
-    """PyMC's LKJ is a density for a Cholesky factor, so two Jacobians lead to the covariances."""
+    """LKJ(1), a uniform density on correlation matrices, with the Jacobian to covariances.
+
+    Its volume is from Lewandowski, Kurowicka and Joe (2009). PyMC 6.3's LKJCorr is not uniform.
+    """
     size = cov.type.shape[0]
-    sigma = pt.sqrt(pt.diagonal(cov))
-    factor = pt.linalg.cholesky(cov / pt.outer(sigma, sigma), on_error="nan")
-    logp = pm.logp(pm.LKJCorr.dist(n=size, eta=np.float64(1)), factor)
-    to_correlations = pt.log(pt.diagonal(factor)) @ np.arange(size - 1.0, -1, -1)
-    to_covariances = (size - 1) * pt.log(sigma).sum()
-    return logp - to_correlations - to_covariances
+    log_volume = sum(
+        k / 2 * math.log(math.pi) + math.lgamma((size + 1 - k) / 2) - math.lgamma((size + 1) / 2)
+        for k in range(1, size)
+    )
+    return -np.float64(log_volume) - (size - 1) / 2 * pt.log(pt.diagonal(cov)).sum()
 
 
 def prior_draw(
@@ -121,9 +124,12 @@ def prior_draw(
         values = values[own].set(start[own].sum() * pm.Dirichlet.dist(np.array(simplex.a)))
         drawn += own
     for correlation in (p for p in priors.correlations if p.variances[0] in index):
-        factor = pm.LKJCorr.dist(n=len(correlation.variances), eta=np.float64(1))
+        # The correlations of a Wishart matrix with size + 1 degrees of freedom are uniform.
+        size = len(correlation.variances)
+        factor = pm.Normal.dist(np.float64(0), shape=(size, size + 1))
+        factor = factor / pt.sqrt((factor**2).sum(1, keepdims=True))
         factor = pt.sqrt(values[correlation.variances])[:, None] * factor
-        above = np.triu_indices(len(correlation.variances), 1)
+        above = np.triu_indices(size, 1)
         values = values[correlation.positions[above]].set((factor @ factor.T)[above])
         drawn += correlation.positions[above].tolist()
     for position in sorted(free - set(drawn)):

@@ -81,6 +81,15 @@ def test_correlations_are_uniform(rng):
     assert np.ptp(ours - pymcs) < 1e-12
 
 
+def test_correlations_are_drawn_uniformly(rng):
+    """Each correlation of a uniform 3 by 3 matrix is Beta(1.5, 1.5) on (-1, 1)."""
+    model = pmle.build_model({"model": gaussians(1)}, rng.normal(size=(40, 3)), priors=True)
+    cov = pm.draw(model["cov"], 3000, random_seed=1, mode="FAST_COMPILE").reshape(-1, 3, 3)
+    for a, b in zip(*np.triu_indices(3, 1)):
+        correlations = cov[:, a, b] / np.sqrt(cov[:, a, a] * cov[:, b, b])
+        assert stats.kstest(correlations, stats.beta(1.5, 1.5, -1, 2).cdf).pvalue > 0.001
+
+
 @pytest.mark.parametrize("label", ["sigma", "sigma[0]", "sigma[1]"])
 def test_a_prior_on_any_name_of_a_shared_value_applies_once(label):
     prior = {"family": "log_normal", "mu": 0.5, "sigma": 0.005}
