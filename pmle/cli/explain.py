@@ -27,7 +27,7 @@ def explain(config: Config, data: Any) -> list[Block]:
         "groups": roles.groups,
     }
     rows = []
-    for name, column in frame.items():
+    for name, column in frame[list(roles.columns)].items():
         use = next((use for use, names in uses.items() if name in names), "covariate")
         seen = (
             f"{brief(np.nanmin(column), 6)} to {brief(np.nanmax(column), 6)}"

@@ -2,14 +2,19 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from pmle.arrays import Array
 from pmle.config.schema import DataConfig
+from pmle.data.clean import typed
+from pmle.data.readings import decided
+from pmle.data.roles import Roles
 from pmle.errors import PmleError, listed
-from pmle.io import cells, files
+from pmle.io import files
+from pmle.io.clues import value_clues
 from pmle.io.table import Table, folded
 from pmle.result.document import printable
 
@@ -28,11 +33,20 @@ def _quoted(text: str) -> str:
     return text if plain else json.dumps(text, ensure_ascii=not text.isprintable())
 
 
+def _values(table: Table, name: str) -> Array:
+    """Empty for a column of words. Dates say when a row was taken, so they are not offered."""
+    kinds = value_clues(table, name).kinds
+    if 2 * (kinds["levels"] + kinds["date"]) > kinds.total():
+        return np.empty(0)
+    roles = decided(Roles((name,)), lambda term, _: term(table))
+    return typed(table, roles).frame[name].to_numpy()
+
+
 def _numeric_columns(table: Table) -> dict[str, Array]:
     found, first_fault = {}, None
     for name in table.frame.columns.drop_duplicates(keep=False):
         try:
-            values = np.empty(0) if cells.is_text(table, name) else cells.numbers(table, name)
+            values = _values(table, name)
         except PmleError as fault:
             first_fault = first_fault or fault
             continue
@@ -78,7 +92,7 @@ def starter_config(path: str, written_as: str, options: DataConfig) -> str:
         if files.is_large([first])
         else files.read_file(first, request)
     )
-    numeric = _numeric_columns(table)
+    numeric = _numeric_columns(replace(table, decimal=options.decimal))
     events = [
         n for n, x in numeric.items() if folded(n) in _EVENT_NAMES and np.isin(x, (0, 1)).all()
     ]

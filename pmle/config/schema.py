@@ -66,6 +66,10 @@ def _shape(value: Any) -> str:
     return "<keys>" if isinstance(value, dict | BaseModel) else "<one>"
 
 
+def _keys_or_one(value: object) -> str:
+    return "<keys>" if isinstance(value, dict | BaseModel) else "<one>"
+
+
 def _one_or_list(value: Any) -> str:
     return "<list>" if isinstance(value, list) else "<one>"
 
@@ -190,9 +194,20 @@ class ModelConfig(_NamesFamily):
                 yield from part.parameters.values()
 
 
+def _truth_as_text(value: object) -> object:
+    return str(value) if isinstance(value, bool) else value
+
+
 class Interval(Section):
     lower: str = key(..., "The column of lower limits; an empty cell is unbounded.")
     upper: str = key(..., "The column of upper limits; an empty cell is unbounded.")
+
+
+class Event(Section):
+    column: str = key(..., "The column that says how each row ended.")
+    seen: OneOrList[Annotated[str, BeforeValidator(_truth_as_text)]] = key(
+        ..., "Its values for an event that was seen. Any other is right-censored."
+    )
 
 
 class Simulation(Section):
@@ -215,7 +230,14 @@ class DataConfig(Section):
         | None
     ) = key(None, "A column, several, or {lower, upper} for interval censoring.")
     weights: str | None = key(None, "A column of frequency weights.")
-    event: str | None = key(None, "A column with 1 for seen and 0 for right-censored.")
+    event: (
+        Annotated[
+            Annotated[str, Tag("<one>")] | Annotated[Event, Tag("<keys>")],
+            Discriminator(_keys_or_one),
+        ]
+        | None
+    ) = key(None, "A column with 1 for seen and 0 for right-censored, or {column, seen}.")
+    censored_cells: bool | None = key(None, "Read cells such as <0.1 and >50 as censored values.")
     step: (
         Annotated[
             Annotated[Step, Tag("<one>")]
@@ -229,11 +251,17 @@ class DataConfig(Section):
     sheet: Whole | str | None = key(None, "The sheet of a workbook, by name or from 1.")
     delimiter: Literal[",", ";", "\t", "|", " "] | None = key(None, "What separates cells.")
     decimal: Literal[".", ","] | None = key(None, "The decimal mark.")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = key(None, "The order in 01/02/2024.")
     encoding: str | None = key(None, "The text encoding, such as cp1250.")
     header: Whole | None = key(None, "The line of column names; 0 if there is none.", ge=0)
     columns: list[str] | None = key(None, "Names for the columns of a file without a header.")
     missing: list[str] | None = key(None, "The spellings of a missing value.")
     stream: bool | None = key(None, "Read in blocks instead of all at once. Default: if large.")
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether rows may be censored from either side."""
+        return isinstance(self.observed, Interval) or bool(self.censored_cells)
 
 
 class Derived(Section):

@@ -15,6 +15,8 @@ from pmle.errors import Key, PmleError, dotted
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_ALIASED = 10_000  # values that aliases may add, once expanded
+_NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
+_NAMES = [("data", key) for key in ("observed", "weights", "event", "group_by", "columns")]
 
 
 class _Constructor(SafeConstructor):
@@ -86,6 +88,10 @@ def _too_deep(source: str) -> PmleError:
     return PmleError(f"{source}: values are nested more than {MAX_DEPTH} deep. Flatten them.")
 
 
+def _is_name(path: Key) -> bool:
+    return path[:2] in _NAMES or path[-1:] == ("column",)
+
+
 def _key_lines(root: Node, source: str) -> dict[Key, int]:
     lines: dict[Key, int] = {}
     seen: set[int] = set()
@@ -99,6 +105,8 @@ def _key_lines(root: Node, source: str) -> dict[Key, int]:
             raise PmleError(
                 f"{source}: aliases expand to more than {MAX_ALIASED:,} values. Use fewer aliases."
             )
+        if isinstance(node, ScalarNode) and _is_name(path) and node.tag in _NUMBER_TAGS:
+            node.tag = "tag:yaml.org,2002:str"  # the column 1.10 is not the column 1.1
         if len(path) > MAX_DEPTH:
             raise _too_deep(source)
         if isinstance(node, SequenceNode):

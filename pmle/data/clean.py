@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,14 @@ import pandas as pd
 
 from pmle.arrays import Array
 from pmle.config import formula
+from pmle.data.readings import used_columns
 from pmle.data.roles import Roles
 from pmle.errors import Finding, listed
 from pmle.io import cells
-from pmle.io.table import TEXT, Table, cell_text, find_column
+from pmle.io.amounts import SIGNS
+from pmle.io.table import TEXT, Table, cell_text
 from pmle.io.totals import find_totals
+from pmle.result.schema import Reading
 
 ANY_COLUMN = ""  # the key under which `clean` counts all the rows that it left out
 _UNEXPOSED = "\0"  # and those that it left out for having no exposure
@@ -23,24 +27,33 @@ _TOTALS = "\1"  # or for being totals
 
 def typed(table: Table, roles: Roles) -> Table:
     """The used columns under the config's names, as floats or factors, with every row."""
-    present = [str(name) for name in table.frame.columns]
-    places = {name: find_column(name, present, table.source) for name in roles.columns}
-    if list(places) != present:
-        table = table.with_frame(
-            table.frame.iloc[:, list(places.values())].set_axis(list(places), axis=1)
-        )
+    table, labelled = used_columns(table, roles), roles.labelled
     columns: dict[str, Any] = {}
     changed = False
     for name, column in table.frame.items():
-        if name in roles.labelled or (name not in roles.numeric and cells.is_text(table, name)):
-            columns[name], changed = cells.labels(table, name), True
+        if name in labelled:
+            columns[name], changed = cells.labels(table, name, roles.merged.get(name)), True
             continue
-        values = cells.numbers(table, name, answers=name != roles.weights)
+        mark = roles.marks.get((table.source, name))
+        reading = replace(roles.readings.get(name, Reading()), decimal=mark)
+        values = cells.numbers(table, name, reading, answers=name != roles.weights)
         untouched = column.dtype == float and np.may_share_memory(values, column.to_numpy())
         columns[name], changed = (column, changed) if untouched else (values, True)
+    if roles.signs:
+        columns[roles.signs], changed = cells.censoring_signs(table, roles.observed[0]), True
     if not changed:
         return table
     return table.with_frame(pd.DataFrame(columns, index=table.frame.index, copy=False))
+
+
+def as_written(frame: pd.DataFrame, roles: Roles, mark: str | None) -> pd.DataFrame:
+    """A typed frame as cells that are read the same again: each limit gets its sign back."""
+    if not roles.signs:
+        return frame
+    name = roles.observed[0]
+    signs = frame[roles.signs].map({0.0: "", **{code: sign for sign, code in SIGNS.items()}})
+    written = signs + frame[name].map(str).str.replace(".", mark or ".")
+    return frame.drop(columns=roles.signs).assign(**{name: written})
 
 
 def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
@@ -116,9 +129,14 @@ def refuse(table: Table, name: str, wrong: Array, problem: str) -> None:
 
 def check_cells(table: Table, roles: Roles) -> None:
     frame = table.frame
-    if roles.event:
+    if roles.event and not roles.seen:
         wrong = ~np.isin(frame[roles.event], (0, 1))
-        refuse(table, roles.event, wrong, "is not an event code. Use 1 for seen, 0 for censored.")
+        refuse(
+            table,
+            roles.event,
+            wrong,
+            "is not an event code. Use 1 for seen and 0 for censored, or list data.event.seen.",
+        )
     if roles.interval:
         lower, upper = (frame[name].to_numpy() for name in roles.observed)
         wrong = (lower > upper) | (lower == np.inf) | (upper == -np.inf)

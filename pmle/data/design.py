@@ -14,6 +14,7 @@ from pmle.config import formula
 from pmle.data.clean import refuse
 from pmle.errors import PmleError, listed
 from pmle.io import cells
+from pmle.io.levels import as_known
 from pmle.io.table import Table
 from pmle.parallel.threads import in_threads
 
@@ -119,7 +120,7 @@ def levels_of(table: Table, name: str) -> list[str]:
 def as_factor(table: Table, name: str, known: Sequence[str]) -> pd.Categorical:
     """The column by the levels of the fit. An empty cell has none."""
     labels = cells.labels(table, name)
-    factor = labels.set_categories(known)
+    factor = as_known(labels, known)
     problem = f"is a level that the fit never saw. The levels are: {listed(known)}."
     refuse(table, name, (factor.codes < 0) & (labels.codes >= 0), problem)
     return factor

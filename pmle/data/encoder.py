@@ -14,6 +14,7 @@ from pmle.data.roles import Roles
 from pmle.data.rows import Rows, Totals
 from pmle.data.whitening import triangle, whiten
 from pmle.errors import PmleError
+from pmle.io.amounts import SIGNS
 from pmle.io.table import Table
 
 _LEARNING_ROWS = 5_000
@@ -47,6 +48,15 @@ class Encoder:
         if roles.interval:
             upper = np.where(np.isnan(observed[1]), np.inf, observed[1])
             observed = [np.where(np.isnan(observed[0]), -np.inf, observed[0])]
+        elif roles.signs:
+            limit, signs = observed[0], column(roles.signs, 0.0)
+            # An interval leaves out its lower end and holds its upper one, which matters to counts.
+            below = np.nextafter(limit, -np.inf)
+            upper = np.select([signs > 0, signs == SIGNS["<"]], [np.inf, below], limit)
+            observed = [np.select([signs < 0, signs == SIGNS["≥"]], [-np.inf, below], limit)]
+        elif roles.seen and roles.event in frame:
+            ends = frame[roles.event].cat
+            upper = np.where(roles.are_seen(ends.categories)[ends.codes], observed[0], np.inf)
         elif roles.event:
             upper = np.where(column(roles.event, 1.0) == 1, observed[0], np.inf)
         known = {name: column(name, np.nan) for name in roles.known}

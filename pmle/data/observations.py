@@ -1,7 +1,7 @@
 """A config's data, read and checked: the one thing that the rest of pmle asks `data` for."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from pmle.data.dataset import Dataset
 from pmle.data.design import Design
 from pmle.data.encoder import Encoder, learn
 from pmle.data.groups import group_members
+from pmle.data.readings import Survey, decided, has_lost_spelling, over
 from pmle.data.roles import Roles, roles_of
 from pmle.data.rows import Rows
 from pmle.data.shares import Tally, tally
@@ -94,7 +95,9 @@ class Observations:
 
     def of_group(self, name: str) -> "Observations":
         roles = replace(self.roles, groups=())
-        frame = self.table.frame.iloc[self.members[name]][list(roles.columns)]
+        frame = self.table.frame.iloc[self.members[name]][
+            [*roles.columns, *filter(None, [roles.signs])]
+        ]
         table = Table(frame, f"group '{name}'", self.table.unit)
         return Observations(
             roles, table, derived_seed(self.seed, name), are_shares=bool(self.shares)
@@ -109,6 +112,14 @@ def observe(config: Config, data: Any = None) -> Observations:
     roles = roles_of(config)
     tables = read_tables(config, roles, data)
     roles = roles.settled(tables[0])
+
+    def over_all(term: Callable[[Table], Survey], roles: Roles) -> Survey:
+        nonlocal tables
+        if any(has_lost_spelling(table, roles) for table in tables):
+            tables = read_tables(config, roles, data)
+        return over(tables, term)
+
+    roles = decided(roles, over_all)
     cleaned = [clean(table, roles) for table in tables]
     pieces = [table for table, _ in cleaned]
     left_out: Counter[str] = sum((counts for _, counts in cleaned), Counter())

@@ -1,13 +1,20 @@
 """Which columns a config uses, and for what."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
+import numpy as np
+import pandas as pd
+
+from pmle.arrays import Array
 from pmle.config import formula
-from pmle.config.schema import Config, Derived, Interval
+from pmle.config.schema import Config, Derived, Event, Interval
 from pmle.data.exposure import exposure_offsets
 from pmle.errors import ConfigError, listed
 from pmle.families import CATEGORICAL
+from pmle.io.levels import as_known
 from pmle.io.table import Table, folded
+from pmle.result.schema import Reading
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,23 @@ class Roles:
     offsets: tuple[str, ...] = ()  # each as a formula of one term
     by_level: bool = False  # the observed cells are names, and not numbers
     exposures: tuple[str, ...] = ()  # offsets that are minus infinity where a count must be 0
+    seen: tuple[str, ...] = ()  # the levels of `event` that mean seen, if it is not 0 and 1
+    censored_cells: bool = False
+    # The rest is decided from the cells.
+    factors: tuple[str, ...] = ()  # covariates that hold words
+    readings: Mapping[str, Reading] = field(default_factory=dict)
+    marks: Mapping[tuple[str, str], str] = field(default_factory=dict)  # by file and column
+    merged: Mapping[str, dict[str, str]] = field(default_factory=dict)  # spellings of one level
+
+    @property
+    def signs(self) -> str | None:
+        """The column that is added for the signs of censored cells."""
+        return f"{self.observed[0]} <>" if self.censored_cells and self.observed else None
+
+    def are_seen(self, levels: Iterable[str]) -> Array:
+        words = pd.Categorical([folded(level) for level in levels])
+        seen = sorted({folded(word) for word in self.seen})
+        return np.asarray(as_known(words, seen).codes >= 0)
 
     @property
     def categorical(self) -> tuple[str, ...]:
@@ -47,16 +71,20 @@ class Roles:
             *self.groups,
             *(name for use in uses for name in sorted(use.factors)),
         )
-        return tuple(name for name in dict.fromkeys(names) if name not in counted)
+        worded = (*self.factors, *filter(None, [self.seen and self.event]))
+        labelled = (*(name for name in names if name not in counted), *worded)
+        return tuple(dict.fromkeys(map(str, labelled)))
 
     @property
     def numeric(self) -> tuple[str, ...]:
         measured = () if self.by_level else self.observed
-        return (*measured, *filter(None, (self.weights, self.event)), *self.known)
+        coded = None if self.seen else self.event
+        return (*measured, *filter(None, (self.weights, coded)), *self.known)
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((*self.observed, *self.numeric, *self.groups, *self.covariates)))
+        names = (*self.observed, *self.numeric, self.event, *self.groups, *self.covariates)
+        return tuple(dict.fromkeys(name for name in names if name is not None))
 
     def settled(self, table: Table) -> "Roles":
         """With the observed column named, where the table leaves only one choice."""
@@ -92,17 +120,23 @@ def roles_of(config: Config) -> Roles:
         )
     if data.event and len(names) > 1:
         raise ConfigError(("data", "event"), "this needs a single observed column. Remove one key.")
+    if data.censored_cells and (data.event or len(names) > 1 or _is_categorical(config)):
+        problem = "this needs a single observed column of numbers, and no data.event. Remove it."
+        raise ConfigError(("data", "censored_cells"), problem)
+    event = data.event
     return Roles(
         tuple(names),
         interval,
         data.weights,
-        data.event,
+        event.column if isinstance(event, Event) else event,
         tuple(_list(data.group_by)),
         tuple(dict.fromkeys(name for name in known if isinstance(name, str))),
         tuple(dict.fromkeys(formulas)),
         tuple(dict.fromkeys(offsets)),
         _is_categorical(config),
         exposure_offsets(config),
+        tuple(_list(event.seen)) if isinstance(event, Event) else (),
+        bool(data.censored_cells),
     )
 
 

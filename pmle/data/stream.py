@@ -19,6 +19,7 @@ from pmle.data.dataset import SAMPLE_ROWS, Dataset
 from pmle.data.design import spline_ends
 from pmle.data.encoder import Encoder, learn
 from pmle.data.observations import Observations, refuse_empty
+from pmle.data.readings import Survey, decided
 from pmle.data.roles import Roles, roles_of
 from pmle.data.rows import Rows, Totals, add_up
 from pmle.data.shares import Tally, tally
@@ -92,6 +93,10 @@ def _survey(part: CleanPart) -> Totals:
     return add_up(of(*cleaned) for cleaned in part.tables())
 
 
+def _over_cells(term: Callable[[Table], Survey], part: CleanPart) -> Totals:
+    return add_up((term(with_options(table, part.config)),) for table in part.part())
+
+
 def _spline_ends(formulas: Sequence[str], table: Table) -> Totals:
     return ([spline_ends(formulas, table)],)
 
@@ -144,14 +149,30 @@ class Streamed(Observations):
 
 def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
     roles = roles_of(config)
-    first = files.split_file(paths[0], request_for(config, roles))
+    splits: list[tuple[Path, files.Request, list[files.Part]]] = []
+
+    def split(path: Path, request: files.Request) -> list[files.Part]:
+        """It takes a pass over a text file, so it is done once."""
+        known = [parts for own, asked, parts in splits if (own, asked) == (path, request)]
+        if not known:
+            splits.append((path, request, files.split_file(path, request)))
+        return known[0] if known else splits[-1][2]
+
+    first = split(paths[0], request_for(config, roles))
     refuse_empty(len(first), str(paths[0]), ())
     top = next(first[0]())
     roles = roles.settled(top)
-    pieces = list(first)
-    for path in paths[1:]:
-        pieces += files.split_file(path, request_for(config, roles))
-    parts = [CleanPart(part, config, roles, number) for number, part in enumerate(pieces)]
+
+    def parts_for(roles: Roles) -> list[CleanPart]:
+        request = request_for(config, roles)
+        pieces = (part for path in paths for part in split(path, request))
+        return [CleanPart(part, config, roles, number) for number, part in enumerate(pieces)]
+
+    def over_all(term: Callable[[Table], Survey], roles: Roles) -> Survey:
+        return add_up(workers.map(partial(_over_cells, term), parts_for(roles), "Typing"))[0]
+
+    roles = decided(roles, over_all)
+    parts = parts_for(roles)
     (survey,) = add_up(workers.map(_survey, parts, "Reading"))
     findings = (*top.findings, *left_out_finding(survey.left_out))
     refuse_empty(survey.count, top.source, findings)

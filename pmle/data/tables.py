@@ -36,7 +36,8 @@ def request_for(config: Config, roles: Roles) -> files.Request:
 
 def with_options(table: Table, config: Config) -> Table:
     missing = table.missing if config.data.missing is None else config.data.missing
-    return replace(table, missing=missing, decimal=config.data.decimal or table.decimal)
+    decimal, date_order = config.data.decimal, config.data.date_order
+    return replace(table, missing=missing, decimal=decimal, date_order=date_order)
 
 
 def read_tables(config: Config, roles: Roles, data: Any) -> list[Table]:
@@ -61,7 +62,7 @@ def join(tables: Sequence[Table]) -> Table:
     frame = pd.concat([table.frame for table in filled], ignore_index=True)
     for name, column in frame.items():
         if column.dtype != float and not isinstance(column.dtype, pd.CategoricalDtype):
-            text = column.map(cell_text)
-            frame[name] = pd.Categorical(text, in_order(text.unique()))
+            text = column.map(cell_text, na_action="ignore")
+            frame[name] = pd.Categorical(text, in_order(text.dropna().unique()))
     frame.index += 1
     return Table(frame, f"{tables[0].source} and the rest")

@@ -21,6 +21,7 @@ def describe(model: Model, roles: Roles, candidate: int = 0) -> ModelDescription
         density=tuple(_density(model)),
         steps=model.steps,
         levels={model.columns[0]: model.levels} if model.levels else None,
+        readings=roles.readings or None,
     )
 
 
@@ -49,10 +50,29 @@ def _sentences(model: Model, roles: Roles) -> Iterator[str]:
         yield f"Truncated to {' ≤ '.join(filter(None, (lower, 'y', upper)))}."
     if model.implied_entries:
         yield "w is a component's part of the whole population, and share its part of the window."
-    if roles.event:
+    yield from _units(roles)
+    if roles.censored_cells:
+        yield f"Censored where a cell of {roles.observed[0]} starts with < or >."
+    if roles.seen:
+        yield f"Right-censored where {roles.event} is not {' or '.join(roles.seen)}."
+    elif roles.event:
         yield f"Right-censored where {roles.event} is 0."
     if roles.interval:
         yield f"Censored to {roles.observed[0]} < y ≤ {roles.observed[1]}."
+
+
+def _units(roles: Roles) -> Iterator[str]:
+    orders = {"dmy": ", day first", "mdy": ", month first", "ymd": ", year first", None: ""}
+    for name, reading in roles.readings.items():
+        if reading.kind == "date":
+            yield f"{name} holds dates{orders[reading.date_order]}, taken as days since 1970-01-01."
+        elif reading.kind == "duration":
+            written = " (hours:minutes)" if reading.unit else ""
+            yield f"{name} holds durations{written}, taken in days."
+        elif reading.unit == "%":
+            yield f"{name} holds percentages, taken as fractions: 5% is 0.05."
+        elif reading.unit:
+            yield f"{name} is in {reading.unit}."
 
 
 def _limit(limit: float | str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pmle.config.schema import Config, Interval
+from pmle.config.schema import Config
 from pmle.data.observations import Observations, observe
 from pmle.data.rows import Rows
 from pmle.data.stream import stream
@@ -108,7 +108,7 @@ def without_paths(message: str, observations: Observations) -> str:
 
 
 def _check_methods(config: Config, observations: Observations) -> None:
-    options, is_interval = config.uncertainty, isinstance(config.data.observed, Interval)
+    options, is_interval = config.uncertainty, config.data.has_intervals
     resamples = options.intervals == "bootstrap"
     drawing: dict[Key, bool] = {
         ("uncertainty", "intervals"): resamples,

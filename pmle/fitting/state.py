@@ -143,6 +143,14 @@ class FitState:
         roles = replace(roles_of(self.config), observed=self.result.model.observed, groups=())
         saved = self.saved_designs.get(self.name, {})
         designs = {text: Design.from_json(design) for text, design in saved.items()}
+        factors = {
+            name
+            for own in self.saved_designs.values()
+            for design in own.values()
+            for name in design["levels"]
+        }
+        readings = self.result.model.readings or {}
+        roles = replace(roles, factors=tuple(sorted(factors)), readings=readings)
         return Encoder(roles, designs, self.result.model.levels or {})
 
     @cached_property

@@ -8,147 +8,134 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from pmle.arrays import Array
-from pmle.io.table import TEXT, Table, cell_text
-
-_EXPONENT = r"(?:[eE][-+]?\d+)?"
-_WITH_POINT = rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:,\d{{2,3}})*,\d{{3}})(?:\.\d*)?|\.\d+){_EXPONENT}"
-_WITH_COMMA = rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d*)?|,\d+){_EXPONENT}"
-_SPELLINGS = {".": _WITH_POINT, ",": _WITH_COMMA}
-_GROUPING = r"(\d)[ \x{a0}\x{202f}'’](\d{3})"
-_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+from pmle.io import amounts, dates
+from pmle.io.amounts import EXPONENT, SPELLINGS
+from pmle.io.table import EXACT_BELOW, TEXT, Table, cell_text
+from pmle.result.schema import Reading
 
 
 def looks_numeric(cell: str) -> bool:
     text = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", cell.strip()).replace("−", "-")
-    return any(re.fullmatch(spelling, text) for spelling in _SPELLINGS.values())
+    return any(re.fullmatch(spelling, text) for spelling in SPELLINGS.values())
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that these cells show to be the decimal one, if they show just one."""
     shown = set()
     for cell in cells:
-        marks = [m for m, spelling in _SPELLINGS.items() if re.fullmatch(spelling, cell.strip())]
+        marks = [m for m, spelling in SPELLINGS.items() if re.fullmatch(spelling, cell.strip())]
         if len(marks) == 1:
             shown.add(marks[0])
     return shown.pop() if len(shown) == 1 else None
 
 
-def _is_numeric(column: pd.Series) -> bool:
-    return column.dtype.kind in "biuf"
+def is_stored(column: pd.Series) -> bool:
+    """Whether it holds values, which have no spelling."""
+    return column.dtype.kind in "biufmM"
 
 
-def _text(table: Table, name: str) -> pa.ChunkedArray:
-    """Trimmed text, with nulls for the missing cells."""
-    column = table.frame[name]
+def _trimmed(column: pd.Series, table: Table) -> pd.Series:
+    """As text, with NaN for the missing cells."""
     if column.dtype == object:
         column = column.map(cell_text, na_action="ignore")
-    text = pc.utf8_trim_whitespace(
-        pa.chunked_array([pa.array(column.astype(TEXT), pa.large_string())])
-    )
-    missing = pa.array(["", *(word.strip().lower() for word in table.missing)], text.type)
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), missing), None, text)
+    text = column.astype(TEXT).str.strip()
+    return text.mask(text.str.lower().isin(["", *(word.strip().lower() for word in table.missing)]))
 
 
-def numbers(table: Table, name: str, *, answers: bool = False) -> Array:
+def split(table: Table, name: str) -> tuple[Array, pd.Series]:
+    """The cells that are stored as numbers, NaN elsewhere, and the written ones by position."""
+    column = table.frame[name].reset_index(drop=True)
+    values = np.full(len(column), np.nan)
+    if column.dtype == object:  # as in a workbook
+        is_number = column.map(lambda cell: isinstance(cell, Real | Decimal)).to_numpy(bool)
+        values[is_number] = column[is_number].to_numpy(float)
+        column = column[~is_number]
+    return values, _trimmed(column, table).dropna()
+
+
+def numbers(table: Table, name: str, reading: Reading, answers: bool = False) -> Array:
     """The column as floats, NaN where it is missing. `answers` also reads yes and no."""
     column = table.frame[name]
-    if _is_numeric(column):
+    if column.dtype.kind in "mM":
+        return dates.stored_days(column)
+    if is_stored(column):
         values = column.to_numpy(dtype=float, na_value=np.nan)
-    elif column.dtype == object:  # as in a workbook: cells that are numbers have no spelling
-        is_number = column.map(lambda cell: isinstance(cell, Real | Decimal)).to_numpy(bool)
-        values = np.empty(len(column))
-        values[is_number] = column[is_number].to_numpy(float)
-        values[~is_number] = _parse(table.with_frame(table.frame[~is_number]), name, answers)
     else:
-        values = _parse(table, name, answers)
-    for code in _numeric_codes(tuple(table.missing)):
+        values, text = split(table, name)
+        if len(text):
+            values[text.index] = _parse(table, name, text, reading, answers)
+    for code in numeric_codes(tuple(table.missing)):
         stored = np.float32(code) if column.dtype == np.float32 else code
         values = np.where(values == stored, np.nan, values)
     return values
 
 
 @cache
-def _numeric_codes(missing: tuple[str, ...]) -> list[float]:
-    return [float(word) for word in missing if re.fullmatch(rf"[-+]?\d+\.?\d*{_EXPONENT}", word)]
+def numeric_codes(missing: tuple[str, ...]) -> list[float]:
+    return [float(word) for word in missing if re.fullmatch(rf"[-+]?\d+\.?\d*{EXPONENT}", word)]
 
 
-def _parse(table: Table, name: str, answers: bool) -> Array:
-    text = _text(table, name)
-    if table.decimal == "." or not (table.decimal or table.dots_may_group):
-        try:
-            return pc.cast(text, pa.float64()).to_numpy()
-        except pa.ArrowInvalid:
-            pass  # some cell needs a closer look
-    cells = text
-    for word, digit in _TRUTH.items() if answers else ():
-        cells = pc.if_else(pc.equal(pc.utf8_lower(cells), word), digit, cells)
-    cells = pc.replace_substring(cells, "−", "-")
-    for _ in range(2):  # neighbouring groups share a digit, so one pass takes every other one
-        cells = pc.replace_substring_regex(cells, _GROUPING, r"\1\2")
-    fits = {
-        mark: pc.fill_null(pc.match_substring_regex(cells, rf"^(?:{form}|[-+]?[iI]nf)$"), True)
-        for mark, form in _SPELLINGS.items()
-    }
-    mark = _choose_mark(table, name, text, {mark: ok.to_numpy() for mark, ok in fits.items()})
-    cells = pc.replace_substring(cells, "," if mark == "." else ".", "")
-    return pc.cast(pc.replace_substring(cells, ",", "."), pa.float64()).to_numpy()
-
-
-def _choose_mark(table: Table, name: str, text: pa.ChunkedArray, fits: dict[str, Array]) -> str:
-    marks = [table.decimal] if table.decimal else list(fits)
-    possible = [mark for mark in marks if fits[mark].all()]
-    if not possible:
-        likeliest = max(marks, key=lambda mark: fits[mark].sum())
-        position = int(np.argmin(fits[likeliest]))
-        cell = text[position].as_py()[:60]
-        if looks_numeric(cell):
+def _parse(table: Table, name: str, text: pd.Series, reading: Reading, answers: bool) -> Array:
+    mark = reading.decimal or "."
+    if reading.kind == "number":
+        if mark == "." and (plain := amounts.plain_numbers(text)) is not None:
+            return plain
+        values = amounts.take_apart(text, answers).values(mark)
+    else:
+        codes, distinct = pd.factorize(text)
+        if reading.kind == "date":
+            values = dates.dates(pd.Series(distinct), reading.date_order or "dmy")[codes]
+        else:
+            values = dates.durations(pd.Series(distinct))[codes]
+    if np.isnan(values).any():
+        place = np.argmax(np.isnan(values))
+        cell = text.iloc[place][:60]
+        if reading.kind == "number" and looks_numeric(cell):
             problem = (
-                f"'{cell}' is not a number if the decimal mark is '{likeliest}'. Write all numbers "
+                f"'{cell}' is not a number if the decimal mark is '{mark}'. Write all numbers "
                 "one way, and name the mark in data.decimal."
+            )
+        elif reading.kind == "date" and re.fullmatch(dates.DATE, cell):
+            problem = (
+                f"'{cell}' is no date in the order of the others, or its century is unclear. "
+                "Write it like 2024-01-31, or set data.date_order."
             )
         else:
             problem = (
-                f"'{cell}' is not a number. Correct the cell, empty it, or list the text under "
-                "data.missing."
+                f"'{cell}' is not a {reading.kind}. Correct the cell or, if it stands for a "
+                "missing value, list it under data.missing."
             )
-        raise table.fault(position, name, problem)
-    if len(possible) > 1:
-        position = pc.index(pc.match_substring_regex(text, "[.,]"), True).as_py()
-        if position >= 0:
-            raise table.fault(
-                position,
-                name,
-                f"'{text[position].as_py()}' is ambiguous: its mark may be a decimal mark or may "
-                "group thousands. Set data.decimal to ',' or '.', whichever is the decimal mark.",
-            )
-    return possible[0]
+        raise table.fault(text.index[place], name, problem)
+    return values
 
 
-def is_text(table: Table, name: str) -> bool:
-    """Whether a column holds words. One stray word among numbers is a fault, not a factor."""
-    column = table.frame[name]
-    if _is_numeric(column):
-        return False
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return True
-    cells = _text(table, name).drop_null()[:1000].to_pylist()
-    return 2 * sum(map(looks_numeric, cells)) < len(cells)
+def censoring_signs(table: Table, name: str) -> Array:
+    """For each cell its code in `amounts.SIGNS`, or 0."""
+    signs = np.zeros(len(table.frame))
+    if not is_stored(table.frame[name]):
+        text = split(table, name)[1]
+        signs[text.index] = amounts.take_apart(text).signs
+    return signs
 
 
-def labels(table: Table, name: str) -> pd.Categorical:
+def labels(table: Table, name: str, merged: dict[str, str] | None = None) -> pd.Categorical:
     """The column as a factor. Levels that are numbers sort as numbers."""
     column = table.frame[name]
     is_ordered = isinstance(column.dtype, pd.CategoricalDtype)
+    if column.dtype.kind == "f" and (rounded := column.abs().between(EXACT_BELOW, 1e20)).any():
+        problem = (
+            "this code is too long for the floating-point number that holds it, so different "
+            "codes may have become one. Store the column as text or as integers."
+        )
+        raise table.fault(int(np.argmax(rounded.fillna(False))), name, problem)
     codes, found = pd.factorize(column, sort=is_ordered)
-    levels = pd.Series(
-        _text(table.with_frame(pd.DataFrame({name: found.astype(object)})), name).to_pandas()
-    )
+    levels = _trimmed(pd.Series(found.astype(object), dtype=object), table)
     # é has two spellings, and a column of whole numbers gains .0 from one missing value.
     levels = levels.str.normalize("NFC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    if merged:
+        levels = levels.map(merged).fillna(levels)
     distinct = list(levels.dropna().unique())
     names = pd.Index(distinct if is_ordered else in_order(distinct), dtype=TEXT)
     return pd.Categorical.from_codes(np.r_[names.get_indexer(levels), -1][codes], names)

@@ -39,10 +39,11 @@ class Dialect:
     encoding: str
     delimiter: str
     decimal: str | None  # the mark that the first lines show, if they show one
-    is_decimal_sure: bool  # enough so to read the other mark as grouping thousands
+    is_decimal_sure: bool  # the config gives it, or it is the usual one with this delimiter
     header: Header
     cuts: aligned.Cuts  # between columns of fixed width
     block_bytes: int  # enough to hold the lines above the table, or any one line
+    plain: frozenset[int]  # the columns whose first lines hold only numbers that Arrow can read
 
 
 def sniff(path: Path, wanted: Sequence[str], options: DataConfig) -> Dialect:
@@ -68,8 +69,21 @@ def sniff(path: Path, wanted: Sequence[str], options: DataConfig) -> Dialect:
     cells = (cell for row in grid[header.skip :] for cell in row[:50] if "," in cell or "." in cell)
     decimal = options.decimal or decimal_mark(cells)
     is_sure = bool(options.decimal) or (delimiter, decimal) in ((",", "."), (";", ","))
+    # 1.234 is left as text wherever it may be a thousand and more.
+    mark = decimal if is_sure else "" if delimiter == ";" or decimal == "," else "."
+    number = re.compile(rf"[-+\deE{mark}]*")
+    rows = (row for row in grid[header.skip :] if len(row) == len(header.names))
+    plain = frozenset(i for i, own in enumerate(zip(*rows)) if all(map(number.fullmatch, own)))
+    block_bytes = 2 * max(len(head), _HEAD_BYTES // 2)
     return Dialect(
-        encoding, delimiter, decimal, is_sure, header, cuts, 2 * max(len(head), _HEAD_BYTES // 2)
+        encoding,
+        delimiter,
+        decimal,
+        is_sure,
+        header,
+        cuts,
+        block_bytes,
+        plain if mark else frozenset(),
     )
 
 

@@ -28,7 +28,8 @@ def without_comments(table: Table) -> Table:
         return table
     message = f"{comments.sum():,} line(s) that start with # were skipped as comments."
     findings = (*table.findings, Finding("lines_skipped", message))
-    return replace(table, frame=table.frame[~comments], findings=findings)
+    skipped = None if among_numbers else table.frame[comments]
+    return replace(table, frame=table.frame[~comments], findings=findings, comments=skipped)
 
 
 def refuse_short_lines(table: Table) -> None:

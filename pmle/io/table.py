@@ -11,6 +11,7 @@ import pandas as pd
 from pmle.errors import ConfigError, Finding, PmleError, listed, suggest
 
 TEXT = pd.StringDtype("pyarrow", np.nan)  # pandas 2 takes "str" for a type that spells out its gaps
+EXACT_BELOW = 2.0**53  # a float holds every whole number up to here
 MISSING = ("na", "n/a", "nan", "null", "#n/a", "n.a.", "<na>", "-", "--", "–", "—", ".", "?")
 
 
@@ -19,16 +20,22 @@ class Table:
     frame: pd.DataFrame  # its index is each row's number, as the user would count it
     source: str
     unit: str = "row"
-    decimal: str | None = None  # the decimal mark, where the config or the file settles it
+    decimal: str | None = None  # the decimal mark, where the config gives it
     missing: Sequence[str] = MISSING
     findings: tuple[Finding, ...] = ()
     dots_may_group: bool = False  # in a semicolon file, 1.234 may be a thousand and more
     has_empty_rows: bool = False  # all its columns are here, so a row without cells is no row
     unnamed: bool = False  # an array, all of whose columns are observed
+    delimiter: str | None = None  # of a text file
+    usual_mark: str | None = None  # the decimal mark, if its delimiter and first lines agree on it
+    date_order: str | None = None  # where the config gives it
+    comments: pd.DataFrame | None = None  # the rows that were skipped for starting with #
+
+    def place(self, position: int, column: str) -> str:
+        return f"{self.source}, {self.unit} {self.frame.index[position]}, column '{column}'"
 
     def fault(self, position: int, column: str, problem: str) -> PmleError:
-        number = self.frame.index[position]
-        return PmleError(f"{self.source}, {self.unit} {number}, column '{column}': {problem}")
+        return PmleError(f"{self.place(position, column)}: {problem}")
 
     def with_frame(self, frame: pd.DataFrame) -> "Table":
         return replace(self, frame=frame)
@@ -59,7 +66,7 @@ def cell_text(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return (
             str(int(value))
-            if float(value).is_integer() and abs(float(value)) < 1e15
+            if float(value).is_integer() and abs(float(value)) < EXACT_BELOW
             else str(value)
         )
     return str(value)
@@ -85,6 +92,10 @@ def from_python(data: Any, source: str, observed: Sequence[str]) -> Table:
         # pandas copies arrays now and frames on write, so later edits by the user cannot reach us.
         if isinstance(data, pd.DataFrame | dict):
             frame = pd.DataFrame(data).rename(columns=str)
+            for name, cells in data.items() if isinstance(data, dict) else ():
+                is_rounded = isinstance(cells, list) and frame[str(name)].dtype == float
+                if is_rounded and frame[str(name)].abs().max() >= EXACT_BELOW:
+                    frame[str(name)] = np.array(cells, object)  # long codes beside a gap
         else:
             numeric = type(data) is np.ndarray and data.dtype.kind in "biuf"
             frame = pd.DataFrame(data.astype(float, "F") if numeric else data, copy=not numeric)

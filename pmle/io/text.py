@@ -46,8 +46,8 @@ def read(
     kept = sorted(
         {find_column(name, names, source) for name in columns} if columns else range(len(names))
     )
-    in_doubt = dialect.delimiter == ";" and dialect.decimal is None
-    texts = kept if in_doubt else [find_column(name, names, source) for name in as_text]
+    texts = [find_column(name, names, source) for name in as_text]
+    texts += [i for i in kept if i not in dialect.plain]
     first = first_line or skip + 1
     try:
         if dialect.delimiter == " ":
@@ -71,9 +71,10 @@ def read(
         frame,
         source,
         "line",
-        dialect.decimal if dialect.is_decimal_sure else None,
         findings=dialect.header.findings if first_line is None else (),
-        dots_may_group=in_doubt or dialect.decimal == ",",
+        dots_may_group=dialect.delimiter == ";" or dialect.decimal == ",",
+        delimiter=dialect.delimiter,
+        usual_mark=dialect.decimal if dialect.is_decimal_sure else None,
         has_empty_rows=len(kept) == len(names),
     )
     if kept[0] == 0:
@@ -182,8 +183,20 @@ def _read_delimited(
     width = len(dialect.header.names)
     uneven: list[Any] = []
     content = _for_arrow(stream)
+    # Left to guess, Arrow would take 0x10 for 16, and respell a time.
+    types = {str(i): pa.float64() for i in kept} | {str(i): pa.string() for i in texts}
 
     def arrow(use_threads: bool) -> pa.Table:
+        try:
+            return typed(use_threads)
+        except pa.ArrowInvalid as error:
+            if "conversion error to double" not in str(error):
+                raise
+        types.update(dict.fromkeys(types, pa.string()))
+        uneven.clear()
+        return typed(use_threads)
+
+    def typed(use_threads: bool) -> pa.Table:
         def note(row: Any) -> str:
             uneven.append(row)
             return "skip" if _is_blank(row.text) else "error"
@@ -204,7 +217,7 @@ def _read_delimited(
                 invalid_row_handler=note,
             ),
             arrow_csv.ConvertOptions(
-                column_types={str(i): pa.string() for i in texts},
+                column_types=types,
                 null_values=[""],
                 strings_can_be_null=True,
                 true_values=[],
@@ -257,6 +270,8 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
         if pa.types.is_binary(column.type):
             raise UnicodeError(f"column {name} is not all in one encoding")
     texts = dict.fromkeys((pa.string(), pa.large_string(), pa.string_view()), TEXT)
+    if any(column.null_count and pa.types.is_integer(column.type) for column in table.columns):
+        texts |= {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # floats would round
     return table.to_pandas(split_blocks=True, ignore_metadata=True, types_mapper=texts.get)
 
 

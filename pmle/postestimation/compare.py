@@ -145,7 +145,7 @@ def _test(
             return test | {
                 "lr_p_value": chdtrc(large.model.free_count - small.model.free_count, statistic)
             }
-        if not simulations or cannot_draw(small.observations) or small.encoder.roles.interval:
+        if not simulations or cannot_draw(small.observations) or small.config.data.has_intervals:
             return test | {"lr_method": "none: it needs a bootstrap", "lr_p_value": math.nan}
         plan, seed = from_model(small.solution.estimate, rows), small.config.seed
         task = partial(_null_statistic, small.model, large.model, plan, seed)

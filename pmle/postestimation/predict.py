@@ -24,7 +24,7 @@ def predict(state: FitState, data: Any) -> pd.DataFrame:
         state, data, replace(roles, groups=groups), needs_outcome=not has_inputs
     )
     frame = table.frame
-    inputs = [name for name in frame if name not in used.observed or name in used.covariates]
+    inputs = [name for name in used.columns if name not in used.observed or name in used.covariates]
     complete = table.with_frame(frame.dropna(subset=inputs))
     check_cells(complete, used)
     if not groups or not len(complete.frame):

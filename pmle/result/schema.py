@@ -28,6 +28,17 @@ class Estimate(Record):
 
 
 @dataclass(frozen=True)
+class Reading(Record):
+    """How a column's cells became numbers."""
+
+    kind: str = "number"  # or date, or duration
+    unit: str = optional("")  # %, a currency, or h:mm
+    date_order: str | None = optional()
+    decimal: str | None = optional()  # the mark, in a text file with this delimiter
+    delimiter: str | None = optional()
+
+
+@dataclass(frozen=True)
 class ModelDescription(Record):
     family: str
     title: str
@@ -40,6 +51,7 @@ class ModelDescription(Record):
     group_by: tuple[str, ...] = optional(())
     steps: tuple[float, ...] = optional(())  # to which each column was recorded; 0 is none
     levels: Mapping[str, tuple[str, ...]] | None = optional()  # of each categorical column
+    readings: Mapping[str, Reading] | None = optional()  # of columns that were not bare numbers
 
 
 @dataclass(frozen=True)

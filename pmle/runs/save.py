@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from pmle.config import yaml
+from pmle.data.clean import as_written
 from pmle.fitting.state import FitState
 from pmle.report.figures import pictures
 from pmle.report.page import page
@@ -66,7 +67,9 @@ def save(state: FitState, path: Path) -> Path:
     files = {name: text.encode() for name, text in texts.items()} | posteriors
     files |= {f"figures/{image.kind}.png": image.png for image in images}
     if keeps_data:
-        files[folder.DATA] = observations.table.frame.to_parquet(index=False)
+        files[folder.DATA] = as_written(
+            observations.table.frame, observations.roles, state.config.data.decimal
+        ).to_parquet(index=False)
     read_back = {
         folder.RESULT: json.loads(texts[folder.RESULT]),
         folder.DESIGNS: json.loads(texts[folder.DESIGNS]),

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.config.schema import Config, Interval
+from pmle.config.schema import Config
 from pmle.data.rows import Rows
 from pmle.errors import USE_PROFILE, Finding, listed
 from pmle.parallel.workers import Workers
@@ -42,7 +42,7 @@ class Assessment:
 
 def resampling_source(config: Config) -> str:
     """Interval censoring cannot be simulated, since the inspection times are unknown."""
-    is_interval = isinstance(config.data.observed, Interval)
+    is_interval = config.data.has_intervals
     return config.uncertainty.resample or ("rows" if is_interval else "model")
 
 

@@ -137,7 +137,7 @@ def test_a_workbook(tmp_path):
         ("x\n1,234\n5,678\n", r"ambiguous.*data\.decimal"),
         ("x;z\n1.234;1\n5.678;2\n", r"ambiguous.*data\.decimal"),
         ('x\n"1,5"\n2.25\n', r"decimal mark"),
-        ("Title\n\nx,z\n1,2\n\n<0.1,3\n", r"line 6, column 'x': '<0.1' is not a number"),
+        ("Title\n\nx,z\n1,2\n\n<0.1,3\n", r"line 6, column 'x': '<0.1' is a limit"),
         ("x,z\n1,2\n  \n3,4,5\n6,7\n", r"line 4: it has 3 cell"),
         ("x,z\n1,2\n  \ninf,4\n", r"line 4, column 'x': inf is not finite"),
         ("x z\n1 2\n3 4 5\n1 2\n", r"line 3"),

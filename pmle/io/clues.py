@@ -1,0 +1,144 @@
+"""What the cells of a column show about its type. The clues of several files or parts add up."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pmle.arrays import Array
+from pmle.errors import PmleError
+from pmle.io import amounts, cells, dates
+from pmle.io.table import Table
+
+_FIRST_VALUES = 1000  # enough of a stored column to show that it has decimals
+_ABOVE_ONE = r"-?(?:[2-9]|1\d|1[.,]0*[1-9])"
+
+
+class Cell(NamedTuple):
+    place: str
+    text: str
+
+    def fault(self, problem: str) -> PmleError:
+        return PmleError(f"{self.place}: '{self.text[:60]}' {problem}")
+
+
+class Clue(NamedTuple):
+    """A topic and a value, in one file.
+
+    mark    a cell can only be read with this decimal mark
+    doubt   a cell such as 1,234 has this mark, which may be decimal or may group thousands
+    groups  a cell such as 1,234.5 shows that thousands are grouped
+    unit    a cell has this unit; it is "" for a bare number other than 0
+    size    a bare number is above 1, so it is no fraction
+    word    a cell is neither a number nor a yes or no
+    sign    a cell is censored
+    order   "" for a date such as 01/02/2024; otherwise an order that it could be in
+    not     an order that such a date cannot be in
+    clock   short for 10:30, long for 45:30 and seconds for 1:02:10
+    """
+
+    source: str
+    topic: str
+    value: str = ""
+
+
+@dataclass(frozen=True)
+class Clues:
+    kinds: Counter[str] = field(default_factory=Counter)  # cells: number, date, duration, levels
+    first: dict[Clue, Cell] = field(default_factory=dict)
+    levels: dict[str, frozenset[str]] = field(default_factory=dict)  # by file
+    is_stored: bool = False  # some of the cells came as values, without a spelling
+
+    def __add__(self, other: "Clues") -> "Clues":
+        levels = self.levels | {
+            source: own | self.levels.get(source, own) for source, own in other.levels.items()
+        }
+        later = {clue: cell for clue, cell in other.first.items() if clue not in self.first}
+        stored = self.is_stored or other.is_stored
+        return Clues(self.kinds + other.kinds, self.first | later, levels, stored)
+
+    def on(self, topic: str, source: str | None = None) -> dict[str, Cell]:
+        """The first cell with each value, in one file or in any."""
+        found: dict[str, Cell] = {}
+        for clue, cell in self.first.items():
+            if clue.topic == topic and source in (None, clue.source):
+                found.setdefault(clue.value, cell)
+        return found
+
+
+def level_clues(table: Table, name: str) -> Clues:
+    levels = frozenset(cells.labels(table, name).categories)
+    is_stored = cells.is_stored(table.frame[name]) or table.frame[name].dtype == object
+    return Clues(levels={table.source: levels}, is_stored=is_stored)
+
+
+def value_clues(table: Table, name: str) -> Clues:
+    column = table.frame[name]
+    if column.dtype.kind in "mM":
+        return Clues(Counter({"date" if column.dtype.kind == "M" else "duration": column.count()}))
+    clues = Clues()
+
+    def note(topic: str, value: str, shown: pd.Series, where: Array | pd.Series) -> None:
+        if where.any():
+            place = np.argmax(where)
+            cell = Cell(table.place(shown.index[place], name), str(shown.iloc[place]))
+            clues.first[Clue(table.source, topic, value)] = cell
+
+    if cells.is_stored(column):
+        values, text = column.to_numpy(float, na_value=np.nan), None
+    else:
+        values, text = cells.split(table, name)
+    clues.kinds["number"] = int(len(values) - np.isnan(values).sum())
+    if clues.kinds["number"]:
+        head = pd.Series(values[:_FIRST_VALUES])
+        codes = cells.numeric_codes(tuple(table.missing))
+        is_value = head.notna() & ~head.isin([0, *codes])
+        note("unit", "", head, is_value)
+        note("size", "above 1", head, is_value & (head.abs() > 1))
+        if table.delimiter:  # Arrow has read the digits
+            note("mark", table.decimal or table.usual_mark or ".", head, head % 1 > 0)
+    if text is None or not len(text):
+        return clues
+
+    is_plain = amounts.plain_numbers(text) is not None
+    counts = np.ones(len(text), int)
+    if not is_plain:
+        counts, text = np.bincount(pd.factorize(text)[0]), text.drop_duplicates()
+    parts = amounts.take_apart(text)
+    point, comma = parts.fit("."), parts.fit(",")
+    is_number = point | comma
+    clues.kinds["number"] += int(counts[is_number].sum())
+    note("mark", ".", text, point & ~comma)
+    note("mark", ",", text, comma & ~point)
+    for mark in ".,":
+        note("doubt", mark, text, point & comma & parts.digits.str.contains(mark, regex=False))
+    note("groups", "", text, is_number & parts.digits.str.contains(r"[.,]\d+[.,]"))
+    note("sign", "", text, is_number & (parts.signs != 0))
+    note("size", "above 1", text, is_number & (parts.units == "") & text.str.match(_ABOVE_ONE))
+    for unit in parts.units[is_number].unique():
+        has_unit = is_number & (parts.units == unit)
+        note("unit", unit, text, has_unit if unit else has_unit & text.str.contains("[1-9]"))
+
+    text, counts = text[~is_number], counts[~is_number]
+    note("word", "", text, ~text.str.lower().isin(amounts.TRUTH))
+    is_date = text.str.fullmatch(dates.DATE).to_numpy(bool)
+    is_duration = text.str.fullmatch(dates.DURATION) & ~text.str.fullmatch(dates.NO_DURATION)
+    clues.kinds.update(
+        date=int(counts[is_date].sum()),
+        duration=int(counts[is_duration].sum()),
+        levels=int(counts[~is_date & ~is_duration].sum()),
+    )
+    if len(unordered := text[text.str.fullmatch(dates.IN_ANY_ORDER)]):
+        days = {order: dates.dates(unordered, order) for order in dates.orders_of(unordered)}
+        is_some_date = ~np.isnan(list(days.values())).all(0)
+        note("order", "", unordered, is_some_date & (days["dmy"] != days["mdy"]))
+        for order, own in days.items():
+            note("order", order, unordered, ~np.isnan(own))
+            note("not", order, unordered, np.isnan(own) & is_some_date)
+    if is_duration.any():
+        note("clock", "short", text, text.str.fullmatch(dates.SHORT_CLOCK))
+        note("clock", "long", text, text.str.fullmatch(dates.PAST_A_DAY))
+        note("clock", "seconds", text, text.str.fullmatch(dates.WITH_SECONDS))
+    return clues
