@@ -46,7 +46,7 @@ class Clue(NamedTuple):
 
 @dataclass(frozen=True)
 class Clues:
-    kinds: Counter[str] = field(default_factory=Counter)  # cells: number, date, duration, levels
+    kinds: Counter[str] = field(default_factory=Counter)  # number, limit, date, duration, levels
     first: dict[Clue, Cell] = field(default_factory=dict)
     levels: dict[str, frozenset[str]] = field(default_factory=dict)  # by file
     is_stored: bool = False  # some of the cells came as values, without a spelling
@@ -109,7 +109,8 @@ def value_clues(table: Table, name: str) -> Clues:
     parts = amounts.take_apart(text)
     point, comma = parts.fit("."), parts.fit(",")
     is_number = point | comma
-    clues.kinds["number"] += int(counts[is_number].sum())
+    clues.kinds["number"] += int(counts[is_number & (parts.signs == 0)].sum())
+    clues.kinds["limit"] = int(counts[is_number & (parts.signs != 0)].sum())
     note("mark", ".", text, point & ~comma)
     note("mark", ",", text, comma & ~point)
     for mark in ".,":

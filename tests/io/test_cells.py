@@ -84,6 +84,12 @@ def test_levels_are_the_same_across_files(stream, tmp_path):
     assert set(levels) == {"01", "2", "10:30", "noon", "night", "day"}
 
 
+@pytest.mark.parametrize("classes", [["<25", "25-35", ">35"], ["<25", ">=25"]])
+def test_classes_with_open_ends_are_levels(classes, tmp_path):
+    path = written(tmp_path, "x,y\n" + "".join(f"{name},1\n" for name in classes))
+    assert frame_of(path, ON_X)["x"].tolist() == classes
+
+
 def test_long_codes_beside_a_gap(tmp_path):
     data = {"y": [1, 2, 3], "g": [2**60, 2**60 + 1, None]}
     pd.DataFrame(data, dtype=object).to_parquet(tmp_path / "t.parquet")
