@@ -92,7 +92,7 @@ def decided(roles: Roles, over_all: OverAll, is_fitted: bool = False) -> Roles:
 
 
 def _is_factor(clues: Clues) -> bool:
-    """One stray word among numbers is a fault, not a factor. Limits such as <25 go with the rest."""
+    """One stray word among numbers is a fault, not a factor. Cells like <25 have no say."""
     others = clues.kinds.total() - clues.kinds["limit"]
     return 2 * clues.kinds["levels"] > others or (not others and clues.kinds["limit"] > 0)
 
