@@ -121,6 +121,10 @@ def test_mixture_case_under_three_other_seeds(case):
         check(case, {"seed": seed})
 
 
+def test_a_run_that_ends_as_a_spike_once_finished_is_set_aside():
+    check(Path(__file__).parent / "cases/real/heaps_tips", {"seed": 4})
+
+
 def predicting(log_density):
     return {"rows": {"y": [2.0]}, "columns": {"log_density": [log_density]}}
 

@@ -37,16 +37,18 @@ def solve_mixture(
     screen = Screen(model, dataset.sample)
     search = Search(local, np.random.default_rng(seed), margin(model), effort, neighbours)
     best = _best(search, dataset, screen)
-    sizes, flaws = _screened(best)
+    sizes, flaws = _screened(best, screen)
     if flaws.any() and not _beats_doing_without(search, best, sizes, flaws):
         best = _best(replace(search, penalty=_NEVER), dataset, screen)
-        sizes, flaws = _screened(best)
+        sizes, flaws = _screened(best, screen)
     return best.noting(*_small(best, sizes, flaws), *findings.heaped(screen))
 
 
 def resume_mixture(objective: Objective, dataset: Dataset, values: Array) -> Solution:
     solution = _finish_in_order(objective, dataset, values)
-    return solution.noting(*_small(solution, *_screened(solution)))
+    return solution.noting(
+        *_small(solution, *_screened(solution, Screen(solution.model, dataset.sample)))
+    )
 
 
 def _beats_doing_without(search: Search, best: Solution, sizes: Array, flaws: Array) -> bool:
@@ -65,10 +67,17 @@ def _best(search: Search, dataset: Dataset, screen: Screen) -> Solution:
     found = search.run(screen)
     scores = search.score(found.maxima)
     solutions: list[Solution] = []
-    for values, score in zip(found.maxima.values[:_MOST_FINISHED], scores[scores > -_NEVER / 2]):
+    sound = scores > -_NEVER / 2
+    for run, values in enumerate(found.maxima.values[sound]):
         undecided = all(solution.status in (NOT_CONVERGED, NO_MAXIMUM) for solution in solutions)
-        if undecided or (dataset.is_sampled and score > scores[0] - _FINALIST):
-            solutions.append(_finish_in_order(objective, dataset, values))
+        is_finalist = dataset.is_sampled and scores[run] > scores[0] - _FINALIST
+        if len(solutions) == _MOST_FINISHED or not (undecided or is_finalist):
+            break
+        solution = _finish_in_order(objective, dataset, values)
+        # A run that stopped on a slope can end as a spike once it is finished.
+        sound[run] = _screened(solution, screen)[1].max() <= Flaw.CHANCE
+        solutions += [solution] if sound[run] else []
+    found, scores = found._replace(maxima=found.maxima.take(sound)), scores[sound]
     if not solutions:
         return _no_maximum(objective, dataset, found, screen)
     finished = np.array([solution.log_likelihood or -np.inf for solution in solutions])
@@ -132,7 +141,7 @@ def _finish_in_order(objective: Objective, dataset: Dataset, values: Array) -> S
     return solution
 
 
-def _screened(solution: Solution) -> tuple[Array, Array]:
+def _screened(solution: Solution, screen: Screen) -> tuple[Array, Array]:
     """Each component's effective number of observations, and its flaw."""
     model, dataset = solution.model, solution.dataset
     if solution.status not in USABLE or not model.rows_needed.any():
@@ -141,7 +150,9 @@ def _screened(solution: Solution) -> tuple[Array, Array]:
     sizes = point.objective.sizes(point.theta[None], dataset.sample)
     if dataset.is_sampled and (sizes < few_rows(model)).any():  # too few to count on a sample
         sizes = point.objective.sizes(point.theta[None], dataset.blocks) / scale
-    flaws = Screen(model, dataset.sample).flaws(point.values[None], sizes, scale)
+    if model.components != screen.model.components:  # unlike ones were put in another order
+        screen = Screen(model, dataset.sample)
+    flaws = screen.flaws(point.values[None], sizes, scale)
     return sizes[0] * scale, flaws[0]
 
 
