@@ -1,15 +1,14 @@
 """The densities of categorical components: a simplex of probabilities for each."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend import mixtures
 from pmle.backend.coordinates import FAR, Box, Simplex
-from pmle.backend.densities import Densities, Edge, Sums
-from pmle.data.rows import Blocks, Rows, Totals
+from pmle.backend.densities import Edge
+from pmle.backend.terms import TermDensities
+from pmle.data.rows import Rows
 from pmle.model import Model
 
 _PSEUDO_COUNT = 0.5  # keeps a start off the edge where a level has no rows
@@ -49,7 +48,7 @@ class _Terms:
         scores[:] = self.simplex.log_jacobian(self.logits).mT @ self.seen
 
 
-class CategoricalDensities(Densities):
+class CategoricalDensities(TermDensities):
     """Log-odds are against each component's commonest level, so that any other can reach 0."""
 
     def __init__(self, model: Model, anchor: Array) -> None:
@@ -65,6 +64,7 @@ class CategoricalDensities(Densities):
         self.centre = np.maximum(np.concatenate(logits), _NEAR_ZERO / 2)
         self.bounds, self.box = Box.around_zero(self.size), Box.around_zero(self.size, FAR)
         self.reach, self.cost = np.ones(self.size), float(self.size)
+        self.floats_per_row = self.levels + self.size
         self.edges = [
             Edge(place.start + i, (entries.start + level,), 0.0, False, _NEAR_ZERO)
             for simplex, place, entries in self._by_component()
@@ -79,27 +79,12 @@ class CategoricalDensities(Densities):
     def _by_component(self) -> list[tuple[Simplex, slice, slice]]:
         return list(zip(self._simplexes, self._places, self._entries))
 
-    def _terms(self, theta: Array, rows: Rows, order: int) -> list[_Terms]:
+    def terms(self, theta: Array, rows: Rows, order: int) -> list[_Terms]:
         seen = indicators(rows, self.levels)
         return [
             _Terms(simplex, place, theta[:, place], seen, order)
             for simplex, place, _ in self._by_component()
         ]
-
-    def _block(self, theta: Array, log_weights: Array, order: int, rows: Rows) -> Totals:
-        terms = self._terms(theta, rows, order)
-        return mixtures.mixture_sums(terms, log_weights, rows.weights, self.size, order)
-
-    def sums(self, theta: Array, log_weights: Array, blocks: Blocks, order: int) -> Sums:
-        width = len(theta) * (self.levels + self.size)
-        return Sums(*blocks.sum(partial(self._block, theta, log_weights, order), width))
-
-    def log_joint(self, theta: Array, log_weights: Array, rows: Rows) -> Array:
-        return mixtures.log_joint(self._terms(theta, rows, 0), log_weights, len(rows))
-
-    def scores(self, theta: Array, log_weights: Array, rows: Rows) -> Array:
-        terms = self._terms(theta, rows, 1)
-        return mixtures.mixture_scores(terms, log_weights, self.size, len(rows))
 
     def values(self, theta: Array) -> Array:
         values = np.zeros((*theta.shape[:-1], len(self.model.entries)))

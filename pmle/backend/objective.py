@@ -9,9 +9,11 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.categorical import CategoricalDensities
 from pmle.backend.coordinates import FAR, Box, Simplex
-from pmle.backend.densities import Densities, Edge, Jacobian, Sums
+from pmle.backend.densities import Densities, Edge, EMSteps, Jacobian, Sums
+from pmle.backend.em import RowwiseEM
 from pmle.backend.gaussian.densities import GaussianDensities
 from pmle.backend.mixtures import softmax
+from pmle.backend.terms import TermDensities
 from pmle.backend.univariate.densities import UnivariateDensities
 from pmle.backend.univariate.kinks import Kinks
 from pmle.data.rows import Blocks, Rows, Totals
@@ -48,6 +50,13 @@ class Objective:
         self.bounds = densities.bounds.joined(Box.around_zero(logits))
         self.box = densities.box.joined(Box.around_zero(logits, FAR))
         self.held_edges: tuple[Edge, ...] = ()
+
+    @property
+    def em(self) -> EMSteps | None:
+        densities = self.densities
+        if isinstance(densities, TermDensities):
+            return RowwiseEM(self.model, densities) if densities.has_m_step else None
+        return densities.em
 
     def log_weights(self, theta: Array) -> Array:
         if self.model.count == 1:

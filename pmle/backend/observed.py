@@ -60,6 +60,26 @@ def observe(structure: Structure, named: Mapping[str, Tensor], dims: Dims = None
     return pm.modelcontext(None).register_rv(sized, OBSERVED, observed=y, dims=dims)
 
 
+def mixed(
+    structure: Structure, named: Mapping[str, Tensor], log_densities: Tensor, dims: Dims
+) -> Tensor:
+    """`y`, from each row's log-density under each component: (..., rows, components)."""
+    y = named[Y]
+    log_joint = pt.log(named[WEIGHT]) + log_densities
+    core = "(d)" if y.ndim == log_joint.ndim else "()"
+    return pm.CustomDist(
+        OBSERVED,
+        log_joint,
+        y,
+        logp=lambda value, log_joint, y: log_sum(log_joint, -1),
+        signature=f"(k),{core}->{core}",
+        class_name="Mixture",
+        observed=y,
+        dtype="float64",
+        dims=dims,
+    )
+
+
 def implied_weights(structure: Structure, named: Mapping[str, Tensor]) -> Tensor:
     """The weights in the whole population, for a model of shares."""
     window, parameters = [named[name] for name in WINDOW], _parameters(structure, named, None)
@@ -178,19 +198,19 @@ def _logp(structure: Structure, y: Tensor, *arguments: Tensor) -> Tensor:
         else:
             mixture += (pt.log(weight), *given.values())
 
-    def mixed(term: Callable[..., Tensor], own: Sequence[Tensor]) -> Tensor:
+    def summed(term: Callable[..., Tensor], own: Sequence[Tensor]) -> Tensor:
         components = _by_component(structure.families, own)
         logs = [log_weight + term(family, given) for family, log_weight, given in components]
         return logs[0] if len(logs) == 1 else log_sum(pt.stack(logs), 0)
 
     def density(y: Tensor, *own: Tensor) -> Tensor:
-        return mixed(lambda family, given: pm.logp(graphs.distribution(family, given), y), own)
+        return summed(lambda family, given: pm.logp(graphs.distribution(family, given), y), own)
 
     def probability(lower: Tensor, upper: Tensor, *own: Tensor) -> Tensor:
         def term(family: Family, given: Mapping[str, Tensor]) -> Tensor:
             return log_probability(family, lower, upper, given, structure.has_far_tails)
 
-        return mixed(term, own)
+        return summed(term, own)
 
     if structure.is_censored:
         lower, upper = y, limits[0]

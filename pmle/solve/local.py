@@ -46,7 +46,7 @@ class LocalSearch:
         objective, rows = self.objective, screen.rows
         values = objective.starting_values(labels, rows, match_held=is_first)
         values = with_users_start(objective.model, values) if is_first else values
-        steps = objective.densities.em
+        steps = objective.em
         if steps is None:
             return _screened(
                 _by_newton(objective, values, rows, _MEDIUM / 2, _NEWTON_STEPS), screen
@@ -61,7 +61,7 @@ class LocalSearch:
 
     def polish(self, values: Array, screen: Screen) -> Maxima:
         objective, model, rows = self.objective, self.objective.model, screen.rows
-        steps = objective.densities.em
+        steps = objective.em
         if steps is None:
             runs = _by_newton(objective, values, rows, _FINE / 100, _NEWTON_STEPS_TO_POLISH)
             return _screened(runs, screen)

@@ -124,7 +124,7 @@ def _finish_in_order(objective: Objective, dataset: Dataset, values: Array) -> S
     if dataset.is_sampled:
         near = objective.near(values)
         values = near.values(towards_all_rows(near, near.theta_of(values), dataset))
-    elif steps := objective.densities.em:  # it lands on a floor, which Newton's method only nears
+    elif steps := objective.em:  # it lands on a floor, which Newton's method only nears
         stepped = steps.step(values[None], dataset.blocks).values
         values = values if objective.densities.is_collapsed(stepped)[0] else stepped[0]
     solution = None

@@ -78,7 +78,7 @@ class WithBarrier(Objective):
             logs = np.log(np.where(slack == np.inf, 1.0, slack))
             slope = constraint.side / (slack * constraint.predictor.unit)
             by_row = Derivatives(logs, {key: slope}, {(key, key): -(slope**2)})
-            self.densities.terms(by_row, rows).add_derivatives(weights, gradient, hessian)
+            self.densities.chained(by_row, rows).add_derivatives(weights, gradient, hessian)
             value += (logs * weights).sum(-1)
         return value, gradient, hessian
 

@@ -33,7 +33,7 @@ def refit(point: Point, rows: Rows, batch: int, or_limit: bool = False) -> tuple
     # From an edge there is no slope to follow back, so those coordinates start afresh.
     start = np.where(point.pinned, objective.centre, point.theta)
     theta = np.tile(start, (batch, 1))
-    if steps := objective.densities.em:
+    if steps := objective.em:
         runs = em.run(
             steps.in_single_precision(), np.tile(objective.values(start), (batch, 1)), rows, *_EM
         )

@@ -5,6 +5,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.coordinates import Box
 from pmle.backend.densities import Sums
+from pmle.backend.em import RowwiseEM
 from pmle.backend.objective import Objective
 from pmle.data.dataset import Dataset
 from pmle.data.rows import Blocks
@@ -35,8 +36,8 @@ def towards_all_rows(objective: Objective, theta: Array, dataset: Dataset) -> Ar
     """From near a sample's maximum to near that of all the rows, without their Hessian."""
     if not (dataset.is_sampled and len(theta)) or objective.kinks:
         return theta
-    steps = objective.densities.em
-    if steps and objective.size > _BFGS_UP_TO:
+    steps = objective.em
+    if steps and objective.size > _BFGS_UP_TO and not isinstance(steps, RowwiseEM):
         values = em.approach(
             steps, objective.values(theta[None]), dataset.blocks, 3 * LARGE_TOLERANCE
         )

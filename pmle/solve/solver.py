@@ -57,7 +57,7 @@ def resume(model: Model, dataset: Dataset, values: Array) -> Solution:
 
 def _is_searched(objective: Objective) -> bool:
     """One component needs no search, but an M-step reaches its maximum at once."""
-    return objective.model.count > 1 or objective.densities.em is not None
+    return objective.model.count > 1 or objective.em is not None
 
 
 def checked(solution: Solution, objective: Objective) -> Solution:

@@ -3,20 +3,20 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import Self
 
 import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend import mixtures
-from pmle.backend.densities import Densities, Edge, Sums
+from pmle.backend.densities import Edge
+from pmle.backend.terms import TermDensities, TermsAndDivisor
 from pmle.backend.univariate import rowwise, starts
 from pmle.backend.univariate.derivatives import Derivatives
 from pmle.backend.univariate.predictors import Predictors
 from pmle.backend.univariate.rowwise import Free, Part
 from pmle.backend.univariate.terms import PredictorTerms
-from pmle.data.rows import Blocks, Rows, Totals
+from pmle.data.rows import Rows
 from pmle.model import Model
 from pmle.model.observation import Window
 
@@ -24,11 +24,12 @@ _NEWTON_COST = 4.0  # for each coordinate, measured against EM
 _FLOATS_PER_COMPONENT = 6  # that a kernel keeps alive for each row
 
 
-class UnivariateDensities(Predictors, Densities):
+class UnivariateDensities(Predictors, TermDensities):
     def __init__(self, model: Model, sample: Rows) -> None:
         super().__init__(model, sample)
         self.edges = self.usable_edges()
         self.cost = _NEWTON_COST * (self.size + model.mixing.free_count) + 1
+        self.floats_per_row = _FLOATS_PER_COMPONENT * model.count + self.size // 2
         self._held: Mapping[int, float] = {}  # coordinate -> the edge where it is held
         self._smoothing: Array | None = None
 
@@ -64,21 +65,22 @@ class UnivariateDensities(Predictors, Densities):
             parts.append(Part(family, inputs, free))
         return parts
 
-    def terms(self, derivatives: Derivatives, rows: Rows) -> PredictorTerms:
+    def chained(self, derivatives: Derivatives, rows: Rows) -> PredictorTerms:
         return PredictorTerms(derivatives, self.predictors, rows)
 
-    def _seen_and_window(
-        self, theta: Array, rows: Rows, order: int
-    ) -> tuple[list[PredictorTerms], list[PredictorTerms]]:
+    def terms(self, theta: Array, rows: Rows, order: int) -> Sequence[mixtures.Terms]:
+        return self.with_divisor(theta, rows, order)[0]
+
+    def with_divisor(self, theta: Array, rows: Rows, order: int) -> TermsAndDivisor:
         """Truncation divides by the likelihood of a row that is only known to be in the window."""
         parts, window = self.parts(theta, rows), self.model.window(rows)
         if window and self.model.truncates_each:
             each = (self._truncated(k, part, rows, window, order) for k, part in enumerate(parts))
-            return [self.terms(d, rows) for d in each], []
+            return [self.chained(d, rows) for d in each], []
         # A lone family's rows were checked against its support.
         seen = rowwise.log_likelihoods(parts, rows, window, order, self._smoothing, len(parts) > 1)
         inside = [rowwise.probability(part, *window, order) for part in parts] if window else []
-        return [self.terms(d, rows) for d in seen], [self.terms(d, rows) for d in inside]
+        return [self.chained(d, rows) for d in seen], [self.chained(d, rows) for d in inside]
 
     def _truncated(self, k: int, part: Part, rows: Rows, window: Window, order: int) -> Derivatives:
         """The rows under one component, given that they are in the window."""
@@ -91,34 +93,8 @@ class UnivariateDensities(Predictors, Densities):
         inside = rowwise.probability(part, *window, order)
         return seen.merge(inside, np.subtract).only_where(inside.value != -np.inf)
 
-    def _block(self, theta: Array, log_weights: Array, order: int, rows: Rows) -> Totals:
-        seen, inside = self._seen_and_window(theta, rows, order)
-        sums = mixtures.mixture_sums(seen, log_weights, rows.weights, self.size, order)
-        if not inside:
-            return sums
-        weights = rows.weights if self.model.has_covariates else rows.weights.sum(-1, keepdims=True)
-        divisor = mixtures.mixture_sums(inside, log_weights, weights, self.size, order)
-        return tuple(map(np.subtract, sums, divisor))
-
-    def sums(self, theta: Array, log_weights: Array, blocks: Blocks, order: int) -> Sums:
-        width = len(theta) * (_FLOATS_PER_COMPONENT * self.model.count + self.size // 2)
-        return Sums(*blocks.sum(partial(self._block, theta, log_weights, order), width))
-
-    def log_joint(self, theta: Array, log_weights: Array, rows: Rows) -> Array:
-        seen, inside = self._seen_and_window(theta, rows, 0)
-        joint = mixtures.log_joint(seen, log_weights, len(rows))
-        if inside:
-            joint -= mixtures.softmax(mixtures.log_joint(inside, log_weights, len(rows)))[2][
-                :, None
-            ]
-        return joint
-
-    def scores(self, theta: Array, log_weights: Array, rows: Rows) -> Array:
-        seen, inside = self._seen_and_window(theta, rows, 1)
-        scores = mixtures.mixture_scores(seen, log_weights, self.size, len(rows))
-        if inside:
-            scores -= mixtures.mixture_scores(inside, log_weights, self.size, len(rows))
-        return scores
+    def divisor_weights(self, rows: Rows) -> Array:
+        return rows.weights if self.model.has_covariates else rows.weights.sum(-1, keepdims=True)
 
     def starting_values(self, members: Array, rows: Rows, match_held: bool) -> Array:
         return starts.starting_values(self, members, rows)

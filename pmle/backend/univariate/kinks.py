@@ -81,6 +81,6 @@ class Kinks:
             if a in slopes and b in slopes:
                 second[part.free[a].key, part.free[b].key] = -information * slopes[a] * slopes[b]
         hessian = np.zeros((len(theta), self.densities.size, self.densities.size))
-        terms = self.densities.terms(Derivatives(np.zeros((1, 1)), {}, second), rows)
+        terms = self.densities.chained(Derivatives(np.zeros((1, 1)), {}, second), rows)
         terms.add_derivatives(rows.weights, np.empty(0), hessian)
         return (-hessian,)
