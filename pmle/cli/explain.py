@@ -46,6 +46,8 @@ def explain(config: Config, data: Any) -> list[Block]:
         Text([f"Data: {size} from {observations.table.source}{streamed}."]),
         Table(["column", "use", "values"], rows, (0, 1, 2)),
     ]
+    if roles.passed_over:
+        blocks.append(Text([f"Not observed, since not numeric: {listed(roles.passed_over)}."]))
     if findings := observations.findings:
         blocks.append(Text([finding.message for finding in findings], "findings"))
     for candidate in candidates:

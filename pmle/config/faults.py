@@ -41,11 +41,13 @@ def _explain(fault: ErrorDetails, raw: Any, root: type[BaseModel]) -> tuple[Key,
     return at, f"{given} is not valid: it {wanted}."
 
 
-def _keys_at(at: Key, section: type[BaseModel]) -> list[str]:
+def _keys_at(at: Key, root: type[BaseModel]) -> list[str]:
+    sections = [root]
     for part in at:
-        if field := section.model_fields.get(str(part)):
-            section = next(_sections(field.annotation), section)
-    return list(section.model_fields)
+        fields = [own.model_fields[str(part)] for own in sections if part in own.model_fields]
+        sections = [own for field in fields for own in _sections(field.annotation)] or sections
+    keys = (field.alias or name for own in sections for name, field in own.model_fields.items())
+    return list(dict.fromkeys(keys))
 
 
 def _sections(annotation: Any) -> Iterator[type[BaseModel]]:

@@ -203,6 +203,19 @@ class Interval(Section):
     upper: str = key(..., "The column of upper limits; an empty cell is unbounded.")
 
 
+class Except(Section):
+    model_config = ConfigDict(serialize_by_alias=True)
+    names: Annotated[
+        Annotated[str, Tag("<one>")] | Annotated[list[str], Tag("<list>")],
+        Discriminator(_one_or_list),
+    ] = Field(alias="except", description="Every other numeric column is observed.")
+
+
+def _observed_shape(value: object) -> str:
+    excepts = isinstance(value, Except) or (isinstance(value, dict) and "except" in value)
+    return "<except>" if excepts else _shape(value)
+
+
 class Event(Section):
     column: str = key(..., "The column that says how each row ended.")
     seen: OneOrList[Annotated[str, BeforeValidator(_truth_as_text)]] = key(
@@ -224,11 +237,12 @@ class DataConfig(Section):
         Annotated[
             Annotated[str, Tag("<one>")]
             | Annotated[list[str], Field(min_length=1), Tag("<list>")]
-            | Annotated[Interval, Tag("<keys>")],
-            Discriminator(_shape),
+            | Annotated[Interval, Tag("<keys>")]
+            | Annotated[Except, Tag("<except>")],
+            Discriminator(_observed_shape),
         ]
         | None
-    ) = key(None, "A column, several, or {lower, upper} for interval censoring.")
+    ) = key(None, "A column, several, {except: [...]}, or {lower, upper} for interval censoring.")
     weights: str | None = key(None, "A column of frequency weights.")
     event: (
         Annotated[

@@ -14,6 +14,7 @@ from pmle.data.dataset import Dataset
 from pmle.data.design import Design
 from pmle.data.encoder import Encoder, learn
 from pmle.data.groups import group_members
+from pmle.data.measurements import with_observed
 from pmle.data.readings import Survey, decided, has_lost_spelling, over
 from pmle.data.roles import Roles, roles_of
 from pmle.data.rows import Rows
@@ -111,7 +112,6 @@ class Observations:
 def observe(config: Config, data: Any = None) -> Observations:
     roles = roles_of(config)
     tables = read_tables(config, roles, data)
-    roles = roles.settled(tables[0])
 
     def over_all(term: Callable[[Table], Survey], roles: Roles) -> Survey:
         nonlocal tables
@@ -119,7 +119,7 @@ def observe(config: Config, data: Any = None) -> Observations:
             tables = read_tables(config, roles, data)
         return over(tables, term)
 
-    roles = decided(roles, over_all)
+    roles = decided(with_observed(roles, tables[0], over_all), over_all)
     cleaned = [clean(table, roles) for table in tables]
     pieces = [table for table, _ in cleaned]
     left_out: Counter[str] = sum((counts for _, counts in cleaned), Counter())

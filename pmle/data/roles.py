@@ -1,19 +1,19 @@
 """Which columns a config uses, and for what."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from pmle.arrays import Array
 from pmle.config import formula
-from pmle.config.schema import Config, Derived, Event, Interval
+from pmle.config.schema import Config, Derived, Event, Except, Interval
 from pmle.data.exposure import exposure_offsets
 from pmle.errors import ConfigError, listed
-from pmle.families import CATEGORICAL
+from pmle.families import CATEGORICAL, GAUSSIAN_MIXTURE
 from pmle.io.levels import as_known
-from pmle.io.table import Table, folded
+from pmle.io.table import folded
 from pmle.result.schema import Reading
 
 
@@ -31,7 +31,10 @@ class Roles:
     exposures: tuple[str, ...] = ()  # offsets that are minus infinity where a count must be 0
     seen: tuple[str, ...] = ()  # the levels of `event` that mean seen, if it is not 0 and 1
     censored_cells: bool = False
+    excepted: tuple[str, ...] | None = None  # if given, every other numeric column is observed
+    takes_several: bool = False  # every candidate can fit several columns
     # The rest is decided from the cells.
+    passed_over: tuple[str, ...] = ()  # not observed, because they are not numeric
     factors: tuple[str, ...] = ()  # covariates that hold words
     readings: Mapping[str, Reading] = field(default_factory=dict)
     marks: Mapping[tuple[str, str], str] = field(default_factory=dict)  # by file and column
@@ -86,23 +89,6 @@ class Roles:
         names = (*self.observed, *self.numeric, self.event, *self.groups, *self.covariates)
         return tuple(dict.fromkeys(name for name in names if name is not None))
 
-    def settled(self, table: Table) -> "Roles":
-        """With the observed column named, where the table leaves only one choice."""
-        if self.observed:
-            return self
-        used = {folded(name) for name in self.columns}
-        spare = [name for name in table.frame.columns if folded(name) not in used]
-        if len(spare) > 1:
-            spare = [name for name in spare if table.frame[name].notna().any(axis=None)]
-        if len(spare) == 2 and spare[0] == "column_1" and spare[1] != "column_2":
-            spare = spare[1:]  # the index that pandas and R write without a name
-        if len(spare) != 1 and not (spare and table.unnamed):
-            raise ConfigError(
-                ("data", "observed"),
-                f"name the column to fit. {table.source} has: {listed(table.frame.columns, 24)}.",
-            )
-        return replace(self, observed=tuple(spare))
-
 
 def roles_of(config: Config) -> Roles:
     data = config.data
@@ -111,7 +97,8 @@ def roles_of(config: Config) -> Roles:
     known = [p.column for p in parameters] + [x for t in limits for x in (t.lower, t.upper)]
     formulas = [p.formula or "1" for p in parameters if p.formula or p.offset]
     offsets = [formula.offset_formula(p.offset) for p in parameters if p.offset]
-    observed = data.observed
+    observed = None if isinstance(data.observed, Except) else data.observed
+    excepted = tuple(_list(data.observed.names)) if isinstance(data.observed, Except) else None
     interval = isinstance(observed, Interval)
     names = [observed.lower, observed.upper] if isinstance(observed, Interval) else _list(observed)
     if len({folded(name) for name in names}) < len(names):
@@ -137,6 +124,8 @@ def roles_of(config: Config) -> Roles:
         exposure_offsets(config),
         tuple(_list(event.seen)) if isinstance(event, Event) else (),
         bool(data.censored_cells),
+        excepted=excepted,
+        takes_several=all(model.family == GAUSSIAN_MIXTURE for _, model in config.models),
     )
 
 

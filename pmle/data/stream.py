@@ -18,6 +18,7 @@ from pmle.data.clean import clean, left_out_finding, lookalike_findings
 from pmle.data.dataset import SAMPLE_ROWS, Dataset
 from pmle.data.design import spline_ends
 from pmle.data.encoder import Encoder, learn
+from pmle.data.measurements import with_observed
 from pmle.data.observations import Observations, refuse_empty
 from pmle.data.readings import Survey, decided
 from pmle.data.roles import Roles, roles_of
@@ -161,7 +162,6 @@ def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
     first = split(paths[0], request_for(config, roles))
     refuse_empty(len(first), str(paths[0]), ())
     top = next(first[0]())
-    roles = roles.settled(top)
 
     def parts_for(roles: Roles) -> list[CleanPart]:
         request = request_for(config, roles)
@@ -171,7 +171,7 @@ def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
     def over_all(term: Callable[[Table], Survey], roles: Roles) -> Survey:
         return add_up(workers.map(partial(_over_cells, term), parts_for(roles), "Typing"))[0]
 
-    roles = decided(roles, over_all)
+    roles = decided(with_observed(roles, top, over_all), over_all)
     parts = parts_for(roles)
     (survey,) = add_up(workers.map(_survey, parts, "Reading"))
     findings = (*top.findings, *left_out_finding(survey.left_out))

@@ -31,7 +31,14 @@ def digest_of(table: Table) -> str:
 
 
 def request_for(config: Config, roles: Roles) -> files.Request:
-    return files.Request(config.data, roles.columns, roles.observed, roles.labelled, roles.numeric)
+    return files.Request(
+        config.data,
+        roles.columns,
+        roles.observed,
+        roles.labelled,
+        roles.numeric,
+        roles.excepted or (),
+    )
 
 
 def with_options(table: Table, config: Config) -> Table:

@@ -12,6 +12,7 @@ class Request:
     observed: tuple[str, ...]  # empty if the file must show which column that is
     as_text: tuple[str, ...] = ()
     as_numbers: tuple[str, ...] = ()
+    excepted: tuple[str, ...] = ()  # not observed, whatever the file shows
 
     @property
     def columns(self) -> tuple[str, ...] | None:

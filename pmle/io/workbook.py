@@ -127,11 +127,14 @@ def _refuse_merged_observations(
 ) -> None:
     names = list(table.frame.columns)
     observed = {folded(name) for name in request.observed}
+    named = {folded(name) for name in (*request.wanted, *request.excepted)}
     for (top, left), (bottom, _) in merges:
         is_inside = skip <= top < min(bottom, skip + len(table.frame)) and left < len(names)
         if not is_inside or table.frame.iat[top - skip, left] == "":
             continue
-        if folded(names[left]) in observed or len(names) == 1:
+        name, is_word = folded(names[left]), isinstance(table.frame.iat[top - skip, left], str)
+        may_be_chosen = not (observed or name in named or is_word)
+        if name in observed or may_be_chosen or len(names) == 1:
             problem = (
                 f"the cell is merged over {bottom - top + 1} rows, so it may be one observation "
                 "or several. Unmerge it, and fill in each row that counts."
@@ -145,7 +148,8 @@ def _refuse_errors(table: Table, request: Request) -> None:
     wanted = {folded(name) for name in request.wanted}
     limits = request.observed if isinstance(options.observed, Interval) else ()
     for name, column in table.frame.items():
-        if request.observed and folded(name) not in wanted:
+        is_excepted = folded(name) in map(folded, request.excepted)
+        if (request.observed or is_excepted) and folded(name) not in wanted:
             continue
         default = () if folded(name) in map(folded, limits) else MISSING
         allowed = set(map(folded, default if options.missing is None else options.missing))

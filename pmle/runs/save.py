@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from pmle.config import yaml
+from pmle.config.schema import Except
 from pmle.data.clean import as_written
 from pmle.fitting.state import FitState
 from pmle.report.figures import pictures
@@ -86,7 +87,8 @@ def _resolved_config(state: FitState, keeps_data: bool) -> Json:
     """With every default written out, and reading the saved columns, so it runs from the folder."""
     config = state.config.to_dict()
     data, observed = config["data"], list(state.result.model.observed)
-    data.setdefault("observed", observed if len(observed) > 1 else observed[0])
+    if isinstance(state.config.data.observed, Except | None):
+        data["observed"] = observed if len(observed) > 1 else observed[0]
     if state.name:  # one group, saved as a fit of its own
         del data["group_by"]
     if keeps_data:
