@@ -243,6 +243,7 @@ class DataConfig(Section):
         ]
         | None
     ) = key(None, "A column, several, {except: [...]}, or {lower, upper} for interval censoring.")
+    incomplete: Literal["use", "drop"] = key("use", "For a row with some observed cells empty.")
     weights: str | None = key(None, "A column of frequency weights.")
     event: (
         Annotated[

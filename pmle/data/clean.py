@@ -23,6 +23,8 @@ from pmle.result.schema import Reading
 ANY_COLUMN = ""  # the key under which `clean` counts all the rows that it left out
 _UNEXPOSED = "\0"  # and those that it left out for having no exposure
 _TOTALS = "\1"  # or for being totals
+_UNSEEN = "\2"  # or for having none of several observed cells
+_INCOMPLETE = "\3"  # and those that it kept with some of them empty
 
 
 def typed(table: Table, roles: Roles) -> Table:
@@ -69,6 +71,9 @@ def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
         lower, upper = (missing.pop(name, False) for name in roles.observed)
         if np.any(lower & upper):
             missing[roles.outcomes[0]] = np.asarray(lower & upper)
+    partial = [missing.pop(name) for name in roles.optional if name in missing]
+    if len(partial) == len(roles.observed) > 1:
+        missing[_UNSEEN] = np.logical_and.reduce(partial)
     left_out = Counter({_TOTALS: int(totals.sum())})
     if missing:
         dropped = np.logical_or.reduce(list(missing.values()))
@@ -76,6 +81,9 @@ def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
         if raw.has_empty_rows:  # a row with no cells at all is not counted as left out
             for _, column in raw.frame[dropped].items():
                 counted |= (column.notna() & (column.astype(TEXT).str.strip() != "")).to_numpy()
+        if _UNSEEN in missing:
+            unseen = missing.pop(_UNSEEN)[dropped]
+            left_out[_UNSEEN], counted = int((counted & unseen).sum()), counted & ~unseen
         left_out.update({name: int(gap[dropped][counted].sum()) for name, gap in missing.items()})
         left_out[ANY_COLUMN] = int(counted.sum())
         table = table.with_frame(frame[~dropped])
@@ -86,6 +94,8 @@ def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
         if (unexposed := _unexposed(table, offset, roles)).any():
             left_out[_UNEXPOSED] += int(unexposed.sum())
             table = table.with_frame(table.frame[~unexposed])
+    if partial:
+        left_out[_INCOMPLETE] = int(table.frame[list(roles.optional)].isna().any(axis=1).sum())
     return table, +left_out
 
 
@@ -167,7 +177,7 @@ def lookalike_findings(table: Table) -> Iterator[Finding]:
 
 def left_out_finding(left_out: Counter[str]) -> tuple[Finding, ...]:
     findings = []
-    reasons = (ANY_COLUMN, _UNEXPOSED, _TOTALS)
+    reasons = (ANY_COLUMN, _UNEXPOSED, _TOTALS, _UNSEEN, _INCOMPLETE)
     by_column = {name: n for name, n in left_out.items() if name not in reasons}
     if by_column:
         counts = listed(f"{n:,} in '{name}'" for name, n in by_column.items())
@@ -176,6 +186,15 @@ def left_out_finding(left_out: Counter[str]) -> tuple[Finding, ...]:
             "Fill them in if they should count."
         )
         findings.append(Finding("missing_values", message))
+    if left_out[_UNSEEN]:
+        message = f"{left_out[_UNSEEN]:,} row(s) with every observed cell empty were left out."
+        findings.append(Finding("missing_values", message))
+    if left_out[_INCOMPLETE]:
+        message = (
+            f"{left_out[_INCOMPLETE]:,} row(s) have empty cells, and count through their other "
+            "cells. This assumes that a cell is not empty because of the value that it would hold."
+        )
+        findings.append(Finding("incomplete_rows", message))
     if left_out[_UNEXPOSED]:
         message = (
             f"{left_out[_UNEXPOSED]:,} row(s) with no exposure and a count of 0 were left out, "

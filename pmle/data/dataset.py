@@ -47,7 +47,7 @@ def from_blocks(blocks: Blocks, sample: Rows, seed: int) -> Dataset:
     # A few distant rows can decide a fit, so the search must see them, at their true share.
     extreme = concatenate(found)
     beyond = np.maximum(low - extreme.y[0], extreme.y[0] - high) / np.maximum(high - low, 1e-300)
-    furthest = np.argsort(-beyond.max(0), kind="stable")[:_EXTREME_ROWS]
+    furthest = np.argsort(-np.fmax.reduce(beyond), kind="stable")[:_EXTREME_ROWS]
     if len(extreme):  # the least and the greatest value bound a support that moves
         ends = [extreme.y[0, 0].argmin(), extreme.y[0, 0].argmax()]
         extreme = extreme.take(np.union1d(furthest, ends))
@@ -80,6 +80,8 @@ def distinct(rows: Rows) -> Rows:
         if len(arrays) > 1
         else rows.y[0]
     )
+    if np.isnan(keys.min()):  # two empty cells are alike
+        keys = np.where(np.isnan(keys), np.inf, keys)
     if len(keys) == 1 and keys.min() >= 0 and keys.max() < 4 * len(rows):
         counts = keys[0].astype(np.intp)
         if (counts == keys[0]).all():  # a tally needs no sorting

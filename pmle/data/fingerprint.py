@@ -17,6 +17,7 @@ def fingerprint(blocks: Blocks) -> list[float]:
 def _weighted_hashes(rows: Rows) -> Totals:
     upper = rows.y[0, :1] if rows.upper is None else rows.upper
     limits = np.concatenate([rows.y[0], upper]) + 0.0  # adding 0 turns -0.0 into 0.0
+    limits[np.isnan(limits)] = np.nan  # NaN has many bit patterns
     hashes = np.zeros(len(rows), np.uint64)
     for bits in np.ascontiguousarray(limits).view(np.uint64):
         for _ in range(_ROUNDS):

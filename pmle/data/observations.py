@@ -126,8 +126,18 @@ def observe(config: Config, data: Any = None) -> Observations:
     findings = (*(f for table in tables for f in table.findings), *left_out_finding(left_out))
     table = join(pieces)
     refuse_empty(len(table.frame), table.source, findings)
+    refuse_empty_columns(table, roles)
     findings += tuple(lookalike_findings(table))
     return Observations(roles, table, config.seed, findings, pieces if len(pieces) > 1 else ())
+
+
+def refuse_empty_columns(table: Table, roles: Roles) -> None:
+    for name in roles.optional:
+        if table.frame[name].isna().all():
+            raise PmleError(
+                f"{table.source}, column '{name}': it has no value in the rows that are fitted. "
+                "Leave it out of data.observed."
+            )
 
 
 def refuse_empty(count: int, source: str, findings: Sequence[Finding]) -> None:

@@ -33,6 +33,7 @@ class Roles:
     censored_cells: bool = False
     excepted: tuple[str, ...] | None = None  # if given, every other numeric column is observed
     takes_several: bool = False  # every candidate can fit several columns
+    uses_incomplete: bool = False  # a row counts even if some of its observed cells are empty
     # The rest is decided from the cells.
     passed_over: tuple[str, ...] = ()  # not observed, because they are not numeric
     factors: tuple[str, ...] = ()  # covariates that hold words
@@ -58,6 +59,13 @@ class Roles:
     def outcomes(self) -> tuple[str, ...]:
         """One name for each dimension of the observations."""
         return (" to ".join(self.observed),) if self.interval else self.observed
+
+    @property
+    def optional(self) -> tuple[str, ...]:
+        """The observed columns in which a row that counts may have an empty cell."""
+        if not self.uses_incomplete or len(self.outcomes) < 2:
+            return ()
+        return tuple(name for name in self.observed if name not in self.covariates)
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -126,6 +134,7 @@ def roles_of(config: Config) -> Roles:
         bool(data.censored_cells),
         excepted=excepted,
         takes_several=all(model.family == GAUSSIAN_MIXTURE for _, model in config.models),
+        uses_incomplete=data.incomplete == "use",
     )
 
 

@@ -40,7 +40,7 @@ class Blocks(Protocol):
 class Rows:
     """Rows run along the last axis. The first axis holds a batch of data sets, or has length 1."""
 
-    y: Array  # (batch, columns, rows); the lower limit where a row is censored
+    y: Array  # (batch, columns, rows); the lower limit if censored, and NaN for an empty cell
     weights: Array  # (batch, rows)
     upper: Array | None = None  # (batch, rows); equal to y where a row is exact
     known: Mapping[str, Array] = field(default_factory=dict)  # (batch, rows): columns and offsets
@@ -83,6 +83,10 @@ class Rows:
     @property
     def exact(self) -> Array:
         return np.ones((1, len(self)), bool) if self.upper is None else self.y[:, 0] == self.upper
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool(np.isnan(self.y).any())
 
     def slices(self, width: int) -> list[slice]:
         size = max(BLOCK_FLOATS // width, 256)

@@ -19,7 +19,7 @@ from pmle.data.dataset import SAMPLE_ROWS, Dataset
 from pmle.data.design import spline_ends
 from pmle.data.encoder import Encoder, learn
 from pmle.data.measurements import with_observed
-from pmle.data.observations import Observations, refuse_empty
+from pmle.data.observations import Observations, refuse_empty, refuse_empty_columns
 from pmle.data.readings import Survey, decided
 from pmle.data.roles import Roles, roles_of
 from pmle.data.rows import Rows, Totals, add_up
@@ -178,6 +178,7 @@ def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
     refuse_empty(survey.count, top.source, findings)
     findings += tuple(lookalike_findings(survey.levels))
     sample = Table(survey.sample.frame.iloc[np.argsort(survey.keys)], top.source)
+    refuse_empty_columns(sample, roles)
     return Streamed(
         roles, sample, config.seed, findings, parts=parts, workers=workers, survey=survey
     )

@@ -26,7 +26,7 @@ def digest_of(table: Table) -> str:
             values = column.to_numpy()
             digest.update(np.where(np.isnan(values), np.nan, values + 0.0).astype("<f8").tobytes())
         else:
-            digest.update("\0".join(column.astype(TEXT)).encode())
+            digest.update("\0".join(column.astype(TEXT).fillna("")).encode())
     return digest.hexdigest()
 
 

@@ -69,6 +69,9 @@ def reopen(run: folder.Run) -> FitState:
     settings = yaml.parse(text, str(file))[0]
     run.verify(folder.CONFIG, settings)
     run.verify(folder.DESIGNS, designs)
+    if "incomplete" not in config.data.model_fields_set:  # the first runs dropped such rows
+        dropping = config.data.model_copy(update={"incomplete": "drop"})
+        config = config.model_copy(update={"data": dropping})
     origin = Origin(data.origin.folder, data.origin.pattern) if data.origin else None
     state = FitState(
         config,
