@@ -119,6 +119,11 @@ class Densities(ABC):
     def clustering_space(self, rows: Rows) -> Array:
         """(dimensions, rows): where distances between rows suggest components."""
 
+    @property
+    def components(self) -> "Densities":
+        """Without any labels, noise or formula for the weights."""
+        return self
+
     def near(self, values: Array) -> Self:
         """The same densities in coordinates that suit these values."""
         return self

@@ -11,7 +11,9 @@ from pmle.backend.gaussian.e_step import EStep, Features, whitener
 from pmle.backend.mixtures import log_sum
 from pmle.backend.univariate import rowwise
 from pmle.backend.univariate.rowwise import Free, Part
+from pmle.backend.weights import log_weights
 from pmle.data.rows import BLOCK_FLOATS, Rows, unweighted
+from pmle.families.bounded import UNIFORM
 from pmle.families.continuous import NORMAL
 from pmle.model import Model
 from pmle.model.gaussians import Gaussians, GaussianStructure
@@ -258,11 +260,69 @@ class Categories:
         return _choose(rng, list(self.p.T[..., None]), shape)[:, None].astype(float)
 
 
-type Distribution = Univariate | Multivariate | Categories
+@dataclass(frozen=True)
+class Reweighted:
+    """The components of `model.plain` under labels, beside noise, or with weights by row."""
+
+    model: Model
+    plain: Array  # (batch, its entries)
+    log_weights: Array  # (batch, classes, rows or 1)
+    rows: Rows
+
+    def marginal(self, column: int) -> Univariate:
+        equal = distribution(self.model.plain, self.plain, self.rows).marginal(column)
+        parts = list(equal.parts)
+        if self.model.mixing.has_noise:
+            ends = (np.full((1, 1), end) for end in self.model.mixing.box[column])
+            parts.append(Part(UNIFORM, dict(zip(UNIFORM.parameters, ends))))
+        logs = self.log_weights.swapaxes(0, 1)
+        return replace(equal, parts=[replace(p, log_weight=log) for p, log in zip(parts, logs)])
+
+    def log_joint(self, rows: Rows) -> list[Array]:
+        mixing, logs = self.model.mixing, self.log_weights
+        equal = distribution(self.model.plain, self.plain, self.rows).log_joint(rows)
+        densities = [log + np.log(self.model.count) for log in equal]
+        densities += [mixing.log_noise(rows)] if mixing.has_noise else []
+        logs = logs + mixing.log_allowed(rows) if mixing.labels else logs
+        return [density + logs[:, k] for k, density in enumerate(densities)]
+
+    def log_density(self, rows: Rows) -> Array:
+        return log_sum(self.log_joint(rows))[0]
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> Array:
+        return self.draw_with_classes(rng, shape)[0]
+
+    def draw_with_classes(
+        self, rng: np.random.Generator, shape: tuple[int, int]
+    ) -> tuple[Array, Array]:
+        """(batch, columns, rows) and (batch, rows)"""
+        model, plain = self.model, self.model.plain
+        classes = _choose(rng, list(np.exp(self.log_weights).swapaxes(0, 1)), shape)
+        y = np.zeros((shape[0], len(model.columns), shape[1]))
+        if model.mixing.has_noise:
+            lower, upper = np.array(model.mixing.box).T[..., None]
+            y[:] = rng.uniform(lower, upper, y.shape)
+        for k, only in enumerate(np.eye(model.count)):
+            values = self.plain.copy()
+            values[:, plain.weight_positions] = only
+            with np.errstate(divide="ignore"):
+                drawn = distribution(plain, values, self.rows).draw(rng, shape)
+            np.copyto(y, drawn, where=classes[:, None] == k)
+        return y, classes
+
+
+type Distribution = Univariate | Multivariate | Categories | Reweighted
 
 
 def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distribution:
     """`values` is (batch, entries). `rows` gives the covariates, if the model has any."""
+    if not model.mixing.is_plain:
+        rows = unweighted(np.zeros((1, 1, 1))) if rows is None else rows
+        reweighted = Reweighted(
+            model, model.to_plain(values), log_weights(model, values, rows), rows
+        )
+        # A window's probability depends on the weights, so there they go into the parts.
+        return reweighted.marginal(0) if model.is_truncated else reweighted
     if model.levels:
         return Categories(values)
     if len(model.columns) > 1:
@@ -298,7 +358,7 @@ def population_weights(model: Model, values: Array) -> Array:
 
 def component_order(model: Model, values: Array, rows: Rows | None = None) -> list[int]:
     """Components that are alike are reported in the order of their means, then variances."""
-    fitted = distribution(model, values[None], rows)
+    fitted = distribution(model.plain, model.to_plain(values[None]), rows)
     if isinstance(fitted, Multivariate):
         mixture = fitted.mixture.take(0)
         keys = np.concatenate([mixture.mu, mixture.variances], 1).tolist()

@@ -13,6 +13,7 @@ from pmle.backend.densities import Densities, Edge, EMSteps, Jacobian, Sums
 from pmle.backend.em import RowwiseEM
 from pmle.backend.gaussian.densities import GaussianDensities
 from pmle.backend.mixtures import softmax
+from pmle.backend.reweighted import ReweightedDensities
 from pmle.backend.terms import TermDensities
 from pmle.backend.univariate.densities import UnivariateDensities
 from pmle.backend.univariate.kinks import Kinks
@@ -21,10 +22,13 @@ from pmle.families.continuous import NORMAL
 from pmle.model import Model
 
 _ROUNDING = 1e-12  # what a trip through a link and back can change, relatively
+_NO_NOISE = -9.0  # log-odds from which a fit without noise is tried
 
 
 def objective_for(model: Model, sample: Rows) -> "Objective":
     """The one place that chooses how a model's components are evaluated."""
+    if not model.mixing.is_plain:
+        return Objective(model, ReweightedDensities(model, _row_by_row(model.plain, sample)))
     if model.levels:
         return Objective(model, CategoricalDensities.for_rows(model, sample))
     all_normal = all(component.family is NORMAL for component in model.univariate)
@@ -34,13 +38,20 @@ def objective_for(model: Model, sample: Rows) -> "Objective":
     return Objective(model, UnivariateDensities(model, sample))
 
 
+def _row_by_row(model: Model, sample: Rows) -> TermDensities:
+    return UnivariateDensities(model, sample)
+
+
 class Objective:
     """`theta` is (batch, size): the components' coordinates, and then the weights' log-odds."""
 
     def __init__(self, model: Model, densities: Densities, weights: Array | None = None) -> None:
         """`weights` are those of the centre; by default the free ones are equal."""
         self.model, self.densities = model, densities
-        self.weights = Simplex(model.mixing.held)
+        held = model.mixing.held
+        if model.mixing.formula:  # the densities have the weights, and these equal ones cancel
+            held, weights = np.full(model.classes, 1 / model.classes), None
+        self.weights = Simplex(held)
         logits = self.weights.size
         self.size = densities.size + logits
         self.logits = slice(densities.size, self.size)
@@ -49,6 +60,9 @@ class Objective:
         self.reach = np.concatenate([densities.reach, np.ones(logits)])
         self.bounds = densities.bounds.joined(Box.around_zero(logits))
         self.box = densities.box.joined(Box.around_zero(logits, FAR))
+        self.edges = list(densities.edges)
+        if model.mixing.has_noise and logits and model.mixing.free[-1]:
+            self.edges.append(Edge(self.size - 1, (len(model.entries) - 1,), 0.0, False, _NO_NOISE))
         self.held_edges: tuple[Edge, ...] = ()
 
     @property
@@ -59,7 +73,7 @@ class Objective:
         return densities.em
 
     def log_weights(self, theta: Array) -> Array:
-        if self.model.count == 1:
+        if self.model.classes == 1:
             return np.zeros((*theta.shape[:-1], 1))
         return self.weights.log(theta[..., self.logits])
 
@@ -86,7 +100,7 @@ class Objective:
     def pointwise(self, theta: Array, rows: Rows) -> Array:
         """(batch, rows), unweighted."""
         joint = self.log_joint(theta, rows)
-        return joint[:, 0] if self.model.count == 1 else softmax(joint)[2]
+        return joint[:, 0] if self.model.classes == 1 else softmax(joint)[2]
 
     def sizes(self, theta: Array, blocks: Blocks) -> Array:
         """Each component's effective number of observations: (batch, components)"""
@@ -113,7 +127,7 @@ class Objective:
     def values(self, theta: Array) -> Array:
         """(..., entries): the parameters as users know them."""
         values = self.densities.values(theta[..., : self.densities.size])
-        if self.model.is_mixture:
+        if len(self.model.weight_positions):
             values[..., self.model.weight_positions] = np.exp(self.log_weights(theta))
         return values
 
@@ -176,7 +190,7 @@ class Objective:
         """One start for each assignment of rows to components (starts, rows)."""
         members = labels[:, None] == np.arange(self.model.count)[:, None]
         values = self.densities.starting_values(members, rows, match_held)
-        if self.model.is_mixture:
+        if len(self.model.weight_positions):
             places = self.model.weight_positions
             values[:, places] = self.model.mixing.estimate(values[:, places])
         return values
@@ -211,17 +225,20 @@ class Objective:
 
     def at_values(self, values: Array) -> "Objective":
         """Held at each edge that the values lie on."""
-        return self.at_edges([e for e in self.densities.edges if values[e.positions[0]] == e.value])
+        return self.at_edges([e for e in self.edges if values[e.positions[0]] == e.value])
 
     @property
     def kinks(self) -> Kinks | None:
-        if self.model.has_kink and isinstance(self.densities, UnivariateDensities):
-            return Kinks(self.densities)
+        components = self.densities.components
+        if self.model.has_kink and isinstance(components, UnivariateDensities):
+            return Kinks(components)
         return None
 
     def smoothed(self, width: float) -> "Objective":
         """With kinks rounded over this width, in the data's units."""
-        assert isinstance(self.densities, UnivariateDensities)
-        other = copy(self)
-        other.densities = self.densities.smoothed(width)
+        densities, other = self.densities, copy(self)
+        assert isinstance(densities.components, UnivariateDensities)
+        other.densities = smoothed = densities.components.smoothed(width)
+        if isinstance(densities, ReweightedDensities):
+            other.densities = densities.of(smoothed)
         return other

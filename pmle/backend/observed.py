@@ -15,7 +15,7 @@ from pmle.arrays import Array
 from pmle.backend import distribution, graphs
 from pmle.backend.censoring import log_probability, log_sum, on_rows
 from pmle.backend.graphs import Tensor
-from pmle.backend.structure import WINDOW, Y_UPPER, Source, Structure, Y
+from pmle.backend.structure import KNOWN_CLASS, LOG_NOISE, WINDOW, Y_UPPER, Source, Structure, Y
 from pmle.backend.univariate.rowwise import Part
 from pmle.families.family import Family
 from pmle.families.links import TRIALS
@@ -36,12 +36,17 @@ _INVERSE_LINKS: dict[str, Callable[[Tensor], Tensor]] = {
 
 def observe(structure: Structure, named: Mapping[str, Tensor], dims: Dims = None) -> Tensor:
     """Adds the linear predictors and `y` to the current model. `named` holds all that they read."""
-    y = named[Y]
+    y, named = named[Y], {**named, **_weights_by_row(structure, named)}
+    is_plain = not (structure.has_labels or structure.has_noise)
     if structure.kind == "multivariate normals":
         normals = pm.MvNormal.dist(named["mu"], _covariances(named))
+        if not is_plain:
+            return mixed(structure, named, pm.logp(normals, y[..., None, :]), dims)
         return pm.Mixture(OBSERVED, named["w"], normals, observed=y, dims=dims)
     if structure.kind == "normals":
         mu, sigma = named["mu"], named["sigma"]
+        if not is_plain:
+            return mixed(structure, named, pm.logp(pm.Normal.dist(mu, sigma), y[..., None]), dims)
         return pm.NormalMixture(OBSERVED, named["w"], mu, sigma, observed=y, dims=dims)
     if structure.kind == "categorical":
         p = named["p"]
@@ -54,10 +59,28 @@ def observe(structure: Structure, named: Mapping[str, Tensor], dims: Dims = None
     if structure.is_censored or structure.is_truncated:
         return _partly_observed(structure, parameters, named, dims)
     components = [*map(_distribution, structure.families, parameters)]
+    if not is_plain:
+        logs = pt.broadcast_arrays(*(pm.logp(component, y) for component in components))
+        return mixed(structure, named, pt.stack(logs, -1), dims)
     if len(components) > 1:
         return pm.Mixture(OBSERVED, named["w"], components, observed=y, dims=dims)
     sized = change_dist_size(components[0], y.shape)
     return pm.modelcontext(None).register_rv(sized, OBSERVED, observed=y, dims=dims)
+
+
+def _weights_by_row(structure: Structure, named: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """(..., rows, classes), where they differ by row. A class that a label rules out has none."""
+    if not (structure.weight_terms or structure.has_labels):
+        return {}
+    w = named[WEIGHT]
+    if structure.weight_terms:
+        (classes, terms), design = structure.weight_terms, named[f"{WEIGHT}_design"]
+        odds = [(design * w[..., k * terms : (k + 1) * terms]).sum(-1) for k in range(classes - 1)]
+        w = pt.special.softmax(pt.stack([pt.zeros_like(odds[0]), *odds], -1), axis=-1)
+    if structure.has_labels:
+        known = named[KNOWN_CLASS][..., None]
+        w = pt.switch((known < 0) | pt.eq(known, pt.arange(w.shape[-1])), w, 0.0)
+    return {WEIGHT: w}
 
 
 def mixed(
@@ -65,6 +88,9 @@ def mixed(
 ) -> Tensor:
     """`y`, from each row's log-density under each component: (..., rows, components)."""
     y = named[Y]
+    if structure.has_noise:
+        noise = named[LOG_NOISE][..., None] + pt.zeros_like(log_densities[..., :1])
+        log_densities = pt.concatenate([log_densities, noise], -1)
     log_joint = pt.log(named[WEIGHT]) + log_densities
     core = "(d)" if y.ndim == log_joint.ndim else "()"
     return pm.CustomDist(
@@ -244,11 +270,10 @@ def _draw(
     cells = [np.broadcast_to(argument, size).reshape(1, -1) for argument in arguments]
     cells = cells[structure.is_censored :]
     window = (cells.pop(0), cells.pop(0)) if structure.is_truncated else None
-    parts = [
-        Part(family, own, log_weight=np.log(weight))
-        for family, weight, own in _by_component(structure.families, cells)
-    ]
+    components = _by_component(structure.families, cells)
+    total = sum(weight for _, weight, _ in components)  # below 1 where a label rules some out
     with np.errstate(all="ignore"):
+        parts = [Part(f, own, log_weight=np.log(weight / total)) for f, weight, own in components]
         if window and structure.mixes_shares:
             mixture = distribution.mixed_by_shares(parts, window)
         else:

@@ -16,7 +16,7 @@ _NAMED = 0.25  # of the largest part that a column has in the directions on the 
 
 def covariances(model: Model, values: Array, rows: Rows) -> Array:
     """(batch, components, columns, columns). A family with no variance gives its scale squared."""
-    fitted = distribution(model, values, rows)
+    fitted = distribution(model.plain, model.to_plain(values), rows)
     if isinstance(fitted, Multivariate):
         return fitted.mixture.cov
     variances = np.empty((len(values), model.count))
@@ -39,7 +39,7 @@ def narrowest(cov: Array, yardstick: Array) -> Array:
 
 def columns_on_floor(model: Model, values: Array) -> dict[int, list[int]]:
     """For each component that lies on the floor, the columns in which it does."""
-    least = model.least_spreads
+    model, values, least = model.plain, model.to_plain(values), model.least_spreads
     found: dict[int, list[int]] = {}
     for entry, value in zip(model.entries, values):
         if value == entry.floor:

@@ -13,9 +13,11 @@ from pmle.data.rows import Rows
 from pmle.families.bounded import UNIFORM
 from pmle.families.family import Family
 from pmle.model import Model
-from pmle.model.variables import Variable
+from pmle.model.mixing import WEIGHT
+from pmle.model.variables import Variable, variables
 
 Y, Y_UPPER, WINDOW = "y_data", "y_upper", ("truncated_lower", "truncated_upper")
+KNOWN_CLASS, LOG_NOISE = "known_class", "noise_log_density"
 
 
 class Source(NamedTuple):
@@ -38,6 +40,9 @@ class Structure(NamedTuple):
     is_truncated: bool = False
     mixes_shares: bool = False
     flat: tuple[int, ...] = ()  # the components that are uniform on the window
+    weight_terms: tuple[int, int] | None = None  # the classes and terms of the weights' formula
+    has_labels: bool = False
+    has_noise: bool = False
     has_far_tails: bool = True  # otherwise an interval of very small probability gives NaN
 
 
@@ -45,6 +50,14 @@ def structure_of(
     model: Model, named: Mapping[str, Variable], values: Array, rows: Rows
 ) -> Structure:
     """A component whose `values` (batch, entries) lie on an edge takes the family at that edge."""
+    if not (mixing := model.mixing).is_plain:
+        terms = (
+            (model.classes, len(model.designs[mixing.formula].terms)) if mixing.formula else None
+        )
+        base = structure_of(model.plain, variables(model.plain, True), model.to_plain(values), rows)
+        return base._replace(
+            weight_terms=terms, has_labels=bool(mixing.labels), has_noise=mixing.has_noise
+        )
     is_censored = rows.upper is not None
     if model.levels:
         return Structure("categorical", model.is_mixture)
@@ -101,6 +114,10 @@ def row_data(model: Model, rows: Rows) -> dict[str, Array]:
     data = {Y: rows.y.mT if len(model.columns) > 1 else rows.y[:, 0]}
     if rows.upper is not None:
         data[Y_UPPER] = rows.upper
+    if model.mixing.labels:
+        data[KNOWN_CLASS] = model.mixing.known_classes(rows).astype(float)
+    if model.mixing.has_noise:
+        data[LOG_NOISE] = model.mixing.log_noise(rows)
     if window := model.window(rows):
         data.update(zip(WINDOW, window))
     for k, component in enumerate(model.univariate):
@@ -117,7 +134,8 @@ def row_data(model: Model, rows: Rows) -> dict[str, Array]:
 
 def formulas(model: Model) -> dict[str, str]:
     """Each formula, by the first part of the names of its design, offset and predictor."""
-    return {
+    of_weights = {WEIGHT: model.mixing.formula} if model.mixing.formula else {}
+    return of_weights | {
         _own_name(model, k, p.name): p.formula
         for k, component in enumerate(model.univariate)
         for p in component.parameters

@@ -183,6 +183,7 @@ class ModelConfig(_NamesFamily):
         | None
     ) = key(None, "A count or counts to try; for `mixture`, the component models.")
     covariance: OneOrList[Covariance] | None = key(None, "Default full. A list tries each.")
+    noise: bool | None = key(None, "One more class, uniform on the box of the columns' ranges.")
     search: Literal["standard", "thorough"] | None = key(None, "How long a mixture is searched.")
     truncated: Truncation | None = key(None, "Inclusive limits outside which nothing is seen.")
     parameters: dict[str, ParameterConfig] = key({}, "Parameters not listed are free.")
@@ -262,6 +263,7 @@ class DataConfig(Section):
         ]
         | None
     ) = key(None, "The recording step, or one for each column; 0 is none. Default: found.")
+    labels: str | None = key(None, "A column with the known class; an empty cell is unknown.")
     group_by: OneOrList[str] | None = key(None, "Fit each group of this column on its own.")
     sheet: Whole | str | None = key(None, "The sheet of a workbook, by name or from 1.")
     delimiter: Literal[",", ";", "\t", "|", " "] | None = key(None, "What separates cells.")

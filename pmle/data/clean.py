@@ -67,6 +67,8 @@ def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
     frame = table.frame
     gaps = {name: _gaps(table, name, roles) for name in frame.columns}
     missing = {name: gap for name, gap in gaps.items() if gap is not None}
+    if roles.labels not in roles.covariates:
+        missing.pop(roles.labels, None)  # an unknown class
     if roles.interval:  # one empty limit means unbounded; only two mean missing
         lower, upper = (missing.pop(name, False) for name in roles.observed)
         if np.any(lower & upper):

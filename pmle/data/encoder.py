@@ -11,7 +11,7 @@ from pmle.config import formula
 from pmle.data import design
 from pmle.data.design import Design
 from pmle.data.roles import Roles
-from pmle.data.rows import Rows, Totals
+from pmle.data.rows import CLASS, Rows, Totals
 from pmle.data.whitening import triangle, whiten
 from pmle.errors import PmleError
 from pmle.io.amounts import SIGNS
@@ -61,6 +61,8 @@ class Encoder:
             upper = np.where(column(roles.event, 1.0) == 1, observed[0], np.inf)
         known = {name: column(name, np.nan) for name in roles.known}
         known |= {text: self._offset(text, table) for text in roles.offsets}
+        if roles.labels and roles.labels in frame:
+            known[CLASS] = np.nan_to_num(self._codes(table, roles.labels), nan=-1)
         weights = column(roles.weights, 1.0)
         return Rows(
             (np.concatenate(observed) if len(observed) > 1 else observed[0])[None],
@@ -101,7 +103,8 @@ def learn(
             offset = formula.offset_expression(text)
             raise PmleError(f"The offset {offset} must give one number for each row.")
         designs[text] = encoded
-    levels = {name: design.levels_of(table, name) for name in roles.categorical}
+    named = (*roles.categorical, *filter(None, [roles.labels]))
+    levels = {name: design.levels_of(table, name) for name in named}
     return Encoder(roles, designs, levels, weight_scale)
 
 

@@ -34,6 +34,7 @@ class Roles:
     excepted: tuple[str, ...] | None = None  # if given, every other numeric column is observed
     takes_several: bool = False  # every candidate can fit several columns
     uses_incomplete: bool = False  # a row counts even if some of its observed cells are empty
+    labels: str | None = None  # the column of known classes
     # The rest is decided from the cells.
     passed_over: tuple[str, ...] = ()  # not observed, because they are not numeric
     factors: tuple[str, ...] = ()  # covariates that hold words
@@ -80,6 +81,7 @@ class Roles:
         names = (
             *self.categorical,
             *self.groups,
+            *filter(None, [self.labels]),
             *(name for use in uses for name in sorted(use.factors)),
         )
         worded = (*self.factors, *filter(None, [self.seen and self.event]))
@@ -94,7 +96,14 @@ class Roles:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        names = (*self.observed, *self.numeric, self.event, *self.groups, *self.covariates)
+        names = (
+            *self.observed,
+            *self.numeric,
+            self.event,
+            self.labels,
+            *self.groups,
+            *self.covariates,
+        )
         return tuple(dict.fromkeys(name for name in names if name is not None))
 
 
@@ -118,6 +127,9 @@ def roles_of(config: Config) -> Roles:
     if data.censored_cells and (data.event or len(names) > 1 or _is_categorical(config)):
         problem = "this needs a single observed column of numbers, and no data.event. Remove it."
         raise ConfigError(("data", "censored_cells"), problem)
+    if data.labels and folded(data.labels) in map(folded, [*names, *_list(data.group_by)]):
+        problem = f"'{data.labels}' is also observed, or a group. Give it one use."
+        raise ConfigError(("data", "labels"), problem)
     event = data.event
     return Roles(
         tuple(names),
@@ -132,6 +144,7 @@ def roles_of(config: Config) -> Roles:
         exposure_offsets(config),
         tuple(_list(event.seen)) if isinstance(event, Event) else (),
         bool(data.censored_cells),
+        labels=data.labels,
         excepted=excepted,
         takes_several=all(model.family == GAUSSIAN_MIXTURE for _, model in config.models),
         uses_incomplete=data.incomplete == "use",

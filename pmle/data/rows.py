@@ -13,6 +13,8 @@ from pmle.parallel.threads import in_threads
 # Floats that one block's work may touch: enough to hide Python's overhead, few enough for a cache.
 BLOCK_FLOATS = 1 << 19
 
+CLASS = "\0class"  # the key in `Rows.known` of each row's label, as its level's number or -1
+
 Totals = tuple[Any, ...]
 
 

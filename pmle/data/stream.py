@@ -83,7 +83,11 @@ def _survey(part: CleanPart) -> Totals:
     def of(table: Table, left_out: Counter[str]) -> Totals:
         frame, count = table.frame, len(table.frame)
         firsts = np.zeros(count, bool)
-        for name in (*part.roles.covariates, *part.roles.categorical):
+        for name in (
+            *part.roles.covariates,
+            *part.roles.categorical,
+            *filter(None, [part.roles.labels]),
+        ):
             if frame[name].dtype != float:
                 firsts |= ~frame[name].duplicated().to_numpy()
         sample, keys = _smallest(table, rng.random(count))

@@ -10,6 +10,8 @@ from pmle.result.schema import ModelDescription
 
 
 def describe(model: Model, roles: Roles, candidate: int = 0) -> ModelDescription:
+    levels = {model.columns[0]: model.levels} if model.levels else {}
+    classes = {roles.labels: model.mixing.labels} if roles.labels else {}
     return ModelDescription(
         family=model.family_name,
         title=model.title,
@@ -20,7 +22,8 @@ def describe(model: Model, roles: Roles, candidate: int = 0) -> ModelDescription
         description=tuple(_sentences(model, roles)),
         density=tuple(_density(model)),
         steps=model.steps,
-        levels={model.columns[0]: model.levels} if model.levels else None,
+        noise_box=model.mixing.box,
+        levels=(levels | classes) or None,
         readings=roles.readings or None,
     )
 
@@ -33,9 +36,15 @@ def _sentences(model: Model, roles: Roles) -> Iterator[str]:
         yield f"{model.count} component{'s' * (model.count > 1)}, {spread}."
     elif model.is_mixture:
         yield f"Components: {', '.join(component.name for component in model.components)}."
+    if model.mixing.labels:
+        yield f"The class is known where {roles.labels} gives it."
+    if model.mixing.has_noise:
+        yield "Noise is uniform on the box of the columns' ranges."
+    if model.mixing.formula:
+        yield f"log(w[k] / w[{model.class_names[0]}]) ~ {model.mixing.formula}"
     for k, component in enumerate(model.univariate):
         for p in component.parameters:
-            name = f"{p.name}[{k}]" if model.is_mixture else p.name
+            name = f"{p.name}[{model.class_names[k]}]" if model.is_mixture else p.name
             if p.formula:
                 left = name if p.link.name == "identity" else f"{p.link.name}({name})"
                 offset = f", with the offset {offset_expression(p.offset)}" if p.offset else ""

@@ -10,6 +10,7 @@ from pmle.data.observations import Observations, observe
 from pmle.data.rows import Rows
 from pmle.data.stream import stream
 from pmle.errors import ConfigError, Key, PmleError
+from pmle.fitting.noise import with_noise_box
 from pmle.fitting.simulated import simulated_table
 from pmle.fitting.steps import with_steps
 from pmle.io import files
@@ -62,7 +63,7 @@ def data_files(config: Config, data: Any) -> list[Path]:
 
 def candidates(config: Config, observations: Observations) -> list[Candidate]:
     models = with_steps(declare(config, observations.encoder), config, observations)
-    found = []
+    models, found = with_noise_box(models, observations.dataset), []
     for model in models:
         if config.posterior:
             requested_priors(config.posterior, model, models)

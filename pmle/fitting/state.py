@@ -162,6 +162,7 @@ class FitState:
         described = self.result.model
         models = declare(self.config, self.encoder)
         model = replace(models[described.candidate], steps=described.steps)
+        model = replace(model, mixing=replace(model.mixing, box=described.noise_box))
         model = model.reordered(described.order)
         if model.mixes_shares and model.entries[0].label not in self.result.parameters:
             return replace(model, keeps_weights=True)  # the run was saved with its weights alone

@@ -16,7 +16,7 @@ _VALUES_PER_COMPONENT = 2  # with no more than this, the step alone would set ev
 def with_steps(models: list[Model], config: Config, observations: Observations) -> list[Model]:
     """Only mixtures and goodness of fit need them."""
     given = _given(config, observations.roles.outcomes)
-    needs = [not m.is_discrete and (m.count > 1 or config.goodness is not None) for m in models]
+    needs = [not m.is_discrete and (m.can_collapse or config.goodness is not None) for m in models]
     if not any(needs):
         return models
     rows = observations.dataset.sample

@@ -7,11 +7,12 @@ import numpy as np
 
 from pmle.config.schema import ComponentConfig, Config, ModelConfig
 from pmle.data.encoder import Encoder
+from pmle.data.roles import Roles
 from pmle.errors import ConfigError, Key, listed
 from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, MIXTURE
 from pmle.model.components import Categorical, Component, Univariate
 from pmle.model.covariance import FORMS, FULL, CovarianceForm
-from pmle.model.mixing import UNMIXED, WEIGHT
+from pmle.model.mixing import NOISE, UNMIXED, WEIGHT
 from pmle.model.model import Model
 from pmle.model.normal_settings import read_normals
 from pmle.model.observation import Observation
@@ -41,11 +42,26 @@ def read_model(declared: ModelConfig, at: Key, encoder: Encoder) -> list[Model]:
     """One model, or several where components or covariance is a list."""
     columns, designs = encoder.roles.outcomes, encoder.designs
     _refuse_unused_keys(declared, at, columns)
+    _refuse_labels_and_noise(declared, at, encoder.roles)
+    labels, has_noise = (
+        tuple(encoder.levels.get(encoder.roles.labels or "", ())),
+        bool(declared.noise),
+    )
+    if labels and declared.components is None:
+        named = len(labels) - (has_noise and NOISE in labels)
+        declared = declared.model_copy(update={"components": max(named, 1)})
     observation = Observation(columns, read_truncation(declared.truncated, at))
 
     def mixture(components: tuple[Component, ...], form: CovarianceForm | None = None) -> Model:
         weights = declared.parameters.get(WEIGHT, FREE)
-        mixing = read_mixing(weights, len(components), (*at, "parameters", WEIGHT))
+        mixing = read_mixing(weights, len(components) + has_noise, (*at, "parameters", WEIGHT))
+        mixing = replace(mixing, labels=labels, has_noise=has_noise)
+        if len(components) < len(mixing.named):
+            problem = (
+                f"data.labels names {len(mixing.named)} classes: {listed(mixing.named)}. Give at "
+                "least as many components."
+            )
+            raise ConfigError((*at, "components"), problem)
         order = tuple(range(len(components)))
         model = Model(declared.family, components, mixing, observation, order, designs, form)
         return replace(model, is_thorough=declared.search == "thorough")
@@ -68,6 +84,21 @@ def read_model(declared: ModelConfig, at: Key, encoder: Encoder) -> list[Model]:
 
 def _placed(component: Univariate, observation: Observation) -> Univariate:
     return replace(component, origin=observation.origin) if component.family.rate else component
+
+
+def _refuse_labels_and_noise(declared: ModelConfig, at: Key, roles: Roles) -> None:
+    is_one_family = declared.family in (*FAMILIES, CATEGORICAL)
+    if roles.labels and is_one_family:
+        problem = f"{declared.family} has no classes. Use a mixture, or data.group_by."
+        raise ConfigError(("data", "labels"), problem)
+    if declared.noise and declared.family != GAUSSIAN_MIXTURE:
+        raise ConfigError((*at, "noise"), f"only {GAUSSIAN_MIXTURE} has this. Remove it.")
+    if declared.truncated and (roles.labels or declared.noise):
+        problem = "this cannot be combined with labels or noise. Remove one of them."
+        raise ConfigError((*at, "truncated"), problem)
+    if declared.noise and (roles.interval or roles.event or roles.censored_cells):
+        problem = "censored values have no range for the noise to cover. Remove this."
+        raise ConfigError((*at, "noise"), problem)
 
 
 def _refuse_unused_keys(declared: ModelConfig, at: Key, columns: tuple[str, ...]) -> None:

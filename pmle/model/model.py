@@ -12,7 +12,7 @@ from pmle.arrays import Array
 from pmle.data.design import Design
 from pmle.data.rows import Rows
 from pmle.families import GAUSSIAN_MIXTURE, MIXTURE
-from pmle.families.links import IDENTITY, PROBABILITY
+from pmle.families.links import IDENTITY, PROBABILITY, REAL
 from pmle.model.components import Categorical, Component, Univariate
 from pmle.model.covariance import CovarianceForm
 from pmle.model.mixing import SHARE, WEIGHT, Mixing
@@ -45,6 +45,55 @@ class Model:
         return len(self.components)
 
     @property
+    def classes(self) -> int:
+        """The components, and any noise."""
+        return self.count + self.mixing.has_noise
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.mixing.class_names
+
+    @property
+    def class_labels(self) -> list[int] | list[str]:
+        """As users see them: numbers, unless some class has a name."""
+        is_named = self.mixing.labels or self.mixing.has_noise
+        return list(self.class_names) if is_named else list(range(self.count))
+
+    @cached_property
+    def plain(self) -> "Model":
+        """The same components, with free constant weights and no labels or noise."""
+        if self.mixing.is_plain:
+            return self
+        mixing = replace(Mixing.all_free(self.count), is_stand_in=self.classes > 1)
+        return replace(self, mixing=mixing, keeps_weights=True)
+
+    @cached_property
+    def is_weight(self) -> Array:
+        """For each entry: is it a weight, or a coefficient of the weights' formula?"""
+        return np.array(
+            [self.is_mixture and e.name == self.weight_name for e in self.entries], bool
+        )
+
+    def to_plain(self, values: Array) -> Array:
+        """(..., entries) -> the values of `plain`, whose weights are then equal."""
+        if self.mixing.is_plain:
+            return values
+        plain = np.full((*values.shape[:-1], len(self.plain.entries)), 1 / self.count)
+        plain[..., ~self.plain.is_weight] = values[..., ~self.is_weight]
+        return plain
+
+    def from_plain(self, plain: Array) -> Array:
+        """The other way, with zeros for the weights."""
+        values = np.zeros((*plain.shape[:-1], len(self.entries)))
+        values[..., ~self.is_weight] = plain[..., ~self.plain.is_weight]
+        return values
+
+    @property
+    def can_collapse(self) -> bool:
+        """Whether a component can leave most rows to the others, and shrink onto the rest."""
+        return self.classes > 1 or self.mixing.is_stand_in
+
+    @property
     def columns(self) -> tuple[str, ...]:
         return self.observation.columns
 
@@ -54,6 +103,13 @@ class Model:
 
     @property
     def title(self) -> str:
+        if not self.mixing.is_plain:
+            noise = " + noise" * self.mixing.has_noise
+            return (
+                self.plain.title
+                + noise
+                + f"; w ~ {self.mixing.formula}" * bool(self.mixing.formula)
+            )
         if self.form:
             return f"{GAUSSIAN_MIXTURE}, {self.count} {self.form.name}"
         names = " + ".join(component.name for component in self.components)
@@ -90,6 +146,8 @@ class Model:
     @cached_property
     def has_covariates(self) -> bool:
         """Whether the distribution differs from row to row."""
+        if self.mixing.formula:
+            return True
         return self.observation.varies_by_row or any(p.formula or p.column for p in self.parameters)
 
     @cached_property
@@ -187,18 +245,28 @@ class Model:
             return tuple(self.components[0].entries(None, self.designs))
         entries = []
         for k, component in enumerate(self.components):
-            entries.append(self.mixing.entry(k, self.weight_name))
+            entries += self._weight_entries(k)
             for entry in component.entries(k, self.designs):
                 if floor := self._floor(component, entry):
                     entry = replace(entry, floor=floor)
                 repeats = k > 0 and self.is_shared(entry.name)
                 entries.append(replace(entry, shared=True) if repeats else entry)
-        return tuple(entries)
+        if self.mixing.is_plain:
+            return tuple(entries)
+        entries += self._weight_entries(self.count) if self.mixing.has_noise else []
+        names = self.class_names
+        return tuple(replace(entry, class_name=names[entry.component or 0]) for entry in entries)
+
+    def _weight_entries(self, k: int) -> list[Entry]:
+        if self.mixing.formula is None:
+            return [self.mixing.entry(k, self.weight_name)]
+        terms = self.designs[self.mixing.formula].terms if k else ()
+        return [Entry(WEIGHT, REAL, k, (term,)) for term in terms]
 
     @cached_property
     def least_spreads(self) -> Array:
         """By column: the standard deviation below which no component of a mixture may go."""
-        if self.count == 1 or not self.steps:
+        if not (self.can_collapse and self.steps):
             return np.zeros(len(self.columns))
         return LEAST_SPREAD * np.array(self.steps)
 
@@ -228,8 +296,8 @@ class Model:
 
     @cached_property
     def weight_positions(self) -> Array:
-        components = range(self.count) if self.is_mixture else ()
-        return np.array([self.places[k, self.weight_name].start for k in components], int)
+        """One for each class, or none if the weights are not constants."""
+        return np.flatnonzero(self.is_weight & (self.mixing.formula is None))
 
     @cached_property
     def sources(self) -> Array:
@@ -246,13 +314,19 @@ class Model:
             e.fixed is None and not e.shared and e.name != self.weight_name for e in self.entries
         )
         summing_to_one = self.count * (len(self.levels) > 1)
-        return own - summing_to_one + self.mixing.free_count
+        return own - summing_to_one + self.free_weights
+
+    @property
+    def free_weights(self) -> int:
+        return int(self.is_weight.sum()) if self.mixing.formula else self.mixing.free_count
 
     @cached_property
     def rows_needed(self) -> Array:
         """For each component, the rows without which it collapses; 0 if it cannot."""
+        if not self.mixing.is_plain:  # labelled rows hold their class in place
+            return self.plain.rows_needed * (np.arange(self.count) >= len(self.mixing.named))
         needed = np.zeros(self.count)
-        for k, component in enumerate(self.components if self.count > 1 else ()):
+        for k, component in enumerate(self.components if self.can_collapse else ()):
             free = [
                 e
                 for e in self.entries[self.weight_positions[k] + 1 :]
@@ -270,13 +344,17 @@ class Model:
     @property
     def sorting_groups(self) -> list[list[int]]:
         """Components that are reported in the order of their means."""
-        return [list(range(self.count))] if self.form else _alike(self.components)
+        return _alike(self._with_names([None] * self.count if self.form else self.components))
+
+    def _with_names(self, kinds: Sequence[object]) -> list[object]:
+        """A class with a name is like no other."""
+        return [*self.mixing.named, *kinds[len(self.mixing.named) :]]
 
     @cached_property
     def exchangeable(self) -> list[list[int]]:
         """Components that can trade places without changing the likelihood."""
         weights = np.nan_to_num(self.mixing.held, nan=-1.0).tolist()
-        return _alike(list(zip(self.components, weights)))
+        return _alike(self._with_names(list(zip(self.components, weights))))
 
     def reordered(self, order: Sequence[int]) -> Self:
         """The model of these components, in this order."""
@@ -289,8 +367,17 @@ class Model:
 
     def reordered_values(self, values: Array, order: Sequence[int]) -> Array:
         """This model's values, as those of `reordered(order)`."""
-        by_component = np.split(values, self.weight_positions[1:])
-        return np.concatenate([by_component[k] for k in order])
+        classes = [*order, *[self.count] * self.mixing.has_noise]
+        owners = np.array([entry.component for entry in self.entries])
+        if self.mixing.formula is None:
+            return np.concatenate([values[..., owners == k] for k in classes], -1)
+        # The log-odds are now against another class.
+        odds = [values[..., self.is_weight & (owners == k)] if k else 0.0 for k in classes]
+        parts: list[Array | float] = []
+        for k, own in zip(classes, odds):
+            parts += [own - odds[0]] if parts else []
+            parts.append(values[..., ~self.is_weight & (owners == k)])
+        return np.concatenate(parts, -1)
 
     def with_angles_wrapped(self, values: Array) -> Array:
         """With each free angle from -π to π."""

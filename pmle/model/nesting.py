@@ -26,6 +26,8 @@ def nesting(small: Model, large: Model, rows: Rows) -> str | None:
         return None
     if small.observation.truncated != large.observation.truncated:
         return None
+    if not _mixing_within(small, large, rows):
+        return None
     any_weights = large.count == 1 or large.mixing.free.all()
     if not (any_weights or small.count == large.count):
         return None
@@ -47,7 +49,23 @@ def nesting(small: Model, large: Model, rows: Rows) -> str | None:
     least = cost[linear_sum_assignment(cost)].sum()
     if least >= costs[None]:
         return None
-    return BOOTSTRAP if least or small.count < large.count else CHI_SQUARE
+    return BOOTSTRAP if least or small.classes < large.classes else CHI_SQUARE
+
+
+def _mixing_within(small: Model, large: Model, rows: Rows) -> bool:
+    ours, theirs = small.mixing, large.mixing
+    if ours.labels != theirs.labels or ours.has_noise > theirs.has_noise:
+        return False
+    if theirs.has_noise and not theirs.free.all():
+        return False
+    if not (ours.formula or theirs.formula):
+        return True
+    own, other = (
+        rows.designs[formula] if formula else np.ones((1, len(rows)))
+        for formula in (ours.formula, theirs.formula)
+    )
+    rest = own.T - other.T @ np.linalg.lstsq(other.T, own.T)[0]
+    return bool(theirs.free.all() and np.abs(rest).max() < _SPANNED)
 
 
 def _within(small: Component, large: Component, rows: Rows) -> str | None:

@@ -40,6 +40,7 @@ class Entry:
     shared: bool = False  # it repeats the first component's value
     start: float | None = field(default=None, compare=False)
     floor: float | None = None  # the least that the recording step allows
+    class_name: str | None = None  # stands for the component's number
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -48,5 +49,9 @@ class Entry:
 
     @property
     def label(self) -> str:
-        parts = self.index if self.component is None else (str(self.component), *self.index)
+        parts = (
+            self.index
+            if self.component is None
+            else (self.class_name or str(self.component), *self.index)
+        )
         return f"{self.name}[{', '.join(parts)}]" if parts else self.name

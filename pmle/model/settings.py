@@ -84,6 +84,9 @@ def _flat(value: object) -> list[float]:
 
 
 def read_mixing(config: ParameterConfig, count: int, at: Key) -> Mixing:
+    if config.formula:
+        only(config, ("formula",), at, "together with a formula on the weights")
+        return replace(Mixing.all_free(count), formula=config.formula if count > 1 else None)
     only(config, ("fixed", "start"), at, "on the weights of a mixture")
     held = _read_weights(config.fixed, count, (*at, "fixed"))
     return Mixing(held, _read_weights(config.start, count, (*at, "start")))

@@ -6,6 +6,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.model.model import Model
+from pmle.model.parameters import Entry
 
 
 class Variable(NamedTuple):
@@ -27,14 +28,17 @@ def variables(model: Model, held: bool = False) -> dict[str, Variable]:
 
 def _variable(model: Model, name: str, positions: Array) -> Variable:
     entries = [model.entries[position] for position in positions]
-    components, columns = list(range(model.count)), list(model.columns)
-    if [entry.component for entry in entries] == components and not any(e.index for e in entries):
+    components, columns = model.class_labels[: model.count], list(model.columns)
+    if model.is_weight[positions[0]] and (model.mixing.formula or model.mixing.has_noise):
+        return _by_label(name, positions, entries)
+    if [e.component for e in entries] == list(range(model.count)) and not any(
+        e.index for e in entries
+    ):
         return Variable(positions, {"component": components})
     if entries[0].label == name:
         return Variable(positions.reshape(()), {})
     if len(columns) == 1:
-        labels = [entry.label[len(name) + 1 : -1] for entry in entries]
-        return Variable(positions, {f"{name}_element": labels})
+        return _by_label(name, positions, entries)
     coords: dict[str, list] = {"component": components, "column": columns}
     by_component = positions.reshape(model.count, -1)
     if len(entries[0].index) == 1:
@@ -43,6 +47,11 @@ def _variable(model: Model, name: str, positions: Array) -> Variable:
     a, b = np.triu_indices(len(columns))
     matrices[:, a, b] = matrices[:, b, a] = by_component
     return Variable(matrices, coords | {"other_column": columns})
+
+
+def _by_label(name: str, positions: Array, entries: list[Entry]) -> Variable:
+    labels = [entry.label[len(name) + 1 : -1] for entry in entries]
+    return Variable(positions, {f"{name}_element": labels})
 
 
 def is_free(model: Model) -> Array:

@@ -26,7 +26,7 @@ _HIGHER = 0.01  # in log-likelihood; less is the optimiser's error
 
 def without_collapse(priors: list[Prior], solution: Solution) -> list[Prior]:
     """The components' priors for one parameter get one limit, so that they stay exchangeable."""
-    if solution.model.count == 1 or solution.status not in USABLE or not _has_ties(solution):
+    if not solution.model.can_collapse or solution.status not in USABLE or not _has_ties(solution):
         return priors
     alike = defaultdict(list)
     for prior in priors:

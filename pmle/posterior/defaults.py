@@ -12,6 +12,7 @@ from pmle.data.rows import Rows
 from pmle.families.links import IDENTITY, POSITIVE, REAL
 from pmle.families.sample import Sample
 from pmle.model import Model
+from pmle.model.mixing import WEIGHT
 from pmle.model.priors import Prior
 from pmle.model.variables import is_free
 from pmle.posterior.collapse import without_collapse
@@ -45,6 +46,10 @@ def weak_priors(solution: Solution, requested: set[int]) -> dict[int, Prior]:
     priors = list(_for_columns(model, rows)) if len(model.columns) > 1 else []
     for k in range(len(model.univariate)):
         priors += _for_family(solution, k, requested)
+    for k in range(1, model.classes) if model.mixing.formula else ():
+        priors += _for_coefficients(
+            solution, k, WEIGHT, model.mixing.formula or "", _SPREAD, requested
+        )
     free = is_free(model)
     priors = without_collapse([prior for prior in priors if free[prior.positions[0]]], solution)
     return {prior.positions[0]: prior for prior in priors}
@@ -140,6 +145,8 @@ def _for_columns(model: Model, rows: Rows) -> Iterator[Prior]:
     means, spreads = sample.mean[:, 0], sample.sd[:, 0]
     widths = np.maximum(_SPREAD * spreads, np.ptp(rows.y[0], axis=1) / 2)
     for position, entry in enumerate(model.entries):
+        if model.is_weight[position]:
+            continue
         column = model.columns.index(entry.index[0]) if entry.index else slice(None)
         if entry.name == "mu":
             yield _prior("normal", position, means[column].mean(), widths[column].max())

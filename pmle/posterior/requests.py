@@ -114,7 +114,7 @@ def _concentration(a: object, position: int, model: Model, at: Key) -> object:
         problem = f"{DIRICHLET} is a prior for the weights w, or a categorical p. Choose another."
         raise ConfigError(at, problem)
     entry = model.entries[position]
-    index, count = entry.component or 0, model.count
+    index, count = entry.component or 0, model.classes
     if entry.index:
         index, count = model.levels.index(entry.index[0]), len(model.levels)
     return a[index] if isinstance(a, list) and len(a) == count else a

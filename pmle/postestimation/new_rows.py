@@ -24,7 +24,7 @@ def read_new_rows(
     state: FitState, data: Any, roles: Roles, needs_outcome: bool
 ) -> tuple[Table, Roles]:
     """Every row stays, so that the answer lines up with the input."""
-    config, roles = state.config, replace(roles, weights=None)
+    config, roles = state.config, replace(roles, weights=None, labels=None)
     if not isinstance(data, str | os.PathLike):
         return _read_with(state, config, data, roles, needs_outcome)
     # A new file speaks for itself where it can, and otherwise is taken to be like the fitted one.

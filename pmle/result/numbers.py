@@ -6,7 +6,7 @@ from collections.abc import Sequence
 ABSENT = "-"
 _MOST_DIGITS = 12  # before the point; a longer number gets an exponent
 _PLAIN_PLACES = range(-7, 5)  # so does one whose last digit stands for any other power of ten
-_SMALLEST_PLAIN = 0  # the power of ten from which a number far below its error needs no exponent
+_SMALLEST_PLAIN = -4  # the power of ten from which a number far below its error needs no exponent
 _DOUBLE_DIGITS = 15
 
 

@@ -49,6 +49,7 @@ class ModelDescription(Record):
     description: tuple[str, ...]
     density: tuple[str, ...]
     group_by: tuple[str, ...] = optional(())
+    noise_box: tuple[tuple[float, float], ...] = optional(())  # by column: least and greatest
     steps: tuple[float, ...] = optional(())  # to which each column was recorded; 0 is none
     levels: Mapping[str, tuple[str, ...]] | None = optional()  # of each categorical column
     readings: Mapping[str, Reading] | None = optional()  # of columns that were not bare numbers

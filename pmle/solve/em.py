@@ -53,7 +53,9 @@ def run(
         converged[active] = progress < tolerance
         going = progress >= tolerance
         if race_sizes is not None and cycle:
-            leader = log_likelihood[(sizes > race_sizes).all(1)].max(initial=-np.inf)
+            leader = log_likelihood[(sizes[:, : len(race_sizes)] > race_sizes).all(1)].max(
+                initial=-np.inf
+            )
             at_best = twice.log_likelihood + 2 * progress * (cycles - cycle)
             going &= at_best > leader - _CLOSE_BEHIND
         active = active[going]

@@ -90,7 +90,7 @@ def estimate(
         np.empty((*size, objective.size)),
     )
     is_open = np.ones(len(theta), bool)
-    edges = [edge for edge in objective.densities.edges if edge not in objective.held_edges]
+    edges = [edge for edge in objective.edges if edge not in objective.held_edges]
     near = np.array([edge.is_near(optimum.theta) for edge in edges], bool).reshape(-1, len(theta)).T
     for pattern in np.unique(near[near.any(1)], axis=0) if near.any() else ():
         members = np.flatnonzero((near == pattern).all(1))

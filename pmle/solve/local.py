@@ -79,10 +79,11 @@ class LocalSearch:
 
 
 def _screened(runs: Runs, screen: Screen) -> Maxima:
-    flaws = np.full(runs.sizes.shape, Flaw.COLLAPSED)
+    sizes = runs.sizes[:, : screen.model.count]  # noise has no flaws
+    flaws = np.full(sizes.shape, Flaw.COLLAPSED)
     ended = np.isfinite(runs.log_likelihood)
-    flaws[ended] = screen.flaws(runs.values[ended], runs.sizes[ended])
-    return Maxima(runs.values, runs.log_likelihood, runs.sizes, flaws)
+    flaws[ended] = screen.flaws(runs.values[ended], sizes[ended])
+    return Maxima(runs.values, runs.log_likelihood, sizes, flaws)
 
 
 def _by_newton(

@@ -147,9 +147,9 @@ def _screened(solution: Solution, screen: Screen) -> tuple[Array, Array]:
     if solution.status not in USABLE or not model.rows_needed.any():
         return np.full(model.count, np.inf), np.zeros(model.count, int)
     point, scale = solution.estimate, dataset.total / dataset.sample.weights.sum()
-    sizes = point.objective.sizes(point.theta[None], dataset.sample)
+    sizes = point.objective.sizes(point.theta[None], dataset.sample)[:, : model.count]
     if dataset.is_sampled and (sizes < few_rows(model)).any():  # too few to count on a sample
-        sizes = point.objective.sizes(point.theta[None], dataset.blocks) / scale
+        sizes = point.objective.sizes(point.theta[None], dataset.blocks)[:, : model.count] / scale
     if model.components != screen.model.components:  # unlike ones were put in another order
         screen = Screen(model, dataset.sample)
     flaws = screen.flaws(point.values[None], sizes, scale)

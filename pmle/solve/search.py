@@ -183,7 +183,7 @@ class Search:
 
     def run(self, screen: Screen) -> Found:
         model, sample = self.model, screen.rows
-        if model.count == 1:
+        if model.count == 1 or (model.mixing.known_classes(sample) >= 0).all():
             only = self.local.from_partitions(np.zeros((1, len(sample)), np.int8), screen)
             return Found(self._distinct(only, 1), _set_aside(only), 1, 1)
         size = max(_SEARCHED_ROWS, model.count * _SEARCHED_ROWS_NEEDED * model.rows_needed.max())
@@ -209,7 +209,7 @@ class Search:
 
 def _log_joint(model: Model, values: Array, rows: Rows) -> Array:
     """(components, rows)"""
-    return np.concatenate(distribution(model, values[None], rows).log_joint(rows))
+    return np.concatenate(distribution(model, values[None], rows).log_joint(rows)[: model.count])
 
 
 def _set_aside(runs: Maxima) -> Maxima:

@@ -57,7 +57,7 @@ def resume(model: Model, dataset: Dataset, values: Array) -> Solution:
 
 def _is_searched(objective: Objective) -> bool:
     """One component needs no search, but an M-step reaches its maximum at once."""
-    return objective.model.count > 1 or objective.em is not None
+    return objective.model.classes > 1 or objective.em is not None
 
 
 def checked(solution: Solution, objective: Objective) -> Solution:
@@ -77,12 +77,13 @@ def checked(solution: Solution, objective: Objective) -> Solution:
 
 
 def _dependent_terms(model: Model) -> Finding | None:
-    for p in model.parameters:
-        if p.formula and (dependent := model.designs[p.formula].dependent):
+    formulas = [(p.name, p.formula) for p in model.parameters]
+    for name, formula in (*formulas, (model.weight_name, model.mixing.formula)):
+        if formula and (dependent := model.designs[formula].dependent):
             term, *others = dependent
             cause = f"is a linear combination of {listed(others)}" if others else "is always zero"
             message = (
-                f"In the formula for {p.name}, the term {term} {cause} in these rows, so its "
+                f"In the formula for {name}, the term {term} {cause} in these rows, so its "
                 "coefficient cannot be estimated. Remove a term, or add rows that separate them."
             )
             return Finding("collinear_terms", message)

@@ -48,7 +48,7 @@ class Screen:
         self.steps = np.array(model.steps or [0.0] * len(model.columns))
         self.is_unbounded = model.rows_needed > 0  # the config lets it shrink without limit
         self.lacks_floor = np.full(model.count, len(model.columns) == 1)
-        for entry in model.entries:
+        for entry in model.plain.entries:
             if entry.bounds[0] > 0 and entry.name != "mu":
                 self.is_unbounded[entry.component or 0] = False
             if entry.floor:
@@ -107,7 +107,7 @@ class Screen:
         odds, total, _ = softmax(
             np.stack(distribution(self.model, values, rows).log_joint(rows), 1)
         )
-        return odds * (rows.weights / total)[:, None]
+        return odds[:, : self.model.count] * (rows.weights / total)[:, None]
 
     @cached_property
     def _variances(self) -> Array:

@@ -59,7 +59,7 @@ def with_users_start(model: Model, values: Array) -> Array:
         return values
     own = values[0].copy()
     own[list(given)] = list(given.values())
-    if model.is_mixture:
+    if len(model.weight_positions):
         own[model.weight_positions] = model.mixing.estimate(own[model.weight_positions])
     return np.concatenate([values, own[None]])
 

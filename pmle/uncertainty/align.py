@@ -18,6 +18,8 @@ def align(
     """
     draws = draws.copy()
     components = np.array([entry.component for entry in model.entries])
+    if model.mixing.formula:  # log-odds against one class cannot be compared across classes
+        components[model.is_weight] = -1
     for group in (group for group in groups if len(group) > 1):
         places = np.array([np.flatnonzero(components == k) for k in group])
         # One yardstick for each kind of parameter; a component's own would favour vague ones.
@@ -28,7 +30,11 @@ def align(
             own[:, None, :, usable] - target[:, None, usable], posinf=1e6, neginf=-1e6
         )
         order = _assign((gaps**2).sum(-1))
-        draws[:, places] = np.take_along_axis(draws[:, places], order[..., None], 1)
+        for own_order in np.unique(order, axis=0):
+            whole, which = np.arange(model.count), (order == own_order).all(1)
+            whole[list(group)] = whole[list(group)][own_order]
+            if (whole != np.arange(model.count)).any():
+                draws[which] = model.reordered_values(draws[which], whole.tolist())
     return draws
 
 

@@ -118,7 +118,9 @@ class FitProfiler(Profiler):
             return np.zeros(len(theta), bool)
         values = point.objective.values(theta)
         aligned = align(model, values, point.values, point.standard_errors, model.exchangeable)
-        leading = model.weight_positions + 1  # each component's first parameter
+        leading = np.flatnonzero(~model.is_weight)[
+            model.plain.weight_positions - np.arange(model.count)
+        ]  # each component's first parameter
         crossed = np.argsort(values[:, leading]) != np.argsort(point.values[leading])
         return (aligned != values).any(1) & crossed.any(1)
 

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.distribution import Univariate, distribution
-from pmle.data.rows import BLOCK_FLOATS, Rows
+from pmle.backend.distribution import Reweighted, Univariate, distribution
+from pmle.data.rows import BLOCK_FLOATS, CLASS, Rows
 from pmle.model import Model
 from pmle.parallel.threads import in_threads
 from pmle.parallel.workers import Workers
@@ -66,7 +66,8 @@ def _reweighted(rows: Rows, rng: np.random.Generator, batch: int) -> Rows:
 def from_model(point: Point, rows: Rows, rounded: bool = False) -> Plan:
     """`rounded` records the draws to the same steps as the rows."""
     model = point.objective.model
-    if model.is_discrete and not model.has_covariates and rows.upper is None:
+    is_plain = model.mixing.is_plain and not model.has_covariates and rows.upper is None
+    if model.is_discrete and is_plain:
         fitted = distribution(model, point.values[None])
         low, high = 0.0, len(model.levels) - 1.0
         if not model.levels:
@@ -104,7 +105,13 @@ def _as_recorded(y: Array, model: Model, rows: Rows) -> Array:
 def _simulated(
     point: Point, rows: Rows, rounded: bool, rng: np.random.Generator, batch: int
 ) -> Rows:
-    y = distribution(point.objective.model, point.values[None], rows).draw(rng, (batch, len(rows)))
+    fitted = distribution(point.objective.model, point.values[None], rows)
+    if isinstance(fitted, Reweighted) and CLASS in rows.known:  # the same rows get a label
+        y, classes = fitted.draw_with_classes(rng, (batch, len(rows)))
+        codes = np.where(rows.known[CLASS] < 0, -1.0, fitted.model.mixing.label_codes[classes])
+        rows = replace(rows, known={**rows.known, CLASS: codes})
+    else:
+        y = fitted.draw(rng, (batch, len(rows)))
     y = _as_recorded(y, point.objective.model, rows) if rounded else y
     if rows.upper is None:
         return replace(rows, y=y)
