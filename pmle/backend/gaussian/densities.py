@@ -3,19 +3,18 @@
 Derivatives are first taken in each component's local coordinates: its log-weight, and e and a lower
 triangular E, which give its standardised rows z the mean e and the covariance I + E + Eᵀ. With
 z̃ = (1, z), the score of cell (a, b) of [e | E] is z[a] z̃[b], less 1 on the diagonal. The chain rule
-then leads to theta.
+of `coordinates.py` then leads to theta.
 """
 
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend.densities import Densities, Sums
 from pmle.backend.gaussian import starts
-from pmle.backend.gaussian.coordinates import GaussianCoordinates
-from pmle.backend.gaussian.e_step import EStep, Features, Moments, whitener
+from pmle.backend.gaussian.coordinates import GaussianCoordinates, Local
+from pmle.backend.gaussian.e_step import EStep, Features, Moments
 from pmle.backend.gaussian.em import GaussianEM
 from pmle.backend.mixtures import ByPair, missing_information, softmax
 from pmle.data.rows import Blocks, Rows, Totals, add_up
@@ -28,17 +27,6 @@ _NEGLIGIBLE = 1e-4  # a product of responsibilities, relative to the smaller wei
 _FEATURES_PER_SOFTMAX = 60  # as many as cost what one component's softmax does (measured)
 _DIRECT_UP_TO = 10_000  # cells × components; below it, setting up features costs more (measured)
 _THREADED_FROM = 1000  # coordinates
-
-
-class _Local(NamedTuple):
-    """How the local coordinates follow theta."""
-
-    of_mean: Array  # d e / d a
-    # A change dT of T changes the standardised covariance by left dT rightᵀ and its transpose.
-    left: Array
-    right: Array
-    triangle: Array
-    slopes: Array  # d cell / d its coordinate
 
 
 class GaussianDensities(GaussianCoordinates, Densities):
@@ -60,17 +48,10 @@ class GaussianDensities(GaussianCoordinates, Densities):
 
     def _e_step(
         self, theta: Array, log_weights: Array, direct: bool | None = None
-    ) -> tuple[EStep, _Local]:
-        mixture, triangle = self.unpack(theta, np.exp(log_weights))
-        if self.structure.is_correlated:
-            left = whitener(triangle @ triangle.mT + self.floor_shares[..., None] * self.eye, True)
-        else:
-            left = self.eye / triangle.diagonal(0, -2, -1)[..., None]
-        log_det = np.log(left.diagonal(0, -2, -1)).sum(-1) - self.log_det
-        standardise = left @ self.inverse_factor
-        e_step = EStep(self.em.features, mixture, standardise, direct=direct, log_det=log_det)
-        slopes = self.cell_slopes(triangle)
-        return e_step, _Local(standardise @ self.stretch, left, left @ triangle, triangle, slopes)
+    ) -> tuple[EStep, Local]:
+        mixture, local = self.local(theta, np.exp(log_weights))
+        features, standardise = self.em.features, local.standardise
+        return EStep(features, mixture, standardise, direct=direct, log_det=local.log_det), local
 
     def log_joint(self, theta: Array, log_weights: Array, rows: Rows) -> Array:
         return self._e_step(theta, log_weights, True)[0].log_joint_by_block(rows)
@@ -92,21 +73,7 @@ class GaussianDensities(GaussianCoordinates, Densities):
             hessian = self._hessian(scatter, missing, local)
         return Sums(moments.value, gradient, hessian)
 
-    def _surplus(self, scatter: Array) -> Array:
-        """Σ r (z zᵀ - I), which is twice the slope in the standardised covariance."""
-        return scatter[..., 1:, 1:] - scatter[..., :1, :1] * self.eye
-
-    def _gradient(self, scatter: Array, local: _Local) -> Array:
-        by_mean = local.of_mean.mT @ scatter[..., 1:, :1]
-        by_spread = local.left.mT @ self._surplus(scatter) @ local.right
-        grid = np.concatenate([by_mean, by_spread], -1)
-        cells = grid[..., self.cell_row, self.cell_column] * local.slopes
-        gradient = np.zeros((len(scatter), self.size + self.structure.count))
-        np.add.at(gradient.T, self.places, cells.transpose(1, 2, 0))
-        gradient[:, self.size :] = scatter[..., 0, 0]  # over what the held cells wrote
-        return gradient
-
-    def _hessian(self, scatter: Array, missing: ByPair, local: _Local) -> Array:
+    def _hessian(self, scatter: Array, missing: ByPair, local: Local) -> Array:
         count, chains = self.structure.count, self._chains(local)
         blocks = ByPair({(k, k): self._complete(scatter[:, k]) for k in range(count)}) + missing
 
@@ -121,52 +88,6 @@ class GaussianDensities(GaussianCoordinates, Densities):
         hessian = np.zeros((len(scatter), self.size + count, self.size + count))
         ByPair(zip(blocks, each(chained, list(blocks)))).add_to(hessian, self._coordinates)
         return hessian
-
-    def _curvature(self, k: int, scatter: Array, local: _Local) -> Array:
-        """The part of a component's Hessian that comes from its covariance curving in theta."""
-        row, column, slopes = self.cell_row, self.cell_column, local.slopes[:, k]
-        pulled = local.left[:, k].mT @ self._surplus(scatter)
-        same_column = (column[:, None] == column) & (column > 0)
-        cells = (pulled @ local.left[:, k])[:, row[:, None], row] * same_column
-        cells *= slopes[:, :, None] * slopes[:, None]
-        # A diagonal cell of T is its own second derivative.
-        diagonal = np.flatnonzero(self.on_diagonal)
-        by_diagonal = (pulled @ local.right[:, k]) * local.triangle[:, k]
-        cells[:, diagonal, diagonal] += by_diagonal.diagonal(0, -2, -1)
-        return self._by_coordinate(k, self._by_coordinate(k, cells).mT)
-
-    def _by_coordinate(self, k: int, by_cell: Array) -> Array:
-        """Along the last axis. Some cells may be held, or read the same coordinate."""
-        coordinates = self._coordinates[k][1:]
-        if len(coordinates) == len(self.cell_row):
-            return by_cell
-        return by_cell @ (self.places[k][:, None] == coordinates)
-
-    @cached_property
-    def _coordinates(self) -> list[Array]:
-        """For each component: its log-weight, and then the coordinates that move it."""
-        return [
-            np.array([self.size + k, *dict.fromkeys(places[places < self.size])])
-            for k, places in enumerate(self.places)
-        ]
-
-    def _chains(self, local: _Local) -> list[Array]:
-        """d local / d theta for each component: (batch, 1 + cells, its coordinates)"""
-        columns = self.structure.columns
-        a, b = self.cell_row[columns:], self.cell_column[columns:] - 1
-        chains = []
-        for k, coordinates in enumerate(self._coordinates):
-            left, right = local.left[:, k], local.right[:, k]
-            of_spread = left[:, a[:, None], a] * right[:, b[:, None], b]
-            of_spread += left[:, b[:, None], a] * right[:, a[:, None], b]
-            cells = np.zeros((len(left), len(self.cell_row), len(self.cell_row)))
-            cells[:, :columns, :columns] = local.of_mean[:, k]
-            cells[:, columns:, columns:] = of_spread * np.where(a == b, 0.5, 1.0)[:, None]
-            chain = np.zeros((len(cells), 1 + len(self.cell_row), len(coordinates)))
-            chain[:, 0, 0] = 1
-            chain[:, 1:, 1:] = self._by_coordinate(k, cells * local.slopes[:, k, None])
-            chains.append(chain)
-        return chains
 
     def _complete(self, scatter: Array) -> Array:
         """A component's Hessian if its rows were known, in local coordinates."""
