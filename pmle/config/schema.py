@@ -349,6 +349,7 @@ class Config(Section):
     _file: Path | None = PrivateAttr(None)
     _folder: Path | None = PrivateAttr(None)
     _lines: dict[Key, int] = PrivateAttr({})
+    _factors: tuple[str, ...] = PrivateAttr(())
 
     @model_validator(mode="before")
     @classmethod
@@ -385,6 +386,16 @@ class Config(Section):
         """`folder` is absolute, so it holds in any process. None is the working directory."""
         self._file, self._lines, self._folder = file, lines, folder
         return self
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        """Covariates that a saved run took for factors, whatever their cells are read as now."""
+        return self._factors
+
+    def with_factors(self, names: tuple[str, ...]) -> Self:
+        copy = self.model_copy()
+        copy._factors = names
+        return copy
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that validates to this config again."""

@@ -77,7 +77,7 @@ def decided(roles: Roles, over_all: OverAll, is_fitted: bool = False) -> Roles:
                 merged[name] = merged_spellings(list(clues.levels.values()), clues.is_stored)
             continue
         fitted = roles.readings.get(name, Reading()) if is_fitted else None
-        reading = _reading(name, survey, roles, fitted)
+        reading = _kept(name, survey, fitted) or _reading(name, survey, roles, fitted)
         if reading.kind == "number":
             for source, file in survey.files.items():
                 if mark := _mark(name, source, survey, fitted):
@@ -95,6 +95,14 @@ def _is_factor(clues: Clues) -> bool:
     """One stray word among numbers is a fault, not a factor. Cells like <25 have no say."""
     others = clues.kinds.total() - clues.kinds["limit"]
     return 2 * clues.kinds["levels"] > others or (not others and clues.kinds["limit"] > 0)
+
+
+def _kept(name: str, survey: Survey, fitted: Reading | None) -> Reading | None:
+    """The reading that a saved run's data keep, if all files have it and it suits the fit."""
+    kept, *others = {file.readings.get(name) for file in survey.files.values()}
+    if others or (kept and fitted and (kept.kind, kept.unit) != (fitted.kind, fitted.unit)):
+        return None
+    return kept
 
 
 def _reading(name: str, survey: Survey, roles: Roles, fitted: Reading | None) -> Reading:

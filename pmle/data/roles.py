@@ -146,6 +146,7 @@ def roles_of(config: Config) -> Roles:
         bool(data.censored_cells),
         labels=data.labels,
         excepted=excepted,
+        factors=config.factors,
         takes_several=all(model.family == GAUSSIAN_MIXTURE for _, model in config.models),
         uses_incomplete=data.incomplete == "use",
     )

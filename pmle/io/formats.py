@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,11 +16,14 @@ from pmle.io.opening import PARQUET, ending, is_plain, open_bytes
 from pmle.io.request import Request
 from pmle.io.table import Table, find_column, folded, from_python
 from pmle.io.text import to_frame
+from pmle.result.encoding import plain
+from pmle.result.schema import Reading
 
 if TYPE_CHECKING:
     from pyarrow.dataset import Dataset, Fragment
     from pyarrow.parquet import ParquetFile
 
+_READINGS = b"pmle.readings"  # a key of a Parquet file's metadata
 _READSTAT = {
     ".dta": "read_dta",
     ".sav": "read_sav",
@@ -48,7 +51,25 @@ def _columns(schema: pa.Schema, path: Path, request: Request) -> list[str]:
 def _numbered(table: pa.Table, path: Path, request: Request, rows_before: int = 0) -> Table:
     frame = to_frame(table)
     frame.index += rows_before + 1
-    return _without_nested(Table(frame, str(path)), request)
+    return _without_nested(Table(frame, str(path), readings=_readings(table.schema)), request)
+
+
+def _readings(schema: pa.Schema) -> dict[str, Reading]:
+    try:
+        saved = json.loads((schema.metadata or {}).get(_READINGS, b"{}"))
+        return {name: Reading.from_dict(reading) for name, reading in saved.items()}
+    except (TypeError, AttributeError) as error:
+        raise ValueError(error) from None
+
+
+def to_parquet(frame: pd.DataFrame, readings: Mapping[str, Reading]) -> bytes:
+    """The numbers alone would not say that they were percentages, money or dates."""
+    from pyarrow import parquet
+
+    table, written = pa.Table.from_pandas(frame, preserve_index=False), io.BytesIO()
+    metadata = table.schema.metadata | {_READINGS: json.dumps(plain(dict(readings)))}
+    parquet.write_table(table.replace_schema_metadata(metadata), written)
+    return written.getvalue()
 
 
 def _without_nested(table: Table, request: Request) -> Table:

@@ -1,7 +1,7 @@
 """Columns as they were read, with enough of their origin to point at a cell."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pmle.errors import ConfigError, Finding, PmleError, listed, suggest
+from pmle.result.schema import Reading
 
 TEXT = pd.StringDtype("pyarrow", np.nan)  # pandas 2 takes "str" for a type that spells out its gaps
 EXACT_BELOW = 2.0**53  # a float holds every whole number up to here
@@ -29,6 +30,7 @@ class Table:
     delimiter: str | None = None  # of a text file
     usual_mark: str | None = None  # the decimal mark, if its delimiter and first lines agree on it
     date_order: str | None = None  # where the config gives it
+    readings: Mapping[str, Reading] = field(default_factory=dict)  # that a saved run's data keep
     comments: pd.DataFrame | None = None  # the rows that were skipped for starting with #
 
     def place(self, position: int, column: str) -> str:

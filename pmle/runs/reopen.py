@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from pmle.config import yaml
+from pmle.config import formula, yaml
 from pmle.config.load import parse_config, read_config
 from pmle.config.schema import Config
 from pmle.data.observations import Observations, observe
@@ -13,6 +13,7 @@ from pmle.fitting.state import FitState, Origin
 from pmle.model import Model
 from pmle.parallel.workers import Workers
 from pmle.posterior.sampler import Draws
+from pmle.result.encoding import Json
 from pmle.runs import folder
 from pmle.runs.integrity import AlteredRunError, config_in_report
 
@@ -90,7 +91,22 @@ def reopen(run: folder.Run) -> FitState:
                 f"{run.path}: its {folder.CONFIG}, {folder.DESIGNS} and {folder.RESULT} are no "
                 "longer of one model. Restore them, or fit again."
             )
+        # The first runs took dates and percentages for factors, and still do when repeated.
+        state.config = config.with_factors(_unmarked_factors(designs))
+        state.source = _SavedRun(run, state.config, origin)
     return state
+
+
+def _unmarked_factors(designs: Json) -> tuple[str, ...]:
+    """The covariates that had levels without standing inside C()."""
+    names = {
+        name
+        for of_group in designs.values()
+        for text, design in of_group.items()
+        for name in design["levels"]
+        if name not in formula.inspect(text).factors
+    }
+    return tuple(sorted(names))
 
 
 def _with_codes_quoted(config: bytes) -> bytes:

@@ -12,6 +12,7 @@ from pmle.config import yaml
 from pmle.config.schema import Except
 from pmle.data.clean import as_written
 from pmle.fitting.state import FitState
+from pmle.io.formats import to_parquet
 from pmle.report.figures import pictures
 from pmle.report.page import page
 from pmle.result.encoding import Json, to_json
@@ -68,9 +69,8 @@ def save(state: FitState, path: Path) -> Path:
     files = {name: text.encode() for name, text in texts.items()} | posteriors
     files |= {f"figures/{image.kind}.png": image.png for image in images}
     if keeps_data:
-        files[folder.DATA] = as_written(
-            observations.table.frame, observations.roles, state.config.data.decimal
-        ).to_parquet(index=False)
+        cells = as_written(observations.table.frame, observations.roles, state.config.data.decimal)
+        files[folder.DATA] = to_parquet(cells, result.model.readings or {})
     read_back = {
         folder.RESULT: json.loads(texts[folder.RESULT]),
         folder.DESIGNS: json.loads(texts[folder.DESIGNS]),
