@@ -23,6 +23,7 @@ from pmle.families.links import IDENTITY, TRIALS
 
 _LEAST_DIFFERENCE = 1e-6  # a difference of two cdfs has an error of 1e-16, so this keeps ten digits
 _NEGLIGIBLE = 40.0  # the logarithm of a ratio that is lost in rounding
+_MAKES_WHOLE = np.float64(2.0**600)  # times any float from 1e-160 up, with no rounding
 _SUMMED_COUNTS = 500  # at each end; between them an integral gives the sum to 1e-7
 
 # The trapezoid rule in the logarithm of the distance from an end. This step gives a normal density
@@ -117,9 +118,14 @@ def _cdf(family: Family, y: Tensor, own: Sequence[Tensor]) -> Tensor:
     return on_rows((rough > np.exp(-_NEGLIGIBLE)) & (rough < 1), cdf, [y, *own], rough)
 
 
+def _held(x: Tensor) -> Tensor:
+    """The same value with no gradient. PyMC 6.3 rewrites `disconnected_grad` away, but not this."""
+    return pt.floor(x * _MAKES_WHOLE) / _MAKES_WHOLE
+
+
 def _log_integral(family: Family, lower: Tensor, upper: Tensor, own: Sequence[Tensor]) -> Tensor:
     """Integrates or sums the density outwards from the point nearest to its centre."""
-    held = dict(zip(family.parameters, map(disconnected_grad, own)))
+    held = dict(zip(family.parameters, map(_held, own)))
     first, last = _within_support(family, lower, upper, held)
     if not _has_cdf(family):
         centre, least, most = (Landmark(family, which)(*held.values()) for which in range(3))

@@ -124,7 +124,7 @@ def _departs(model: Model, fitted: Univariate, rows: Rows, column: int, count: A
     else:
         u = uniform_residuals(fitted, rows, column, np.random.default_rng(0))
     has_ends = any(component.family.support_limits for component in model.univariate)
-    if has_ends or (model.is_truncated and not model.is_discrete):
+    if has_ends or model.mixing.has_noise or (model.is_truncated and not model.is_discrete):
         u = np.clip(u, 0.5 / count[:, None], 1 - 0.5 / count[:, None])  # a row on an end has 0 or 1
     u, weights = np.broadcast_arrays(u, rows.weights)
     order = np.argsort(u, -1)

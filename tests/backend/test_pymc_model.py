@@ -16,8 +16,6 @@ from twins import declared, drawn
 import pmle
 from pmle.families import FAMILIES
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-
 pytestmark = pytest.mark.filterwarnings("ignore:`find_MAP` will:FutureWarning")
 
 
