@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -180,13 +180,16 @@ class Fit:
         with self._working() as w:
             return to_datatree(w.model, w.draws, w.rows_if_kept(), w.config.seed)
 
-    def plot(self, kind: str | None = None) -> Figure:
+    def plot(self, kind: str | None = None, *, columns: Sequence[str] | None = None) -> Figure:
         """Draws the fit.
 
         Parameters
         ----------
         kind : str, optional
             One of `plot_kinds()`. By default, an overview of them.
+        columns : list of str, optional
+            The observed columns that `pairs`, `profiles` or `qq` shows. By default, those in
+            which the classes differ most.
 
         Returns
         -------
@@ -201,7 +204,7 @@ class Fit:
         from pmle.report.figures import for_screen
 
         with self._working() as state:
-            return for_screen(state, kind)
+            return for_screen(state, kind, columns)
 
     def plot_kinds(self) -> list[str]:
         """The names of the figures that `plot` can draw for this fit.

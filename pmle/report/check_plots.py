@@ -4,11 +4,12 @@ import numpy as np
 from matplotlib.figure import FigureBase
 
 from pmle.arrays import Array
-from pmle.report.data_plots import MOST_COLUMNS, scatter
-from pmle.report.style import BAND, DATA, INK, MODEL, Z_95, grid
+from pmle.report.data_plots import scatter
+from pmle.report.style import BAND, DATA, INK, MODEL, Z_95, as_dates, grid, heading
 from pmle.report.view import View
 from pmle.uncertainty.resample import product_limit
 
+QQ_COLUMNS = 6
 _MOST_CENSORING_MARKS = 300
 
 
@@ -28,25 +29,30 @@ def qq(figure: FigureBase, view: View) -> None:
     """In the data's units where all rows share one distribution, else as quantile residuals."""
     from scipy.special import ndtri
 
-    count = len(view.typical)
-    ranks, *levels = _band(count)
     as_residuals = view.model.has_covariates or view.is_censored or view.model.is_discrete
-    columns = range(min(len(view.names), MOST_COLUMNS + 1))
+    columns, which = view.shown_columns(QQ_COLUMNS)
     for column, axes in zip(columns, grid(figure, len(columns))):
-        if as_residuals:
-            seen, (expected, low, high) = view.residuals(column), ndtri(levels)
-            axes.set(xlabel="normal quantile", ylabel="quantile residual")
-        else:
-            seen = view.typical.y[0, column]
-            expected, low, high = view.fitted().marginal(column).quantile(np.array(levels))
-            axes.set(xlabel="fitted quantile", ylabel=view.names[column])
+        seen = view.residuals(column) if as_residuals else view.typical.y[0, column]
+        seen = seen[~np.isnan(view.typical.y[0, column])]
+        ranks, *levels = _band(len(seen))
+        quantile = ndtri if as_residuals else view.fitted().marginal(column).quantile
+        expected, low, high = quantile(np.array(levels))
         axes.fill_between(expected, low, high, color=BAND, linewidth=0)
         axes.plot(expected, expected, color=MODEL, linewidth=1)
         axes.plot(expected, np.sort(seen)[ranks], ".", color=INK, markersize=3.5)
-        if not column:
-            axes.set_title(
-                "Q-Q, with a 95% pointwise band" if len(columns) == 1 else "Q-Q, 95% band"
-            )
+        if as_residuals:
+            of = f" of {view.names[column]}" if len(view.names) > 1 else ""
+            axes.set(xlabel="normal quantile", ylabel=f"quantile residual{of}")
+        else:
+            axes.set_xlabel("fitted quantile")
+            view.label(axes.yaxis, column, 26)
+            if view.is_date(view.model.columns[column]):
+                as_dates(axes.xaxis)
+    title = f"Q-Q, with a 95% pointwise band{which}"
+    if len(view.names) > 1:
+        heading(figure, title)
+    else:
+        axes.set_title(title)
 
 
 def cdf(figure: FigureBase, view: View) -> None:
@@ -69,7 +75,8 @@ def cdf(figure: FigureBase, view: View) -> None:
         axes.fill_between(at, *band, color=BAND, linewidth=0, label="95% band")
     axes.fill_between(at, least, most, facecolor=DATA, edgecolor=INK, linewidth=1, label="data")
     axes.plot(at, view.below(at), color=MODEL, linewidth=1.4, label="fit")
-    axes.set(title="Distribution function", xlabel=view.names[0], ylabel="share at or below")
+    axes.set(title="Distribution function", ylabel="share at or below")
+    view.label(axes.xaxis, 0)
     axes.legend()
 
 
@@ -91,7 +98,8 @@ def survival(figure: FigureBase, view: View) -> None:
             censored, outlasting[np.searchsorted(times, censored)], "|", color=INK, label="censored"
         )
     axes.plot(at, 1 - view.below(at), color=MODEL, linewidth=1.6, label="fit")
-    axes.set(title="Survival", xlabel=view.names[0], ylabel="share beyond", ylim=(0, 1.02))
+    axes.set(title="Survival", ylabel="share beyond", ylim=(0, 1.02))
+    view.label(axes.xaxis, 0)
     axes.legend()
 
 
@@ -109,3 +117,5 @@ def residuals(figure: FigureBase, view: View) -> None:
         xlabel=f"fitted {name}",
         ylabel="quantile residual",
     )
+    if view.is_date(view.model.columns[0]):
+        as_dates(axes.xaxis)

@@ -1,26 +1,26 @@
 """The fitted distribution drawn over the data."""
 
+from typing import Literal
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator
 
 from pmle.arrays import Array
-from pmle.backend.distribution import Multivariate
-from pmle.data.rows import unweighted
-from pmle.report.style import BAND, DATA, INK, MODEL, colour, literal
+from pmle.report.style import BAND, DATA, INK, MODEL, as_dates, colour, literal
 from pmle.report.view import View
 
-MOST_COLUMNS = 5
 _MOST_BARS = 60
 _MOST_LEVELS = 20
 _MOST_IN_LEGEND = 6  # components
-_ELLIPSE_RADIUS = 2.448  # holds 95% of a bivariate normal: √(-2 ln 0.05)
 
 
-def _histogram(axes: Axes, view: View, column: int, with_legend: bool) -> None:
+def histogram(axes: Axes, view: View, column: int, sideways: bool = False) -> None:
+    """Of the cells that were seen, under the fitted density and each class's part of it."""
     low, high = view.span(column)
-    y, weights = view.rows.y[0, column], view.weights
+    seen = ~np.isnan(view.rows.y[0, column])
+    y, weights = view.rows.y[0, column, seen], view.weights[seen]
     count = int(np.clip(2.5 * weights.sum() ** (1 / 3), 8, _MOST_BARS))
     steps = np.diff(np.unique(y))
     step = steps.min() if len(steps) else 1.0
@@ -32,30 +32,29 @@ def _histogram(axes: Axes, view: View, column: int, with_legend: bool) -> None:
     )
     edges = np.arange(low - min(step, width) / 2, high + width, width)
     heights = np.histogram(y, edges, weights=weights)[0] / weights.sum() / width
-    axes.stairs(heights, edges, fill=True, color=DATA, alpha=0.6, label="data")
+    way: Literal["horizontal", "vertical"] = "horizontal" if sideways else "vertical"
+    axes.stairs(heights, edges, orientation=way, fill=True, color=DATA, alpha=0.6, label="data")
     at = np.linspace(edges[0], edges[-1], 500)
-    parts = np.exp(view.fitted().marginal(column).log_joint(unweighted(at[None, None])))[:, 0]
+
+    def curve(density: Array, shade: str, label: str | None, width: float) -> None:
+        points = (density, at) if sideways else (at, density)
+        axes.plot(*points, color=shade, linewidth=width, label=label)
+
+    parts = view.densities(column, at)
+    curve(parts.sum(0), INK if len(parts) > 1 else MODEL, "fit", 1.6)
     if len(parts) > 1:
-        for k, part in enumerate(parts):
-            label = f"component {k}" if len(parts) <= _MOST_IN_LEGEND else None
-            axes.plot(at, part, color=colour(k), linewidth=1.2, label=label)
-    axes.plot(
-        at,
-        parts.sum(0),
-        color=INK if len(parts) > 1 else MODEL,
-        linewidth=1.6,
-        label="fit",
-        zorder=1.5,
-    )
-    axes.set_ylim(0, 1.08 * max(heights.max(), min(np.nanmax(parts.sum(0)), 3 * heights.max())))
-    if with_legend:
-        axes.legend()
+        for part, shade, label in zip(parts, view.colours, view.class_labels):
+            curve(part, shade, label if len(parts) <= _MOST_IN_LEGEND else None, 1.2)
+    top = 1.08 * max(heights.max(), min(np.nanmax(parts.sum(0)), 3 * heights.max()))
+    (axes.set_xlim if sideways else axes.set_ylim)(0, top)
 
 
 def density(figure: FigureBase, view: View) -> None:
     axes = figure.subplots()
-    _histogram(axes, view, 0, with_legend=True)
-    axes.set(title="Fitted density over the data", xlabel=view.names[0], ylabel="density")
+    histogram(axes, view, 0)
+    axes.set(title="Fitted density over the data", ylabel="density")
+    view.label(axes.xaxis, 0)
+    axes.legend()
 
 
 def _tallies(view: View) -> tuple[Array, Array, Array]:
@@ -75,9 +74,9 @@ def mass(figure: FigureBase, view: View) -> None:
         middles, expected / total, "o-", color=MODEL, markersize=3.5, linewidth=1, label="fit"
     )
     if view.model.count > 1 and not view.model.has_covariates:
-        parts = np.exp(view.fitted().log_joint(unweighted(np.round(middles)[None, None])))[:, 0]
-        for k, part in enumerate(parts):
-            axes.plot(middles, part * width, color=colour(k), linewidth=1.2, label=f"component {k}")
+        parts = view.densities(0, np.round(middles))
+        for part, shade, label in zip(parts, view.colours, view.class_labels):
+            axes.plot(middles, part * width, color=shade, linewidth=1.2, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(title="Fitted probabilities over the data", xlabel=view.names[0], ylabel="probability")
     axes.legend()
@@ -112,7 +111,7 @@ def rootogram(figure: FigureBase, view: View) -> None:
     )
 
 
-def scatter(axes: Axes, x: Array, y: Array, colours: str | list[str]) -> None:
+def scatter(axes: Axes, x: Array, y: Array, colours: str | Array) -> None:
     many = len(x) > 1000
     axes.scatter(
         x, y, 3 if many else 9, colours, alpha=0.4 if many else 0.7, linewidths=0, zorder=2
@@ -145,53 +144,12 @@ def regression(figure: FigureBase, view: View) -> None:
                 x,
                 mean,
                 color=colour(k),
-                label=f"mean of component {k}" if view.model.count > 1 else "mean",
+                label=f"mean of {view.class_labels[k]}" if view.model.count > 1 else "mean",
             )
     else:
         axes.plot(x, middle, color=MODEL, label="median" if level == 0.5 else f"{level:g} quantile")
-    axes.set(title="Fit along the covariate", xlabel=literal(name), ylabel=view.names[0])
+    axes.set(title="Fit along the covariate", xlabel=literal(name))
+    view.label(axes.yaxis, 0)
+    if view.is_date(str(name)):
+        as_dates(axes.xaxis)
     axes.legend()
-
-
-def pairs(figure: FigureBase, view: View) -> None:
-    fitted, rows, size = view.fitted(), view.typical, min(len(view.names), MOST_COLUMNS)
-    assert isinstance(fitted, Multivariate)
-    _, means, covariances = fitted.mixture.take(0)
-    colours = [colour(k) for k in np.argmax(fitted.log_joint(rows), 0)[0]]
-    cells = figure.subplots(size, size, sharex="col")
-    for (i, j), axes in np.ndenumerate(cells):
-        if j > i:
-            axes.remove()
-            continue
-        if i == j:
-            _histogram(axes, view, i, with_legend=False)
-            axes.set_yticks([])
-        else:
-            scatter(axes, rows.y[0, j], rows.y[0, i], colours)
-            for k, (mean, cov) in enumerate(zip(means, covariances)):
-                turn = np.linspace(0, 2 * np.pi, 100)
-                ring = np.linalg.cholesky(cov[np.ix_([j, i], [j, i])]) @ [
-                    np.cos(turn),
-                    np.sin(turn),
-                ]
-                axes.plot(
-                    *(mean[[j, i], None] + _ELLIPSE_RADIUS * ring),
-                    color=colour(k),
-                    linewidth=1.2,
-                    label=f"component {k}",
-                )
-            axes.tick_params(labelleft=not j)
-        axes.set(
-            xlabel=view.names[j] if i == size - 1 else "",
-            ylabel=view.names[i] if i and not j else "",
-        )
-    more = f"; the first {size} columns" if len(view.names) > size else ""
-    figure.legend(
-        *cells[1, 0].get_legend_handles_labels(),
-        loc="upper right",
-        bbox_to_anchor=(0.98, 0.92),
-        ncols=1 + len(means) // 11,
-    )
-    figure.suptitle(
-        f"Components, with 95% ellipses{more}{view.note(len(rows))}", x=0.02, ha="left", fontsize=10
-    )

@@ -1,14 +1,23 @@
 """Which figures a fit has, and how they reach a screen or a report."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from pmle.errors import PmleError, suggest
+from pmle.errors import PmleError, listed, suggest
 from pmle.fitting.state import FitState
-from pmle.report import arviz_plots, check_plots, data_plots, inference_plots
+from pmle.report import (
+    arviz_plots,
+    candidate_plots,
+    check_plots,
+    class_plots,
+    data_plots,
+    inference_plots,
+    scatter_plots,
+)
 from pmle.report.fonts import legible
 from pmle.report.style import png, styled
 from pmle.report.view import View
@@ -20,12 +29,18 @@ _WITHOUT_DATA = (inference_plots.likelihood, inference_plots.comparison, arviz_p
 _OF_SAMPLE_SIZE = (
     data_plots.rootogram,
     check_plots.qq,
-    inference_plots.criteria,
+    candidate_plots.criteria,
     inference_plots.likelihood,
 )
+_MOST_CHOSEN = 60  # columns
+_OF_COLUMNS = ("pairs", "profiles", "qq")  # these take `columns`
+_DETAILS = ("pairs", "qq", "likelihood")  # an overview of classes leaves them out, unless one leads
 _CAPTIONS = {
     "levels": "The probability of each level",
-    "pairs": "The data, coloured by component",
+    "projection": "The rows along two combinations of the columns, and what goes with each",
+    "pairs": "The rows, coloured by their likeliest class",
+    "profiles": "What each class is like, column by column",
+    "uncertainty": "How sure each row's class is",
     "density": "The fitted density",
     "regression": "The fit along its covariate",
     "mass": "The fitted probabilities",
@@ -56,11 +71,11 @@ class Picture(NamedTuple):
 
 
 def _of_panels(count: int) -> tuple[float, float]:
-    return _FULL, 0.6 + 2.1 * (1 if count <= 3 else 2)
+    return _FULL, 0.6 + 2.1 * math.ceil(count / 3)
 
 
-def _panels(state: FitState) -> dict[str, Panel]:
-    """Each kind is named after the function that draws it."""
+def _panels(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
+    """Each kind is named after the function that draws it. The first leads the report."""
     result = state.result
     if result.groups:
         count = len(inference_plots.by_parameter(result))
@@ -70,21 +85,28 @@ def _panels(state: FitState) -> dict[str, Panel]:
         )
     if not result.is_usable:
         return {}
-    view = View(state)
+    view = View(state, chosen)
     model, event, columns = view.model, state.encoder.roles.event, len(view.names)
     seen, sampled = columns == 1 and not view.is_censored, result.posterior
     shown, half = len(inference_plots.shown_entries(view)), (_HALF, _HEIGHT)
+    has_classes, paired = len(view.class_names) > 1, len(chosen) or columns
+    profiled = columns > 1 and model.count > 1
+    in_qq = min(columns, len(chosen) or check_plots.QQ_COLUMNS)
+    many_forms = candidate_plots.has_many_forms(result)
     offered: list[tuple[Callable[..., Any], tuple[float, float] | None, object]] = [
-        (data_plots.pairs, (_FULL, min(_FULL, 3.2 + 1.4 * columns)), columns > 1),
+        (scatter_plots.projection, (_FULL, 5.2), columns > 2 and model.count > 1),
+        (scatter_plots.pairs, (_FULL, 5.6 if paired == 2 else 7.8), columns > 1),
+        (class_plots.profiles, (_FULL, profiled and class_plots.profile_height(view)), profiled),
         (data_plots.density, half, seen and not model.is_discrete and not model.has_covariates),
         (data_plots.regression, half, model.has_covariates and data_plots.lone_covariate(view)),
         (data_plots.mass, half, seen and model.is_discrete),
         (data_plots.rootogram, half, seen and model.is_discrete),
         (check_plots.survival, half, event),
         (check_plots.residuals, half, model.has_covariates),
-        (check_plots.qq, half if columns == 1 else _of_panels(columns), True),
+        (check_plots.qq, half if columns == 1 else _of_panels(in_qq), True),
         (check_plots.cdf, half, columns == 1 and not event),
-        (inference_plots.criteria, half, result.candidates),
+        (class_plots.uncertainty, half, has_classes),
+        (candidate_plots.criteria, (_FULL, 4.2) if many_forms else half, result.candidates),
         (inference_plots.likelihood, _of_panels(shown), shown),
         (inference_plots.comparison, _of_panels(shown), sampled and sampled.trusted),
         (arviz_plots.trace, None, sampled),
@@ -112,28 +134,55 @@ def _alone(panel: Panel, new_figure: Callable[..., Figure]) -> Figure:
     return legible(figure)
 
 
-def for_screen(state: FitState, kind: str | None) -> Figure:
+def _positions(state: FitState, kind: str | None, columns: Sequence[str]) -> list[int]:
+    if kind not in _OF_COLUMNS:
+        raise PmleError(f"`columns` goes with one of these plots: {listed(_OF_COLUMNS)}.")
+    names = [columns] if isinstance(columns, str) else list(dict.fromkeys(map(str, columns)))
+    observed = state.result.model.observed
+    for name in names:
+        if name not in observed:
+            hint = suggest(name, observed, "observed columns")
+            raise PmleError(f"`columns`: the fit has no column '{name}'. {hint}")
+    least = 2 if kind == "pairs" else 1
+    most = scatter_plots.MOST_PAIRED_COLUMNS if kind == "pairs" else _MOST_CHOSEN
+    if not least <= len(names) <= most:
+        raise PmleError(f"`columns`: '{kind}' takes {least} to {most}, and got {len(names)}.")
+    return [observed.index(name) for name in names]
+
+
+def _overview(panels: dict[str, Panel], new_figure: Callable[..., Figure]) -> Figure:
+    """Narrow panels go two to a row."""
+    left_out = set(_DETAILS) - {next(iter(panels))} if "profiles" in panels else set()
+    sized = [(draw, size) for kind, (draw, size) in panels.items() if size and kind not in left_out]
+    rows: list[tuple[list[Callable[..., Any]], float]] = []
+    unfilled: list[Callable[..., Any]] = []
+    for draw, (width, height) in sized:
+        if width == _HALF and len(unfilled) == 1:
+            unfilled.append(draw)
+        else:
+            rows.append(([draw], height))
+            unfilled = rows[-1][0] if width == _HALF else unfilled
+    heights = [height for _, height in rows]
+    figure = new_figure(figsize=(_FULL, sum(heights)), layout="constrained")
+    cells = figure.add_gridspec(len(rows), 2, height_ratios=heights)
+    for i, (row, _) in enumerate(rows):
+        for j, draw in enumerate(row):
+            draw(figure.add_subfigure(cells[i, j] if len(row) > 1 else cells[i, :]))
+    return legible(figure)
+
+
+def for_screen(state: FitState, kind: str | None, columns: Sequence[str] | None = None) -> Figure:
     from matplotlib import pyplot
 
-    panels = _panels(state)
+    panels = _panels(state, () if columns is None else _positions(state, kind, columns))
     if not panels:
         raise PmleError(f"There is nothing to plot: the fit's status is {state.result.status}.")
     if kind is not None and kind not in panels:
         raise PmleError(f"This fit has no plot '{kind}'. {suggest(kind, panels, 'plots')}")
     with styled():
-        if kind is not None:
-            return _alone(panels[kind], pyplot.figure)
-        sized = [(draw, size) for draw, size in panels.values() if size]
-        halves = [draw for draw, size in sized if size[0] == _HALF]
-        rows = [(halves[i : i + 2], _HEIGHT) for i in range(0, len(halves), 2)]
-        rows += [([draw], size[1]) for draw, size in sized if size[0] == _FULL]
-        heights = [height for _, height in rows]
-        figure = pyplot.figure(figsize=(_FULL, sum(heights)), layout="constrained")
-        cells = figure.add_gridspec(len(rows), 2, height_ratios=heights)
-        for i, (row, _) in enumerate(rows):
-            for j, draw in enumerate(row):
-                draw(figure.add_subfigure(cells[i, j] if len(row) > 1 else cells[i, :]))
-        return legible(figure)
+        if kind is None:
+            return _overview(panels, pyplot.figure)
+        return _alone(panels[kind], pyplot.figure)
 
 
 def pictures(state: FitState) -> list[Picture]:

@@ -1,4 +1,4 @@
-"""Plots of the estimates: likelihood curves, candidates, groups, and MLE against posterior."""
+"""Plots of the estimates: likelihood curves, groups, and MLE against posterior."""
 
 from collections import defaultdict
 
@@ -7,7 +7,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator
 
 from pmle.config.schema import Derived
-from pmle.report.style import BAND, DATA, INK, MODEL, POSTERIOR, colour, grid, literal
+from pmle.report.style import BAND, DATA, INK, MODEL, POSTERIOR, grid, heading, literal
 from pmle.report.view import View
 from pmle.result.encoding import or_nan
 from pmle.result.schema import Estimate, Result
@@ -65,39 +65,7 @@ def likelihood(figure: FigureBase, view: View) -> None:
         axes.set(xlabel=literal(entry.label), ylim=(-1.4 * z * z, 0.1 * z * z), xlim=(left, right))
         axes.xaxis.set_major_locator(MaxNLocator(4))
     kind = "Profile log-likelihood" if profiled else "Log-likelihood (quadratic approximation)"
-    figure.suptitle(
-        f"{kind}, less its maximum; the interval is shaded", x=0.02, ha="left", fontsize=10
-    )
-
-
-def criteria(figure: FigureBase, view: View) -> None:
-    axes = figure.subplots()
-    ranked = [c for c in view.result.candidates if c.bic is not None]
-    if all(c.covariance for c in ranked):
-        for number, kind in enumerate(dict.fromkeys(c.covariance for c in ranked)):
-            own = sorted((c.components, c.bic, c.aic) for c in ranked if c.covariance == kind)
-            counts, bic, aic = zip(*own)
-            axes.plot(counts, bic, "o-", color=colour(number), markersize=4, label=f"BIC, {kind}")
-            axes.plot(counts, aic, ":", color=colour(number), label=f"AIC, {kind}")
-        axes.plot(
-            or_nan(ranked[0].components),
-            or_nan(ranked[0].bic),
-            "o",
-            color=MODEL,
-            markersize=11,
-            fillstyle="none",
-        )
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set(title="Criteria: lower is better", xlabel="components")
-        axes.legend()
-        return
-    ranked = ranked[:_NAMED_GROUPS]
-    gaps = [or_nan(c.bic) - or_nan(ranked[0].bic) for c in ranked]
-    axes.bar_label(axes.barh(range(len(gaps)), gaps, 0.6, color=DATA), fmt="%.1f", padding=3)
-    axes.set_yticks(range(len(gaps)), [literal(c.model, 30) for c in ranked])
-    axes.invert_yaxis()
-    axes.margins(x=0.15)
-    axes.set(title="Candidates", xlabel="BIC above the best")
+    heading(figure, f"{kind}, less its maximum; the interval is shaded")
 
 
 def by_parameter(result: Result) -> dict[str, list[tuple[str, Estimate]]]:
@@ -122,7 +90,7 @@ def groups(figure: FigureBase, result: Result) -> None:
             axes.set_yticks(range(len(rows)), [literal(name, 20) for name, _ in rows])
             axes.invert_yaxis()
         axes.set(xlabel=literal(label), ylabel="" if named else "groups, sorted")
-    figure.suptitle("Estimates and intervals by group", x=0.02, ha="left", fontsize=10)
+    heading(figure, "Estimates and intervals by group")
 
 
 def comparison(figure: FigureBase, view: View) -> None:
@@ -145,4 +113,4 @@ def comparison(figure: FigureBase, view: View) -> None:
         axes.spines["left"].set_visible(False)
         axes.xaxis.set_major_locator(MaxNLocator(4))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
-    figure.suptitle("MLE against posterior, with their intervals", x=0.02, ha="left", fontsize=10)
+    heading(figure, "MLE against posterior, with their intervals")

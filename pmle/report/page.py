@@ -17,6 +17,8 @@ from pmle.result.markup import as_html
 from pmle.result.numbers import brief, fixed
 from pmle.result.schema import Result
 
+_MOST_UNFOLDED = 20  # rows of a table, or items of a list
+
 _EVIDENCE = {
     "score": "The score is checked as a",
     "gain_left": "Log-likelihood that a Newton step could still gain",
@@ -55,6 +57,18 @@ def _diagnostics(result: Result) -> list[Block]:
     return [*summary.checks(result), *blocks]
 
 
+def _html(block: Block) -> str:
+    """A long table or list is folded away. <details> opens it again, with no script."""
+    shown = as_html([block])
+    if isinstance(block, Table):
+        count, what = len(block.rows), "rows"
+    else:
+        count, what = len(block.lines), "lines"
+    if count <= _MOST_UNFOLDED:
+        return shown
+    return f"<details><summary>Show all {count:,} {what}</summary>{shown}</details>"
+
+
 def page(result: Result, pictures: Sequence[Picture], config: Json, manifest: Json) -> str:
     """`as_html` escapes users' text in the summary's blocks, and the template escapes the rest."""
     result = without_cells(result)
@@ -76,5 +90,5 @@ def page(result: Result, pictures: Sequence[Picture], config: Json, manifest: Js
         pictures=[(picture, base64.b64encode(picture.png).decode()) for picture in pictures],
         config=yaml.dump(without_source(config)),
         manifest=manifest,
-        **{name: Markup(as_html(blocks)) for name, blocks in sections.items()},
+        **{name: Markup("\n".join(map(_html, blocks))) for name, blocks in sections.items()},
     )

@@ -9,13 +9,15 @@ from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure, FigureBase
 
 from pmle.quiet import quiet
 
 DATA, MODEL, POSTERIOR, BAND = "#9aa7b4", "#c2410c", "#1d5fa8", "#dfe5ec"
 INK = "#2b3642"
-# Okabe and Ito's colours, which survive colour blindness.
+# Okabe and Ito's seven colours, which survive colour blindness, and then darker ones.
 COMPONENTS = (
     "#0072b2",
     "#e69f00",
@@ -23,9 +25,14 @@ COMPONENTS = (
     "#cc79a7",
     "#56b4e9",
     "#d55e00",
-    "#7f7f7f",
     "#b8ad00",
+    "#332288",
+    "#882255",
+    "#44aa99",
+    "#8c613c",
+    "#aa4499",
 )
+NOISE = "#6b7280"
 _SETTINGS: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -37,6 +44,7 @@ _SETTINGS: Any = {
     "legend.fontsize": 8,
     "text.usetex": False,
 }
+_FIRST_DAY, _LAST_DAY = -354_285, 2_567_655  # the years 1000 and 9000, with room for ticks
 _LOCK = threading.RLock()  # Matplotlib's settings are global
 Z_95 = 1.96  # the half-width of a 95% normal interval, in standard errors
 
@@ -61,6 +69,19 @@ def literal(text: object, most: int = 40) -> str:
     """Users' text, with no dollar sign left to start a formula."""
     words = str(text) if len(str(text)) <= most else str(text)[: most - 1] + "…"
     return words.replace("$", r"\$")
+
+
+def heading(figure: FigureBase, text: str) -> None:
+    figure.suptitle(text, x=0.02, ha="left", fontsize=10)
+
+
+def as_dates(axis: Axis) -> None:
+    """For days since 1970. A heavy tail may reach beyond the calendar, and then keeps its days."""
+    low, high = axis.get_view_interval()
+    if low > _FIRST_DAY and high < _LAST_DAY:
+        locator = AutoDateLocator(minticks=2, maxticks=6)
+        axis.set_major_locator(locator)
+        axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def grid(figure: FigureBase, count: int, across: int = 3) -> list[Axes]:

@@ -1,14 +1,19 @@
 """A fitted model beside its data, in the terms that plots need."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from matplotlib.axis import Axis
 
 from pmle.arrays import Array
-from pmle.backend.distribution import Distribution, distribution
-from pmle.data.rows import Rows
+from pmle.backend.distribution import Distribution, Multivariate, distribution
+from pmle.backend.mixtures import log_sum
+from pmle.data.rows import Rows, unweighted
 from pmle.fitting.state import FitState
-from pmle.report.style import literal
+from pmle.model.gaussians import Gaussians
+from pmle.report.separation import share_between
+from pmle.report.style import NOISE, as_dates, colour, literal
 from pmle.uncertainty.resample import uniform_residuals
 
 _AVERAGED_ROWS = 300
@@ -18,13 +23,21 @@ _DRAWN_ROWS = 5000
 class View:
     """On a large table, plots show the solver's random sample."""
 
-    def __init__(self, state: FitState) -> None:
+    def __init__(self, state: FitState, chosen: Sequence[int] = ()) -> None:
+        self.chosen = list(chosen)  # the columns that were asked for
         self.state, self.model, self.result = state, state.model, state.result
         self.dataset = state.observations.dataset
         self.rows = self.dataset.sample
         self.y, self.weights = self.rows.y[0, 0], self.rows.weights[0]
         self.names = [literal(name) for name in self.model.columns]
         self.is_censored = self.rows.upper is not None
+        self.class_names = [str(k) for k in range(self.model.count)]
+        self.class_labels = [
+            f"class {name}" if name.isdigit() else literal(name, 24) for name in self.class_names
+        ]
+        self.colours = [
+            colour(k) if k < self.model.count else NOISE for k in range(len(self.class_names))
+        ]
 
     def fitted(self, rows: Rows | None = None) -> Distribution:
         return distribution(self.model, self.state.values[None], rows)
@@ -39,6 +52,61 @@ class View:
             count = int(np.clip(total, min(len(weights), 100), _DRAWN_ROWS))
             chosen = np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count * total)
         return self.rows.take(chosen).reweighted(np.ones((1, len(chosen))))
+
+    @cached_property
+    def memberships(self) -> Array:
+        """(classes, typical rows)"""
+        return log_sum(self.fitted(self.typical).log_joint(self.typical))[1][:, 0]
+
+    @property
+    def shares(self) -> Array:
+        """Each class's part of the rows."""
+        return self.memberships.mean(1)
+
+    @cached_property
+    def gaussians(self) -> Gaussians:
+        fitted = self.fitted()
+        assert isinstance(fitted, Multivariate)
+        return fitted.mixture.take(0)
+
+    @property
+    def filled(self) -> Array:
+        """(columns, typical rows), with each empty cell at its expected value."""
+        return self.typical.y[0]
+
+    @cached_property
+    def class_moments(self) -> tuple[Array, Array, Array]:
+        """The weights, and the means and variances (classes, columns)."""
+        return self.gaussians.w, self.gaussians.mu, self.gaussians.variances
+
+    @cached_property
+    def ranking(self) -> list[int]:
+        """The columns, first those in which the classes differ most."""
+        return np.argsort(-share_between(*self.class_moments).round(9), kind="stable").tolist()
+
+    def shown_columns(self, most: int) -> tuple[list[int], str]:
+        """The columns to draw, and words for a title that say which they are."""
+        count = len(self.names)
+        if self.chosen or count <= most:
+            return list(self.chosen or range(count)), ""
+        if self.model.count == 1:
+            return list(range(most)), f"; the first {most} of {count} columns"
+        return sorted(self.ranking[:most]), f"; the {most} of {count} columns that differ most"
+
+    def densities(self, column: int, at: Array) -> Array:
+        """(classes, points): each class's part of a column's density."""
+        return np.exp(self.fitted().marginal(column).log_joint(unweighted(at[None, None])))[:, 0]
+
+    def is_date(self, name: str) -> bool:
+        reading = (self.result.model.readings or {}).get(name)
+        return reading is not None and reading.kind == "date"
+
+    def label(self, axis: Axis, column: int, letters: int = 40) -> None:
+        """Call it after drawing, when the axis has its range."""
+        name = self.model.columns[column]
+        axis.set_label_text(literal(name, letters))
+        if self.is_date(name):
+            as_dates(axis)
 
     def below(self, y: Array) -> Array:
         """The fitted P(Y <= y), averaged over the rows' covariates."""
