@@ -80,6 +80,8 @@ class Densities(ABC):
     cost: float  # of a run for each row, relative to EM for one normal component in one column
     edges: Sequence[Edge] = ()
     em: EMSteps | None = None
+    # Set where only M-steps know all the limits, so that they must do the whole climb.
+    exact_em: EMSteps | None = None
 
     @abstractmethod
     def sums(self, theta: Array, log_weights: Array, blocks: Blocks, order: int) -> Sums: ...

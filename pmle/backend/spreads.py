@@ -5,12 +5,11 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.distribution import Multivariate, distribution
 from pmle.backend.gaussian.e_step import whitener
-from pmle.backend.gaussian.floor import floor_shares
+from pmle.backend.gaussian.floor import ON_FLOOR, floor_shares
 from pmle.data.rows import Rows
 from pmle.model import Model
 from pmle.model.gaussians import GaussianStructure
 
-_ON_FLOOR = 1 - 1e-6  # the floor's share of a variance
 _NAMED = 0.25  # of the largest part that a column has in the directions on the floor
 
 
@@ -50,7 +49,7 @@ def columns_on_floor(model: Model, values: Array) -> dict[int, list[int]]:
     standardise = whitener(structure.from_values(values).cov, True)
     shares, axes = floor_shares(standardise, structure.floor)
     in_steps = least[:, None] * (standardise.mT @ axes)
-    parts = (in_steps**2 * (shares > _ON_FLOOR)[:, None]).sum(-1)
+    parts = (in_steps**2 * (shares > ON_FLOOR)[:, None]).sum(-1)
     return {
         k: np.flatnonzero(own >= _NAMED * own.max()).tolist()
         for k, own in enumerate(parts)

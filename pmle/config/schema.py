@@ -113,7 +113,11 @@ Share = Annotated[Number, Field(gt=0, lt=1)]
 Numbers = Annotated[
     Any, AfterValidator(_numbers), Field(json_schema_extra={"type": ["number", "array", "null"]})
 ]
-Covariance = Literal["full", "tied", "diag", "spherical"]
+Covariance = Literal[
+    "full", "tied", "diag", "spherical", "all",
+    "EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE",
+    "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV",
+]  # fmt: skip
 FamilyName = Annotated[str, _FamilyNames()]
 ModelName = Annotated[str, _FamilyNames(also=(CATEGORICAL, GAUSSIAN_MIXTURE, MIXTURE))]
 LinkName = Literal[*LINKS]  # type: ignore[valid-type]
@@ -182,7 +186,9 @@ class ModelConfig(_NamesFamily):
         ]
         | None
     ) = key(None, "A count or counts to try; for `mixture`, the component models.")
-    covariance: OneOrList[Covariance] | None = key(None, "Default full. A list tries each.")
+    covariance: OneOrList[Covariance] | None = key(
+        None, "Default full. A list, or all, tries each."
+    )
     noise: bool | None = key(None, "One more class, uniform on the box of the columns' ranges.")
     search: Literal["standard", "thorough"] | None = key(None, "How long a mixture is searched.")
     truncated: Truncation | None = key(None, "Inclusive limits outside which nothing is seen.")

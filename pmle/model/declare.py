@@ -11,7 +11,7 @@ from pmle.data.roles import Roles
 from pmle.errors import ConfigError, Key, listed
 from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, MIXTURE
 from pmle.model.components import Categorical, Component, Univariate
-from pmle.model.covariance import FORMS, FULL, CovarianceForm
+from pmle.model.covariance import FULL, CovarianceForm, forms_named
 from pmle.model.mixing import NOISE, UNMIXED, WEIGHT
 from pmle.model.model import Model
 from pmle.model.normal_settings import read_normals
@@ -173,8 +173,8 @@ def _counts_and_forms(
             (*at, "components"), "give the number of components, such as 2, or a list to try."
         )
     names = declared.covariance or FULL.name
-    forms = [FORMS[name] for name in (names if isinstance(names, list) else [names])]
-    pairs = list(product(dict.fromkeys(counts), dict.fromkeys(forms)))
+    forms = forms_named([names] if isinstance(names, str) else list(names), columns)
+    pairs = [(k, form.suited_to(k, columns)) for k, form in product(dict.fromkeys(counts), forms)]
     for count, form in pairs:
         _refuse_large_mixture(count, form, columns, at)
     return pairs
@@ -185,7 +185,7 @@ def _refuse_large_mixture(count: int, form: CovarianceForm, columns: int, at: Ke
     remedy = "Use fewer of either."
     if form.is_correlated(columns):
         cells, remedy = columns * (columns + 1) // 2, "Use fewer of either, or covariance: diag."
-    weights, means, spreads = count - 1, count * columns, cells * (1 if form.is_tied else count)
+    weights, means, spreads = count - 1, count * columns, form.free_count(count, columns)
     mixture = f"{count} {form.name} component(s) in {columns} columns"
     if weights + means + spreads > MAX_PARAMETERS:
         raise ConfigError(at, f"{mixture} have over {MAX_PARAMETERS:,} free values. {remedy}")

@@ -81,9 +81,9 @@ class GaussianStructure:
     def floor(self) -> Array:
         """(components, columns, columns): what a covariance matrix must exceed in every direction.
 
-        It is zero for uncorrelated columns, whose floors are among `sigma_bounds`.
+        It is zero where each sigma is a value of its own, whose floor is among `sigma_bounds`.
         """
-        is_free = np.isnan(self.held.cov) & self.is_correlated
+        is_free = np.isnan(self.held.cov) & (self.is_correlated or self.form.is_partly_tied)
         return is_free * np.diag(self.model.least_spreads**2)
 
     @cached_property

@@ -102,6 +102,11 @@ class Model:
         return self.form.name if self.form else None
 
     @property
+    def is_partly_tied(self) -> bool:
+        """Whether the spreads have more entries than free values, none a copy of another."""
+        return self.form is not None and self.form.is_partly_tied
+
+    @property
     def title(self) -> str:
         if not self.mixing.is_plain:
             noise = " + noise" * self.mixing.has_noise
@@ -277,7 +282,7 @@ class Model:
             is_scale = family.location and family.location_of is IDENTITY and not entry.index
             if not (is_scale and entry.name == family.scale):
                 return None
-        elif entry.name != "sigma":
+        elif entry.name != "sigma" or self.is_partly_tied:
             return None
         own = self.columns.index(entry.index[0]) if entry.index else slice(None)
         floor = float(self.least_spreads[own].max())
@@ -313,6 +318,9 @@ class Model:
         own = sum(
             e.fixed is None and not e.shared and e.name != self.weight_name for e in self.entries
         )
+        if self.form and self.is_partly_tied:
+            own += self.form.free_count(self.count, len(self.columns))
+            own -= sum(entry.name in _SPREADS for entry in self.entries)
         summing_to_one = self.count * (len(self.levels) > 1)
         return own - summing_to_one + self.free_weights
 
@@ -338,7 +346,8 @@ class Model:
                 if can_narrow and own - {component.family.location}:
                     needed[k] = max(len(free), 2)
             elif own.intersection(_SPREADS):
-                needed[k] = len(self.columns) + 1 if "cov" in own else 2
+                can_flatten = "cov" in own and self.form is not None and "V" in self.form.code[1:]
+                needed[k] = len(self.columns) + 1 if can_flatten else 2
         return needed
 
     @property

@@ -38,7 +38,11 @@ def read_normals(
     why = "in a Gaussian mixture of several columns"
     mu, spread = given.get("mu", FREE), given.get(spread_name, FREE)
     only(mu, ("fixed", "start", "bounds"), (*at, "mu"), why)
-    allowed = ("fixed", "start", "bounds") if spread_name == "sigma" else ("fixed", "start")
+    allowed: tuple[str, ...] = (
+        ("fixed", "start", "bounds") if spread_name == "sigma" else ("fixed", "start")
+    )
+    if form.is_partly_tied:
+        allowed, why = ("start",), f"with covariance: {form.name}, which ties the spreads together"
     only(spread, allowed, (*at, spread_name), why)
     means = _means(mu, count, columns, (*at, "mu"))
     read_spreads = _sigmas if spread_name == "sigma" else _covariances

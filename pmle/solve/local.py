@@ -66,6 +66,7 @@ class LocalSearch:
             runs = _by_newton(objective, values, rows, _FINE / 100, _NEWTON_STEPS_TO_POLISH)
             return _screened(runs, screen)
         em_only = len(model.entries) > _NEWTON_ENTRIES or model.count > _NEWTON_COMPONENTS
+        em_only |= objective.densities.exact_em is not None
         tolerance = _COARSE if self.is_sampled else _FINE
         runs = em.run(steps, values, rows, tolerance, _EM_CYCLES_TO_POLISH if em_only else 1)
         runs.log_likelihood[objective.densities.is_collapsed(runs.values)] = -np.inf

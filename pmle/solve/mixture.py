@@ -11,6 +11,7 @@ from pmle.backend.objective import Objective, objective_for
 from pmle.data.dataset import Dataset
 from pmle.errors import Finding
 from pmle.result.schema import Evidence
+from pmle.solve import em
 from pmle.solve import mixture_findings as findings
 from pmle.solve.estimate import estimate
 from pmle.solve.local import LocalSearch
@@ -23,6 +24,7 @@ from pmle.status import NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED, USABLE
 _CLOSE_RIVAL = (0.01, 2.0)  # in log-likelihood: another maximum, yet nearly as good
 _FINALIST = 3.0  # a sample's runner-up this close may still win on all the rows
 _MOST_FINISHED = 3
+_EXACT_EM = (1e-5, 30)  # tolerance and cycles
 _NEVER = 1e9  # a margin that no component can gain
 
 
@@ -127,6 +129,9 @@ def _finish_in_order(objective: Objective, dataset: Dataset, values: Array) -> S
     elif steps := objective.em:  # it lands on a floor, which Newton's method only nears
         stepped = steps.step(values[None], dataset.blocks).values
         values = values if objective.densities.is_collapsed(stepped)[0] else stepped[0]
+    if steps := objective.densities.exact_em:
+        runs = em.run(steps, values[None], dataset.blocks, *_EXACT_EM)
+        values = runs.values[0] if np.isfinite(runs.log_likelihood[0]) else values
     solution = None
     for _ in range(2):
         ordered, values = _in_order(objective, dataset, values)

@@ -136,10 +136,12 @@ def _on_bounds(objective: Objective, theta: Array, on_bound: Array) -> list[Find
     if not on_bound.any():
         return []
     values, entries = objective.exact_values(theta[None])[0], objective.model.entries
+    model = objective.model
     by_config: list[str] = []
     by_data: list[str] = []
     for i, _ in moved(objective, theta, on_bound):
-        if values[i] == entries[i].floor or entries[i].name == "cov":
+        is_part_of_matrix = entries[i].name in ("cov", "sigma" if model.is_partly_tied else None)
+        if values[i] == entries[i].floor or is_part_of_matrix:
             continue
         cause = by_config if values[i] in entries[i].bounds else by_data
         cause.append(f"{entries[i].label} = {values[i]:.6g}")
@@ -166,10 +168,13 @@ def _on_floor(model: Model, values: Array) -> list[Finding]:
     ]
     if not places:
         return []
+    held = "The spread is held at that floor, with no standard error."
+    if model.is_partly_tied:
+        held = "The form ties the spreads together, so all are held, with no standard errors."
     message = (
         f"A spread is as small as the recording step allows, {LEAST_SPREAD:.1f} steps: "
-        f"{'; '.join(places)}. Those rows are nearly constant there. The spread is held at that "
-        "floor, with no standard error. If a step is wrong, set data.step."
+        f"{'; '.join(places)}. Those rows are nearly constant there. {held} "
+        "If a step is wrong, set data.step."
     )
     return [Finding("at_floor", message)]
 

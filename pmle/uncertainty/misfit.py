@@ -15,6 +15,7 @@ from pmle.families import FAMILIES
 from pmle.families.family import BINARY
 from pmle.families.links import TRIALS
 from pmle.model import Model
+from pmle.model.covariance import FULL
 from pmle.uncertainty.resample import uniform_residuals
 
 _COUNTED = 2000
@@ -25,7 +26,7 @@ _KOLMOGOROV = 1.73  # likewise
 def what_to_try(model: Model, values: Array, rows: Rows) -> str:
     """Advice for one fit that does not describe its rows. It names only models that can."""
     if model.is_mixture or not model.univariate:
-        is_constrained = len(model.columns) > 1 and model.covariance != "full"
+        is_constrained = len(model.columns) > 1 and model.form != FULL
         return f"Try more components{', or covariance: full' if is_constrained else ''}."
     family, fitted = model.univariate[0].family, distribution(model, values[None], rows).marginal(0)
     names = family.instead

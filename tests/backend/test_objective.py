@@ -8,13 +8,14 @@ from pytest import approx
 from scipy import stats
 from unfitted import objective_and_rows
 
-from pmle.model.covariance import FORMS
+from pmle.model.covariance import CODES, FORMS, NAMES
 
 pytestmark = pytest.mark.usefixtures("as_in_a_fit")
 THREE = {"a": TWO, "b": X + TWO / 2, "c": LIFE}, {"observed": ["a", "b", "c"]}
 ROUNDED = {name: np.round(column) for name, column in THREE[0].items()}
 SMOOTH = ["weighted counts", "rates", "censored", "intervals", "truncated", "one column"]
 SMOOTH += ["unlike parts", "censored mixture", "mixed lines"]
+PARTLY_TIED = [code for code in CODES if FORMS[code].is_partly_tied]
 PROBLEMS = {
     "gamma": ("gamma", {"y": LIFE}, {}),
     "two formulas": (
@@ -23,7 +24,7 @@ PROBLEMS = {
         {},
     ),
     **{kind: KINDS[kind] for kind in SMOOTH},
-    **{form: (gaussians(3, form), *THREE) for form in FORMS},
+    **{form: (gaussians(3, form), *THREE) for form in (*NAMES, *PARTLY_TIED)},
     **{f"{form} in steps": (gaussians(2, form), ROUNDED, THREE[1]) for form in ("full", "tied")},
 }
 every_problem = pytest.mark.parametrize("name", PROBLEMS)
@@ -61,7 +62,10 @@ def test_derivatives_against_differences(name, rng):
 def test_coordinates_map_to_values_and_back(name, rng):
     objective, _ = objective_and_rows(*PROBLEMS[name])
     theta = near_the_centre(objective, rng)
-    assert objective.theta_of(objective.values(theta)) == approx(theta)
+    back = objective.theta_of(objective.values(theta))
+    assert objective.values(back) == approx(objective.values(theta))
+    if name not in PARTLY_TIED or not FORMS[name].has_axes:  # axes may be listed in another order
+        assert back == approx(theta)
     jacobian = objective.jacobian(theta[0]) @ np.eye(objective.size)  # it may be sparse
     assert jacobian == close_to(slopes(objective.values, theta).T)
 

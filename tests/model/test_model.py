@@ -7,7 +7,6 @@ from models import family, gaussians, mixture
 from pytest import approx
 from unfitted import models_and_rows
 
-from pmle.model.covariance import FORMS
 from pmle.model.mixing import Mixing
 from pmle.model.nesting import BOOTSTRAP, CHI_SQUARE, nesting
 
@@ -124,20 +123,6 @@ def test_nesting(small, large, columns, test):
     assert small.free_count < large.free_count
     assert nesting(small, large, rows) == test
     assert nesting(large, small, rows) is None
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_the_m_step_of_a_covariance(form, rng):
-    groups = [rng.normal(size=(size, 3)) @ rng.normal(size=(3, 3)) for size in (10, 30)]
-    scatter = np.array([residuals.T @ residuals for residuals in groups])
-    pooled = np.vstack(groups)
-    expected = {
-        "full": [g.T @ g / len(g) for g in groups],
-        "tied": [pooled.T @ pooled / len(pooled)],
-        "diag": [np.diag((g**2).mean(0)) for g in groups],
-        "spherical": [(g**2).mean() * np.eye(3) for g in groups],
-    }[form]
-    assert FORMS[form].estimate(scatter, np.array([10.0, 30.0])) == approx(np.array(expected))
 
 
 def test_free_weights_share_what_the_held_ones_leave():

@@ -7,12 +7,12 @@ from pytest import approx
 from scipy import stats
 from unfitted import objective_and_rows
 
-from pmle.model.covariance import FORMS
+from pmle.model.covariance import NAMES
 from pmle.model.gaussians import Gaussians, GaussianStructure
 from pmle.solve import em
 
 pytestmark = pytest.mark.usefixtures("as_in_a_fit")
-every_form = pytest.mark.parametrize("form", FORMS)
+every_form = pytest.mark.parametrize("form", NAMES)
 TABLE = {"a": FAITHFUL[:, 0], "b": FAITHFUL[:, 1]}
 # Spherical and equal, so that they are of every form.
 STARTS = Gaussians(

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 
 import pmle
 from pmle.data.precision import recording_step
-from pmle.model.covariance import FORMS
+from pmle.model.covariance import NAMES
 from pmle.model.model import LEAST_SPREAD
 from pmle.solve import search
 
@@ -60,7 +60,7 @@ def test_a_class_that_is_constant_in_a_score_lies_on_the_floor(form, rng):
     assert fit(gaussians(2, form), table, data={"step": {"c": 2}}).bic > fitted.bic
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", NAMES)
 def test_no_form_goes_below_the_floor(form, rng):
     y = (rng.random((200, 2)) < 0.04) + np.repeat([[0, 0], [5, 9]], 100, 0)
     fitted = fit(gaussians(2, form), pd.DataFrame(y, columns=["a", "b"]))

@@ -13,6 +13,7 @@ from pmle.arrays import Array
 from pmle.backend.coordinates import Box
 from pmle.backend.densities import Jacobian
 from pmle.backend.gaussian.covariances import CovarianceCoordinates, Covariances
+from pmle.backend.gaussian.decomposed import Decomposed
 from pmle.backend.gaussian.triangles import Triangles
 from pmle.model.gaussians import Gaussians, GaussianStructure
 
@@ -33,7 +34,8 @@ class GaussianCoordinates:
         self.structure, self.anchor = structure, anchor
         columns, held = structure.columns, structure.held
         self.eye = np.eye(columns)
-        self.spreads: CovarianceCoordinates = Triangles(structure, anchor.cov)
+        kind = Decomposed if structure.form.is_partly_tied else Triangles
+        self.spreads: CovarianceCoordinates = kind(structure, anchor.cov)
         self.widths = np.sqrt(anchor.variances)
         # A mean that is held or bounded in some column must move along the columns.
         is_unbounded = np.isinf(structure.mean_bounds).all((0, 2))

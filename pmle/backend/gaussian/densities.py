@@ -35,6 +35,7 @@ class GaussianDensities(GaussianCoordinates, Densities):
     def __init__(self, em: GaussianEM, anchor: Gaussians) -> None:
         super().__init__(em.structure, anchor)
         self.em = em
+        self.exact_em = em.exact_on_floor() if em.structure.form.is_partly_tied else None
         self.cost = em.structure.count * (1 + em.features.count / _FEATURES_PER_SOFTMAX)
 
     @classmethod

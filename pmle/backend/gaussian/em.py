@@ -7,7 +7,8 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.densities import Expectation
 from pmle.backend.gaussian.e_step import EStep, Features, Moments, whitener
-from pmle.backend.gaussian.floor import at_least
+from pmle.backend.gaussian.floor import at_least, likeliest_above
+from pmle.backend.gaussian.m_step import likeliest
 from pmle.data.rows import Blocks
 from pmle.model.gaussians import Gaussians, GaussianStructure
 
@@ -16,6 +17,8 @@ from pmle.model.gaussians import Gaussians, GaussianStructure
 _NARROWEST = 1e-12
 _FLATTEST = 1e-6
 _RESOLUTION = 2 * np.finfo(float).eps  # a spread below this share of the mean is rounding
+# Rounds that bring a partly tied form to the floor: in a search, and for the estimate itself.
+_ROUGH_ROUNDS, _EXACT_ROUNDS = 2, 60
 _TINY = np.finfo(float).tiny
 
 
@@ -24,9 +27,13 @@ class GaussianEM:
     structure: GaussianStructure
     features: Features
     dtype: type = np.float64
+    floor_rounds: int = _ROUGH_ROUNDS
 
     def in_single_precision(self) -> "GaussianEM":
         return replace(self, dtype=np.float32)
+
+    def exact_on_floor(self) -> "GaussianEM":
+        return replace(self, floor_rounds=_EXACT_ROUNDS)
 
     def step(self, values: Array, blocks: Blocks) -> Expectation:
         mixture = self.structure.from_values(values)
@@ -36,10 +43,14 @@ class GaussianEM:
 
     def feasible(self, values: Array) -> Array:
         structure = self.structure
-        if not structure.has_floor:
+        if not (structure.has_floor or structure.form.is_partly_tied):
             return values
-        mixture = structure.from_values(values)
-        return structure.to_values(mixture._replace(cov=self.constrained_covariances(mixture.cov)))
+        w, mu, cov = structure.from_values(values)
+        if structure.form.is_partly_tied:
+            cov = self.covariances(w[..., None, None] * cov, w, cov)
+        else:
+            cov = self._constrained_covariances(cov)
+        return structure.to_values(Gaussians(w, mu, cov))
 
     def is_sound(self, mixture: Gaussians, inverse_factor: Array | None = None) -> Array:
         """(batch,): no component is empty, collapsed or undefined."""
@@ -78,14 +89,24 @@ class GaussianEM:
         rest = moments.first - sizes[..., None] * shift
         scatter = moments.second - moments.first[..., None] * shift[..., None, :]
         scatter -= shift[..., None] * rest[..., None, :]
-        cov = structure.form.estimate(scatter, sizes)
         # Rounding can take a shrinking variance below zero, so one step may only shrink it so far.
-        cov = cov + 10 * np.finfo(self.dtype).eps ** 0.7 * (mixture.cov - cov)
-        if structure.is_constrained or structure.has_floor:
-            cov = self.constrained_covariances(cov)
+        kept = 10 * np.finfo(self.dtype).eps ** 0.7
+        scatter += kept * (sizes[..., None, None] * mixture.cov - scatter)
+        cov = self.covariances(scatter, sizes, mixture.cov)
         return Gaussians(structure.model.mixing.estimate(sizes), mu, cov)
 
-    def constrained_covariances(self, cov: Array) -> Array:
+    def covariances(self, scatter: Array, sizes: Array, previous: Array) -> Array:
+        """The likeliest that the form, the config and the floor allow, for a batch."""
+        structure, form = self.structure, self.structure.form
+        if form.is_partly_tied and structure.has_floor:
+            rounds = self.floor_rounds
+            return likeliest_above(form, scatter, sizes, previous, structure.floor, rounds)
+        cov = np.broadcast_to(likeliest(form, scatter, sizes, previous), scatter.shape)
+        if structure.is_constrained or structure.has_floor:
+            return self._constrained_covariances(cov)
+        return cov
+
+    def _constrained_covariances(self, cov: Array) -> Array:
         structure = self.structure
         if not structure.is_correlated:
             variances = np.clip(cov.diagonal(0, -2, -1), *structure.sigma_bounds**2)

@@ -4,14 +4,18 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend.gaussian.e_step import whitener
+from pmle.backend.gaussian.m_step import likeliest, principal_axes
+from pmle.model.covariance import CovarianceForm
 
-_ON_FLOOR = 1 - 1e-9  # a share of the variance that only rounding keeps from 1
+ON_FLOOR = 1 - 1e-6  # the floor's share of a variance that counts as lying on it
+_WHOLE = 1 - 1e-9  # a share of the variance that only rounding keeps from 1
+_SETTLED = 1e-8  # a relative change of a covariance
 
 
 def floor_shares(standardise: Array, floor: Array) -> tuple[Array, Array]:
     """The floor's share of the variance along each of its axes, ascending, and those axes."""
     shares, axes = np.linalg.eigh(standardise @ floor @ standardise.mT)
-    return np.where(shares > _ON_FLOOR, 1.0, np.maximum(shares, 0)), axes
+    return np.where(shares > _WHOLE, 1.0, np.maximum(shares, 0)), axes
 
 
 def at_least(cov: Array, floor: Array) -> Array:
@@ -30,4 +34,51 @@ def at_least(cov: Array, floor: Array) -> Array:
     shortfall = np.maximum(2 * shares - 1, 0)
     directions = (cov[low] + floor[low]) @ own.mT @ axes
     cov[low] += (directions * shortfall[:, None]) @ directions.mT
+    return cov
+
+
+def is_above(cov: Array, floor: Array) -> Array:
+    """For each matrix, in every direction."""
+    return np.isfinite(whitener(cov - floor, True)).all((-1, -2))
+
+
+def is_on_floor(cov: Array, floor: Array) -> Array:
+    return ~is_above(ON_FLOOR * cov, floor)
+
+
+def likeliest_above(
+    form: CovarianceForm, scatter: Array, sizes: Array, previous: Array, floor: Array, rounds: int
+) -> Array:
+    """The M-step of a partly tied form under a floor, for a batch.
+
+    The floor is a linear limit on the precision, so its Lagrange multiplier is a matrix that adds
+    to the scatter. Each round raises that where a covariance is too low, and eases it where there
+    is room (Uzawa's method). The volumes then close what gap is left.
+    """
+    cov = likeliest(form, scatter, sizes, previous)
+    is_low = ~is_above(cov, floor).all(-1)
+    if not is_low.any():
+        return cov
+    low = np.flatnonzero(is_low & np.isfinite(scatter + previous).all((1, 2, 3)))
+    scatter, sizes, own = scatter[low], sizes[low], previous[low]
+    # In this frame the floor and the multiplier are both near 1 in the directions that matter.
+    frame = scatter / sizes[..., None, None] + floor
+    inward = whitener(frame, True)
+    outward = frame @ inward.mT
+    shortfall, added = sizes[..., None, None] * floor - scatter, np.zeros(scatter.shape)
+    for _ in range(rounds):
+        amounts, axes = principal_axes(inward @ (added + shortfall) @ inward.mT)
+        directions = outward @ axes
+        added = (directions * np.maximum(amounts, 0)[..., None, :]) @ directions.mT
+        before, own = own, likeliest(form, scatter + added, sizes, own)
+        standardise = whitener(own, True)
+        if not (np.abs(standardise @ (own - before) @ standardise.mT) > _SETTLED).any():
+            break
+        squares = (standardise.mT @ standardise * (scatter + added)).sum(-1).mean(-1)
+        shortfall = np.minimum(squares, sizes)[..., None, None] * (floor - own)
+    scale = principal_axes(standardise @ floor @ standardise.mT)[0][..., -1]
+    scale = np.where(amounts[..., -1] > 0, scale, np.maximum(scale, 1))
+    if form.code[0] == "E":
+        scale = np.broadcast_to(scale.max(-1, keepdims=True), scale.shape)
+    cov[low] = own * scale[..., None, None]
     return cov

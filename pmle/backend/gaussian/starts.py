@@ -21,7 +21,9 @@ def pooled(em: GaussianEM) -> Gaussians:
     structure, features = em.structure, em.features
     ones = np.ones(structure.count)
     scatter = np.tile(np.diag(features.scale**2), (structure.count, 1, 1))
-    cov = em.constrained_covariances(structure.form.estimate(scatter, ones))
+    if structure.form.is_partly_tied:  # on the floor, its covariances would be held
+        scatter += structure.floor
+    (cov,) = em.covariances(scatter[None], ones[None], scatter[None])
     mu = np.where(np.isnan(structure.held.mu), features.centre, structure.held.mu)
     weights = structure.model.mixing.estimate(ones)
     return Gaussians(weights, np.clip(mu, *structure.mean_bounds), cov)
