@@ -65,11 +65,15 @@ def disagreement(model: Model, route: str, gap: float, what: str) -> Disagreemen
 
 
 def checked_rows(model: Model, sample: Rows) -> Rows:
-    """Evenly spaced rows, from the first to the last."""
+    """Evenly spaced rows, from the first to the last. If any rows have gaps, some of these do."""
     most = CHECKED_ROWS if len(model.columns) == 1 else _CHECKED_VECTORS
     if len(sample) <= most:
         return sample
-    return sample.take(np.linspace(0, len(sample) - 1, most).astype(int))
+    chosen = np.linspace(0, len(sample) - 1, most).astype(int)
+    if sample.has_gaps:
+        incomplete = np.flatnonzero(np.isnan(sample.y[0]).any(0))
+        chosen[1::2] = incomplete[np.linspace(0, len(incomplete) - 1, most // 2).astype(int)]
+    return sample.take(chosen)
 
 
 def check_objective(objective: Objective, theta: Array, values: Array, rows: Rows) -> Array:

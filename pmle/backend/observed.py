@@ -14,6 +14,7 @@ from pymc.distributions.shape_utils import change_dist_size
 from pmle.arrays import Array
 from pmle.backend import distribution, graphs
 from pmle.backend.censoring import log_probability, log_sum, on_rows
+from pmle.backend.gaussian.graph import incomplete_normals
 from pmle.backend.graphs import Tensor
 from pmle.backend.structure import KNOWN_CLASS, LOG_NOISE, WINDOW, Y_UPPER, Source, Structure, Y
 from pmle.backend.univariate.rowwise import Part
@@ -40,6 +41,8 @@ def observe(structure: Structure, named: Mapping[str, Tensor], dims: Dims = None
     is_plain = not (structure.has_labels or structure.has_noise)
     if structure.kind == "multivariate normals":
         normals = pm.MvNormal.dist(named["mu"], _covariances(named))
+        if structure.has_gaps:
+            normals = incomplete_normals(named["mu"], _covariances(named), "cov" in named)
         if not is_plain:
             return mixed(structure, named, pm.logp(normals, y[..., None, :]), dims)
         return pm.Mixture(OBSERVED, named["w"], normals, observed=y, dims=dims)

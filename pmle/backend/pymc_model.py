@@ -113,7 +113,8 @@ def _add_data(model: Model, rows: Rows, designs: Mapping[str, Array]) -> dict[st
     for name, (array,) in row_data(model, rows).items():
         if len(array) == len(rows):
             dims = (OBSERVATION, "column")[: array.ndim]
-            named[name] = pm.Data(name, array, dims=dims)
+            named[name] = pm.Data(name, np.where(np.isnan(array), 0, array), dims=dims)
+            named[name].set_value(array)  # `pm.Data` itself refuses the NaN of an empty cell
         else:
             named[name] = pm.Data(name, np.asarray(array[0], float))
     for name, formula in formulas(model).items():

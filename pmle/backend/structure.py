@@ -41,6 +41,7 @@ class Structure(NamedTuple):
     mixes_shares: bool = False
     flat: tuple[int, ...] = ()  # the components that are uniform on the window
     weight_terms: tuple[int, int] | None = None  # the classes and terms of the weights' formula
+    has_gaps: bool = False  # `y_data` is NaN where a cell is empty
     has_labels: bool = False
     has_noise: bool = False
     has_far_tails: bool = True  # otherwise an interval of very small probability gives NaN
@@ -62,7 +63,7 @@ def structure_of(
     if model.levels:
         return Structure("categorical", model.is_mixture)
     if not model.univariate:
-        return Structure("multivariate normals", True)
+        return Structure("multivariate normals", True, has_gaps=rows.has_gaps)
     if model.form and not (is_censored or model.is_truncated or model.has_covariates):
         return Structure("normals", True)
     families, flat = [], tuple(model.flat_components(values))

@@ -59,9 +59,7 @@ def _divides(step: float, gaps: Array) -> Array:
 
 def is_coarse(rows: Rows, steps: Array) -> Array:
     """By column: is it a short scale, such as scores from 1 to 10, on which a value is a class?"""
-    y = rows.y[0]
-    is_known = np.isfinite(y)
-    sample = Sample(np.where(is_known, y, 0), is_known * rows.weights)
+    sample = Sample.of_seen(rows.y[0], rows.weights)
     is_short = (sample.greatest - sample.least)[:, 0] <= _COARSE_RANGE * steps
     return is_short | (sample.sd[:, 0] <= _COARSE_SPREAD * steps)
 

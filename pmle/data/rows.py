@@ -88,7 +88,7 @@ class Rows:
 
     @property
     def has_gaps(self) -> bool:
-        return bool(np.isnan(self.y).any())
+        return self.y.shape[1] > 1 and bool(np.isnan(self.y[0]).any())
 
     def slices(self, width: int) -> list[slice]:
         size = max(BLOCK_FLOATS // width, 256)

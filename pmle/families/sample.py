@@ -15,6 +15,14 @@ class Sample:
     y: Array
     weights: Array
 
+    @classmethod
+    def of_seen(cls, y: Array, weights: Array) -> "Sample":
+        """A value that is not finite gets no weight."""
+        is_seen = np.isfinite(y)
+        if is_seen.all():
+            return cls(*np.broadcast_arrays(y, weights))
+        return cls(np.where(is_seen, y, 0), is_seen * weights)
+
     @cached_property
     def total(self) -> Array:
         return self.weights.sum(-1, keepdims=True)

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from pmle.config.schema import Derived
+from pmle.data.precision import tally
 from pmle.model.priors import Prior
 from pmle.solve.solution import Solution
 from pmle.status import USABLE
@@ -45,9 +46,8 @@ def _has_ties(solution: Solution) -> bool:
     if solution.model.is_discrete:
         return False
     rows = solution.dataset.sample
-    weights = rows.weights[0] * rows.exact[0]
-    places = (np.unique(column, return_inverse=True)[1] for column in rows.y[0])
-    return any(np.bincount(own, weights).max() >= _TIED for own in places)
+    counts = (tally(rows, column)[1] for column in range(rows.y.shape[1]))
+    return any((own >= _TIED).any() for own in counts)
 
 
 def _power(solution: Solution, position: int) -> int:

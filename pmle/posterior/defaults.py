@@ -141,9 +141,9 @@ def _fitted_movement(solution: Solution, name: str, formula: str, root: Array) -
 
 
 def _for_columns(model: Model, rows: Rows) -> Iterator[Prior]:
-    sample = Sample(*np.broadcast_arrays(rows.y[0], rows.weights))
+    sample = Sample.of_seen(rows.y[0], rows.weights)
     means, spreads = sample.mean[:, 0], sample.sd[:, 0]
-    widths = np.maximum(_SPREAD * spreads, np.ptp(rows.y[0], axis=1) / 2)
+    widths = np.maximum(_SPREAD * spreads, (sample.greatest - sample.least)[:, 0] / 2)
     for position, entry in enumerate(model.entries):
         if model.is_weight[position]:
             continue

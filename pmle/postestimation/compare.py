@@ -112,7 +112,7 @@ def _both_rows(small: FitState, large: FitState) -> Rows | None:
         return None
     if not (small.model.has_covariates and large.model.has_covariates):
         return ours if small.model.has_covariates else theirs
-    if not np.array_equal(ours.y, theirs.y):
+    if not np.array_equal(ours.y, theirs.y, equal_nan=True):
         return None
     shared = [
         (a[k], b[k])

@@ -112,9 +112,7 @@ class Screen:
     @cached_property
     def _variances(self) -> Array:
         """Of each column as a whole."""
-        y = self.rows.y[0]
-        is_known = np.isfinite(y)
-        return Sample(np.where(is_known, y, 0), is_known * self.rows.weights).sd[:, 0] ** 2
+        return Sample.of_seen(self.rows.y[0], self.rows.weights).sd[:, 0] ** 2
 
     @cached_property
     def _heaped_rows(self) -> tuple[Rows, Array, Array]:

@@ -93,7 +93,8 @@ def _as_recorded(y: Array, model: Model, rows: Rows) -> Array:
     if not model.steps:
         return y
     steps = np.array(model.steps)[:, None]
-    origin = rows.y[0, :, np.argmax(rows.exact[0])][:, None]
+    first_seen = np.argmax(rows.exact & ~np.isnan(rows.y[0]), 1)
+    origin = np.take_along_axis(rows.y[0], first_seen[:, None], 1)
     grid = np.where(steps > 0, origin + steps * np.rint((y - origin) / steps), y)
     grid[np.abs(grid) < _SAME_VALUE * steps] = 0
     possible = np.any([component.support.holds(grid) for component in model.components], 0)
@@ -113,6 +114,8 @@ def _simulated(
     else:
         y = fitted.draw(rng, (batch, len(rows)))
     y = _as_recorded(y, point.objective.model, rows) if rounded else y
+    if rows.has_gaps:  # each data set has the same empty cells as the one that was seen
+        y = np.where(np.isnan(rows.y), np.nan, y)
     if rows.upper is None:
         return replace(rows, y=y)
     cutoff = _censoring_times(rows, rng, batch)

@@ -1,12 +1,11 @@
 """The log-likelihood, score and Hessian of normal components, from the fused E-step.
 
-Derivatives are first taken in each component's local coordinates: its log-weight, and e and a lower
-triangular E, which give its standardised rows z the mean e and the covariance I + E + Eᵀ. With
-z̃ = (1, z), the score of cell (a, b) of [e | E] is z[a] z̃[b], less 1 on the diagonal. The chain rule
+Derivatives are first taken in each component's local coordinates, in `local.py`. The chain rule
 of `coordinates.py` then leads to theta.
 """
 
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -14,8 +13,10 @@ from pmle.arrays import Array
 from pmle.backend.densities import Densities, Sums
 from pmle.backend.gaussian import starts
 from pmle.backend.gaussian.coordinates import GaussianCoordinates, Local
-from pmle.backend.gaussian.e_step import EStep, Features, Moments
+from pmle.backend.gaussian.e_step import EStep, Features
 from pmle.backend.gaussian.em import GaussianEM
+from pmle.backend.gaussian.filling import filled
+from pmle.backend.gaussian.local import LocalNormal, whitened_scatter
 from pmle.backend.mixtures import ByPair, missing_information, softmax
 from pmle.data.rows import Blocks, Rows, Totals, add_up
 from pmle.errors import Finding
@@ -39,13 +40,13 @@ class GaussianDensities(GaussianCoordinates, Densities):
         self.cost = em.structure.count * (1 + em.features.count / _FEATURES_PER_SOFTMAX)
 
     @classmethod
-    def for_rows(cls, model: Model, rows: Rows) -> "GaussianDensities":
+    def for_rows(cls, model: Model, rows: Rows) -> Self:
         structure = GaussianStructure(model)
         em = GaussianEM(structure, Features.of(structure, rows))
         return cls(em, starts.pooled(em))
 
-    def near(self, values: Array) -> "GaussianDensities":
-        return GaussianDensities(self.em, self.structure.from_values(values))
+    def near(self, values: Array) -> Self:
+        return type(self)(self.em, self.structure.from_values(values))
 
     def _e_step(
         self, theta: Array, log_weights: Array, direct: bool | None = None
@@ -64,19 +65,22 @@ class GaussianDensities(GaussianCoordinates, Densities):
             moments = e_step.over(blocks)
         else:
             width = len(theta) * 4 * self.structure.count
-            missing, *totals = blocks.sum(partial(self._block, e_step), width)
+            missing, *totals = blocks.sum(partial(self._with_information, e_step), width)
             moments = e_step.moments(tuple(totals))
         gradient, hessian = np.empty((len(theta), 0)), np.empty((len(theta), 0, 0))
         if order:
-            scatter = _whitened_scatter(e_step, moments)
+            scatter = whitened_scatter(e_step.whitener, *moments[1:])
             gradient = self._gradient(scatter, local)
         if order == 2:
-            hessian = self._hessian(scatter, missing, local)
+            complete = {
+                (k, k): self._normal(e_step, k).complete_hessian(scatter[:, k])
+                for k in range(self.structure.count)
+            }
+            hessian = self._hessian(scatter, ByPair(complete) + missing, local)
         return Sums(moments.value, gradient, hessian)
 
-    def _hessian(self, scatter: Array, missing: ByPair, local: Local) -> Array:
+    def _hessian(self, scatter: Array, blocks: ByPair, local: Local) -> Array:
         count, chains = self.structure.count, self._chains(local)
-        blocks = ByPair({(k, k): self._complete(scatter[:, k]) for k in range(count)}) + missing
 
         def chained(pair: tuple[int, int]) -> Array:
             j, k = pair
@@ -90,45 +94,25 @@ class GaussianDensities(GaussianCoordinates, Densities):
         ByPair(zip(blocks, each(chained, list(blocks)))).add_to(hessian, self._coordinates)
         return hessian
 
-    def _complete(self, scatter: Array) -> Array:
-        """A component's Hessian if its rows were known, in local coordinates."""
-        row, column = self.cell_row + 1, self.cell_column
-        size, by_rows = scatter[:, :1, :1], scatter[:, row[:, None], row]
-        twice = (column[:, None] == row) * scatter[:, row[:, None], column]
-        cells = -(row[:, None] == row).astype(float) * scatter[:, column[:, None], column]
-        cells += np.diag(self.on_diagonal) * size - twice - twice.mT
-        same_column = (column[:, None] == column) & (column > 0)
-        cells -= same_column * (by_rows - (row[:, None] == row) * size)
-        block = np.zeros((len(cells), 1 + len(row), 1 + len(row)))
-        block[:, 1:, 1:] = cells
-        return block
+    def _normal(self, e_step: EStep, k: int) -> LocalNormal:
+        mean, standardise = e_step.mean[:, k, None], e_step.whitener[:, k, None]
+        cells = self.cell_row + 1, self.cell_column
+        return LocalNormal(mean, standardise, self.structure.is_correlated, *cells)
 
-    def _local_scores(self, e_step: EStep, y: Array, k: int, which: Array | slice) -> Array:
-        """(batch, 1 + cells, rows)"""
-        y = y[..., which] if isinstance(which, slice) else y.take(which, -1)
-        z = e_step.whiten(y - e_step.mean[:, k, :, None], k)
-        columns = z.shape[1]
-        scores = np.empty((len(z), 1 + len(self.cell_row), z.shape[2]))
-        scores[:, 0] = 1
-        scores[:, 1 : 1 + columns] = z
-        start = 1 + columns
-        if not self.structure.is_correlated:
-            np.subtract(z * z, 1, out=scores[:, start:])
-            return scores
-        for a in range(columns):
-            np.multiply(z[:, a : a + 1], z[:, : a + 1], out=scores[:, start : start + a + 1])
-            start += a + 1
-            scores[:, start - 1] -= 1
-        return scores
-
-    def _block(self, e_step: EStep, rows: Rows) -> Totals:
+    def _with_information(self, e_step: EStep, rows: Rows) -> Totals:
         """The missing information, and then the E-step's sums."""
         parts = [e_step.block(rows.take(which)) for which in rows.slices(e_step.width)]
         shares = np.concatenate([odds / total[:, None] for _, odds, total in parts], -1)
-        scores = partial(self._local_scores, e_step, rows.y)
+        normals = [self._normal(e_step, k) for k in range(self.structure.count)]
         negligible = _NEGLIGIBLE * e_step.weights.min(0)
         width = 1 + len(self.cell_row)
-        missing = missing_information(shares, rows.weights, scores, negligible, width)
+        missing = missing_information(
+            shares, rows.weights, lambda k, own: normals[k].scores(rows.y, own), negligible, width
+        )
+        for k, normal in enumerate(normals if rows.has_gaps else ()):
+            matter = (shares[:, k] > negligible[k]).any(0)
+            in_gaps = normal.information_in_gaps(rows.y, shares[:, k] * rows.weights, matter)
+            missing[k, k] = missing.get((k, k), 0) + in_gaps
         return missing, *add_up(totals for totals, _, _ in parts)
 
     def scores(self, theta: Array, log_weights: Array, rows: Rows) -> Array:
@@ -136,28 +120,19 @@ class GaussianDensities(GaussianCoordinates, Densities):
         odds, total, _ = softmax(e_step.log_joint(rows.y))
         scores = np.zeros((len(theta), self.size + self.structure.count, len(rows)))
         for k, chain in enumerate(self._chains(local)):
-            own = self._local_scores(e_step, rows.y, k, slice(None))
+            own = self._normal(e_step, k).scores(rows.y)
             scores[:, self._coordinates[k]] += chain.mT @ (own * (odds[:, k] / total)[:, None])
         return scores
 
     def starting_values(self, members: Array, rows: Rows, match_held: bool) -> Array:
+        rows = filled(rows, self.em.features)
         return self.structure.to_values(starts.from_members(self.em, members, rows, match_held))
 
     def clustering_space(self, rows: Rows) -> Array:
-        return rows.y[0]
+        return filled(rows, self.em.features).y[0]
 
     def is_collapsed(self, values: Array) -> Array:
         return ~self.em.is_sound(self.structure.from_values(values))
 
     def cause_of_collapse(self, rows: Rows) -> Finding | None:
         return starts.degenerate_column(self.structure, rows)
-
-
-def _whitened_scatter(e_step: EStep, moments: Moments) -> Array:
-    """Σ r z̃ z̃ᵀ: (batch, components, 1 + columns, 1 + columns)"""
-    columns, standardise = moments.first.shape[-1], e_step.whitener
-    scatter = np.empty((*moments.size.shape, columns + 1, columns + 1))
-    scatter[..., 0, 0] = moments.size
-    scatter[..., 0, 1:] = scatter[..., 1:, 0] = (standardise @ moments.first[..., None])[..., 0]
-    scatter[..., 1:, 1:] = standardise @ moments.second @ standardise.mT
-    return scatter

@@ -3,17 +3,19 @@
 With features φ(x) = (1, x, xᵢxⱼ) of the standardised data, a pass is two matrix products and a
 softmax, for a whole batch of mixtures at once. Expanding the square loses digits for a component
 that is narrow against its distance from the centre, so those take the direct route instead.
+So do rows with empty cells, whose moments are expected over those too.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.gaussian.gaps import Completed
 from pmle.backend.mixtures import softmax
-from pmle.data.rows import Blocks, Rows, Totals
+from pmle.data.rows import Blocks, Rows, Totals, add_up
 from pmle.families.sample import Sample
 from pmle.model.gaussians import Gaussians, GaussianStructure
 
@@ -34,7 +36,7 @@ class Features:
 
     @classmethod
     def of(cls, structure: GaussianStructure, rows: Rows) -> "Features":
-        sample = Sample(*np.broadcast_arrays(rows.y[0], rows.weights))
+        sample = Sample.of_seen(rows.y[0], rows.weights)
         centre, scale = sample.mean[:, 0], sample.sd[:, 0]
         return cls(centre, scale, structure.is_correlated, structure.form.is_tied)
 
@@ -140,20 +142,17 @@ class EStep:
         square = self.precision[..., i, j] * np.where(i == j, -0.5, -1.0)
         return np.concatenate([constant[..., None], linear, square], -1).astype(self.dtype)
 
-    def centred(self, y: Array) -> Array:
-        """(batch, components, columns, rows)"""
-        return y[:, None] - self.mean[..., None]
+    def completed(self, y: Array) -> Completed:
+        return Completed(y, self.mean, self.whitener, self.features.correlated)
 
-    def whiten(self, centred: Array, which: int | slice = slice(None)) -> Array:
-        whitener = self.whitener[:, which]
-        if self.features.correlated:
-            return whitener @ centred
-        return whitener.diagonal(0, -2, -1)[..., None] * centred
+    def log_densities(self, completed: Completed) -> Array:
+        """log P(component, row): (batch, components, rows), by the direct route."""
+        z = completed.standardised()
+        log_joint = self.log_peak[..., None] - np.einsum("bkin,bkin->bkn", z, z) / 2
+        return log_joint + completed.log_ratio if completed.has_gaps else log_joint
 
     def log_joint(self, y: Array) -> Array:
-        """(batch, components, rows), by the direct route."""
-        z = self.whiten(self.centred(y))
-        return self.log_peak[..., None] - np.einsum("bkin,bkin->bkn", z, z) / 2
+        return self.log_densities(self.completed(y))
 
     def log_joint_by_block(self, rows: Rows) -> Array:
         """The same, in bounded memory."""
@@ -161,25 +160,46 @@ class EStep:
         return np.concatenate(blocks, -1)
 
     def block(self, rows: Rows) -> tuple[Totals, Array, Array]:
-        """The block's sums, and its unnormalised responsibilities with their total."""
-        weights = rows.weights
+        """The block's sums, and its unnormalised responsibilities with their total.
+
+        The sums are the value, the direct route's three moments, and those of any features.
+        """
         if self.direct:
-            odds, total, log_density = softmax(self.log_joint(rows.y), floor=_LEAST_LOG[np.float64])
-            centred = self.centred(rows.y)
-            shares = odds * (weights / total)[:, None]
-            weighted = centred * shares[:, :, None]
-            sums: Totals = (shares.sum(-1), weighted.sum(-1), weighted @ centred.mT)
+            return self._directly(rows)
+        if not rows.has_gaps:
+            return self._by_features(rows)
+        is_complete = ~np.isnan(rows.y[0]).any(0)
+        y = np.where(is_complete, rows.y, self.features.centre[:, None])
+        sums, odds, total = self._by_features(
+            replace(rows, y=y, weights=rows.weights * is_complete)
+        )
+        positions, direct = np.flatnonzero(~is_complete), [sums[:4]]
+        incomplete = rows.take(positions)
+        for which in incomplete.slices(self._direct_width):
+            own = positions[which]
+            part, odds[..., own], total[..., own] = self._directly(incomplete.take(which))
+            direct.append(part)
+        return (*add_up(direct), *sums[4:]), odds, total
+
+    def _directly(self, rows: Rows) -> tuple[Totals, Array, Array]:
+        completed = self.completed(rows.y)
+        log_joint = self.log_densities(completed)
+        odds, total, log_density = softmax(log_joint, floor=_LEAST_LOG[np.float64])
+        moments = completed.moments(odds * (rows.weights / total)[:, None])
+        return (np.vecdot(log_density, rows.weights), *moments), odds, total
+
+    def _by_features(self, rows: Rows) -> tuple[Totals, Array, Array]:
+        weights, table = rows.weights, self.features.of_rows(rows.y, self.dtype)
+        log_joint = _product(self.coefficients, table)
+        odds, total, log_density = softmax(log_joint, floor=_LEAST_LOG[self.dtype])
+        scaling = (weights.astype(self.dtype, copy=False) / total)[:, None]
+        if len(odds) == 1 and table.shape[1] < odds.shape[1]:
+            raw = odds @ (table * scaling).mT
         else:
-            table = self.features.of_rows(rows.y, self.dtype)
-            log_joint = _product(self.coefficients, table)
-            odds, total, log_density = softmax(log_joint, floor=_LEAST_LOG[self.dtype])
-            scaling = (weights.astype(self.dtype, copy=False) / total)[:, None]
-            if len(odds) == 1 and table.shape[1] < odds.shape[1]:
-                sums = (odds @ (table * scaling).mT,)
-            else:
-                sums = (_product(odds * scaling, table.mT),)
-            sums = (sums[0].astype(float), *_scatter(self.features, table, weights))
-        return (np.vecdot(log_density, weights, dtype=float), *sums), odds, total
+            raw = _product(odds * scaling, table.mT)
+        value = np.vecdot(log_density, weights, dtype=float)
+        sums = (raw.astype(float), *_scatter(self.features, table, weights))
+        return (value, 0.0, 0.0, 0.0, *sums), odds, total
 
     def sums(self, rows: Rows) -> Totals:
         return self.block(rows)[0]
@@ -201,10 +221,12 @@ class EStep:
     def moments(self, totals: Totals) -> Moments:
         if self.direct:
             return Moments(*totals)
-        value, raw, *scatter = totals
+        value, *of_incomplete = totals[:4]
+        raw, *scatter = totals[4:]
         if scatter:
             value = value - (self.precision[:, 0] * scatter[0]).sum((1, 2)) / 2
-        return Moments(value, *centre_moments(self.features, self.offset, raw, *scatter))
+        of_complete = centre_moments(self.features, self.offset, raw, *scatter)
+        return Moments(value, *map(np.add, of_complete, of_incomplete))
 
     def over(self, blocks: Blocks) -> Moments:
         return self.moments(blocks.sum(self.sums, self.width))

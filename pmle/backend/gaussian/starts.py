@@ -66,9 +66,13 @@ def _matched(em: GaussianEM, centres: Array, moments: Moments) -> Moments:
     return Moments(moments.value, *(array[each, order] for array in moments[1:]))
 
 
+def _is_constant(column: Array) -> bool:
+    return bool(np.fmin.reduce(column) == np.fmax.reduce(column))
+
+
 def degenerate_column(structure: GaussianStructure, rows: Rows) -> Finding | None:
     y, names = rows.y[0], structure.model.columns
-    if constant := [name for name, column in zip(names, y) if np.ptp(column) == 0]:
+    if constant := [name for name, column in zip(names, y) if _is_constant(column)]:
         has_others = len(constant) < len(names)
         remedy = "Leave it out of data.observed" if has_others else "Fit values that differ"
         message = (
@@ -76,10 +80,11 @@ def degenerate_column(structure: GaussianStructure, rows: Rows) -> Finding | Non
             f"likelihood has no limit. {remedy}."
         )
         return Finding("constant_column", message)
-    if not structure.is_correlated or len(rows) <= len(names):
+    complete = y[:, ~np.isnan(y).any(0)]
+    if not structure.is_correlated or complete.shape[1] <= len(names):
         return None
-    factor = np.linalg.qr((y - y.mean(1, keepdims=True)).T / y.std(1), "r")
-    is_dependent = np.abs(np.diag(factor)) < _DEPENDENT * np.sqrt(len(rows))
+    factor = np.linalg.qr((complete.T - complete.mean(1)) / np.nanstd(y, 1), "r")
+    is_dependent = np.abs(np.diag(factor)) < _DEPENDENT * np.sqrt(complete.shape[1])
     if not is_dependent.any():
         return None
     message = (
