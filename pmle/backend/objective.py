@@ -12,6 +12,7 @@ from pmle.backend.coordinates import FAR, Box, Simplex
 from pmle.backend.densities import Densities, Edge, EMSteps, Jacobian, Sums
 from pmle.backend.em import RowwiseEM
 from pmle.backend.gaussian.densities import GaussianDensities
+from pmle.backend.gaussian.rowwise import RowwiseGaussians
 from pmle.backend.mixtures import softmax
 from pmle.backend.reweighted import ReweightedDensities
 from pmle.backend.terms import TermDensities
@@ -31,14 +32,20 @@ def objective_for(model: Model, sample: Rows) -> "Objective":
         return Objective(model, ReweightedDensities(model, _row_by_row(model.plain, sample)))
     if model.levels:
         return Objective(model, CategoricalDensities.for_rows(model, sample))
-    all_normal = all(component.family is NORMAL for component in model.univariate)
-    seen_plainly = not (model.has_covariates or model.is_truncated) and sample.upper is None
-    if model.is_mixture and all_normal and seen_plainly:
+    if _is_gaussian(model, sample):
         return Objective(model, GaussianDensities.for_rows(model, sample))
     return Objective(model, UnivariateDensities(model, sample))
 
 
+def _is_gaussian(model: Model, sample: Rows) -> bool:
+    all_normal = all(component.family is NORMAL for component in model.univariate)
+    seen_plainly = not (model.has_covariates or model.is_truncated) and sample.upper is None
+    return model.is_mixture and all_normal and seen_plainly
+
+
 def _row_by_row(model: Model, sample: Rows) -> TermDensities:
+    if _is_gaussian(model, sample):
+        return RowwiseGaussians.for_rows(model, sample)
     return UnivariateDensities(model, sample)
 
 
