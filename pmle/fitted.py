@@ -224,6 +224,56 @@ class Fit:
 
         return kinds(self.state)
 
+    def to_xarray(self, statistic: str = "estimate") -> xarray.Dataset:
+        """The estimates as arrays with named dimensions.
+
+        Parameters
+        ----------
+        statistic : {"estimate", "se", "lower", "upper"}
+            The column of `summary()` to give. NaN stands where it has no number.
+
+        Returns
+        -------
+        xarray.Dataset
+            A variable for each parameter, with the dimensions that it has in `to_datatree()`.
+            Groups that have an estimate lie along `group`.
+
+        Examples
+        --------
+        >>> import pmle
+        >>> config = {"model": {"family": "gaussian_mixture", "components": 1}}
+        >>> fit = pmle.fit(config, [[1.0, 2.0], [2.0, 1.0], [6.0, 4.0], [3.0, 5.0]])
+        >>> fit.to_xarray()["cov"].dims
+        ('component', 'column', 'other_column')
+        """
+        from pmle.postestimation.arrays import to_xarray
+
+        with self._working() as state:
+            return to_xarray(state, statistic)
+
+    def assignments(self) -> pd.DataFrame:
+        """The class of each row that a mixture was fitted to.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The `data.id` and `data.group_by` columns, the most probable `class`, `probability[k]`,
+            `uncertainty` (one minus the largest probability) and `log_density`. Its index is that
+            of the fitted DataFrame, or else each row's place in the input, from 0.
+
+        Examples
+        --------
+        >>> import pmle
+        >>> model = {"family": "gaussian_mixture", "components": 2, "covariance": "tied"}
+        >>> fit = pmle.fit({"model": model}, [1.2, 9.1, 0.4, 8.3, 1.9, 9.8, 0.8, 8.8])
+        >>> fit.assignments()["class"].tolist()
+        [0, 1, 0, 1, 0, 1, 0, 1]
+        """
+        from pmle.postestimation.assignments import assignments
+
+        with self._working() as state:
+            return assignments(state)
+
     def predict(self, data: Any) -> pd.DataFrame:
         """Scores new rows.
 
@@ -235,7 +285,7 @@ class Fit:
         Returns
         -------
         pandas.DataFrame
-            A row for each input row, empty where a value is missing: `log_density`, for a
+            A row for each input row, empty where it cannot be scored: its id, `log_density`, for a
             mixture `probability[k]` and `class`, and with covariates `mean`. A quantile
             regression gives its fitted quantile, as in `quantile[0.9]`.
 
@@ -268,7 +318,7 @@ class Fit:
         Returns
         -------
         pandas.DataFrame
-            The covariates and the drawn columns.
+            The covariates, the drawn columns and, for a mixture, the `class` of each draw.
 
         Examples
         --------

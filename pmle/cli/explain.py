@@ -25,9 +25,10 @@ def explain(config: Config, data: Any) -> list[Block]:
         "weights": [roles.weights],
         "event": [roles.event],
         "groups": roles.groups,
+        "id": roles.carried,
     }
     rows = []
-    for name, column in frame[list(roles.columns)].items():
+    for name, column in frame[[*roles.columns, *roles.carried]].items():
         use = next((use for use, names in uses.items() if name in names), "covariate")
         seen = (
             f"{brief(np.nanmin(column), 6)} to {brief(np.nanmax(column), 6)}"

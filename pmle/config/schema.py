@@ -252,6 +252,7 @@ class DataConfig(Section):
     ) = key(None, "A column, several, {except: [...]}, or {lower, upper} for interval censoring.")
     incomplete: Literal["use", "drop"] = key("use", "For a row with some observed cells empty.")
     weights: str | None = key(None, "A column of frequency weights.")
+    id: str | None = key(None, "A column that names each row in assignments and predictions.")
     event: (
         Annotated[
             Annotated[str, Tag("<one>")] | Annotated[Event, Tag("<keys>")],

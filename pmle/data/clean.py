@@ -29,9 +29,10 @@ _INCOMPLETE = "\3"  # and those that it kept with some of them empty
 
 def typed(table: Table, roles: Roles) -> Table:
     """The used columns under the config's names, as floats or factors, with every row."""
+    carried = {name: cells.identifiers(table, name) for name in roles.carried}
     table, labelled = used_columns(table, roles), roles.labelled
     columns: dict[str, Any] = {}
-    changed = False
+    changed = bool(carried)
     for name, column in table.frame.items():
         if name in labelled:
             columns[name], changed = cells.labels(table, name, roles.merged.get(name)), True
@@ -45,7 +46,7 @@ def typed(table: Table, roles: Roles) -> Table:
         columns[roles.signs], changed = cells.censoring_signs(table, roles.observed[0]), True
     if not changed:
         return table
-    return table.with_frame(pd.DataFrame(columns, index=table.frame.index, copy=False))
+    return table.with_frame(pd.DataFrame(columns | carried, index=table.frame.index, copy=False))
 
 
 def as_written(frame: pd.DataFrame, roles: Roles, mark: str | None) -> pd.DataFrame:
@@ -65,7 +66,7 @@ def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
     if totals.any():
         raw, table = raw.with_frame(raw.frame[~totals]), table.with_frame(table.frame[~totals])
     frame = table.frame
-    gaps = {name: _gaps(table, name, roles) for name in frame.columns}
+    gaps = {name: _gaps(table, name, roles) for name in frame.columns if name not in roles.carried}
     missing = {name: gap for name, gap in gaps.items() if gap is not None}
     if roles.labels not in roles.covariates:
         missing.pop(roles.labels, None)  # an unknown class
@@ -160,10 +161,10 @@ def check_cells(table: Table, roles: Roles) -> None:
         )
 
 
-def lookalike_findings(table: Table) -> Iterator[Finding]:
+def lookalike_findings(table: Table, roles: Roles) -> Iterator[Finding]:
     """Case and punctuation can carry meaning, as in genotypes, so such levels stay apart."""
     for name, dtype in table.frame.dtypes.items():
-        if not isinstance(dtype, pd.CategoricalDtype):
+        if not isinstance(dtype, pd.CategoricalDtype) or name in roles.carried:
             continue
         seen: dict[str, str] = {}
         for level in dtype.categories:

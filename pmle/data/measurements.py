@@ -56,7 +56,7 @@ def with_observed(roles: Roles, first: Table, over_all: OverAll) -> Roles:
         return roles
     present = [str(name) for name in first.frame.columns]
     excepted = [present[find_column(name, present, first.source)] for name in roles.excepted or ()]
-    used = {folded(name) for name in roles.columns}
+    used = {folded(name) for name in roles.columns + roles.carried}
     spare = [name for name in present if folded(name) not in used and name not in excepted]
     if roles.excepted is not None:
         indexes = set(present) - set(without_index(present))

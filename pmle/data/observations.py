@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from pmle.arrays import Array
 from pmle.config.schema import Config
 from pmle.data import dataset
@@ -37,6 +40,7 @@ class Observations:
     # A saved run has settled these two, and a table settles the first for its groups.
     are_shares: bool | None = None
     designs: Mapping[str, Design] | None = None
+    index: pd.Index | None = None  # each row's label in the user's frame, or its place from 0
 
     def weight_tally(self) -> Tally:
         return tally(self.table.frame[self.roles.weights].to_numpy())
@@ -90,6 +94,14 @@ class Observations:
     def tables(self) -> Iterator[Table]:
         yield from self.pieces or (self.table,)
 
+    @property
+    def row_count(self) -> int:
+        return len(self.table.frame)
+
+    def indexed_tables(self) -> Iterator[tuple[Table, pd.Index]]:
+        """Every row in the order of the input, with its `index`."""
+        yield self.table, pd.RangeIndex(self.row_count) if self.index is None else self.index
+
     @cached_property
     def members(self) -> dict[str, Array]:
         return group_members(self.table, self.roles)
@@ -97,12 +109,12 @@ class Observations:
     def of_group(self, name: str) -> "Observations":
         roles = replace(self.roles, groups=())
         frame = self.table.frame.iloc[self.members[name]][
-            [*roles.columns, *filter(None, [roles.signs])]
+            [*roles.columns, *filter(None, [roles.signs]), *roles.carried]
         ]
         table = Table(frame, f"group '{name}'", self.table.unit)
-        return Observations(
-            roles, table, derived_seed(self.seed, name), are_shares=bool(self.shares)
-        )
+        index = None if self.index is None else self.index[self.members[name]]
+        seed = derived_seed(self.seed, name)
+        return Observations(roles, table, seed, are_shares=bool(self.shares), index=index)
 
     @cached_property
     def digest(self) -> str:
@@ -127,8 +139,20 @@ def observe(config: Config, data: Any = None) -> Observations:
     table = join(pieces)
     refuse_empty(len(table.frame), table.source, findings)
     refuse_empty_columns(table, roles)
-    findings += tuple(lookalike_findings(table))
-    return Observations(roles, table, config.seed, findings, pieces if len(pieces) > 1 else ())
+    findings += tuple(lookalike_findings(table, roles))
+    index = index_of(data, sum(len(raw.frame) for raw in tables))
+    if len(table.frame) < len(index):
+        index = index[np.concatenate([are_kept(*pair) for pair in zip(tables, pieces)])]
+    several = pieces if len(pieces) > 1 else ()
+    return Observations(roles, table, config.seed, findings, several, index=index)
+
+
+def index_of(data: object, count: int) -> pd.Index:
+    return data.index if isinstance(data, pd.DataFrame | pd.Series) else pd.RangeIndex(count)
+
+
+def are_kept(raw: Table, cleaned: Table) -> Array:
+    return raw.frame.index.isin(cleaned.frame.index)
 
 
 def refuse_empty_columns(table: Table, roles: Roles) -> None:

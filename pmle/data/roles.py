@@ -35,6 +35,7 @@ class Roles:
     takes_several: bool = False  # every candidate can fit several columns
     uses_incomplete: bool = False  # a row counts even if some of its observed cells are empty
     labels: str | None = None  # the column of known classes
+    id: str | None = None
     # The rest is decided from the cells.
     passed_over: tuple[str, ...] = ()  # not observed, because they are not numeric
     factors: tuple[str, ...] = ()  # covariates that hold words
@@ -106,6 +107,11 @@ class Roles:
         )
         return tuple(dict.fromkeys(name for name in names if name is not None))
 
+    @property
+    def carried(self) -> tuple[str, ...]:
+        """The id, unless it is one of `columns`. It is kept as it is, and may have empty cells."""
+        return () if self.id is None or self.id in self.columns else (self.id,)
+
 
 def roles_of(config: Config) -> Roles:
     data = config.data
@@ -149,6 +155,7 @@ def roles_of(config: Config) -> Roles:
         factors=config.factors,
         takes_several=all(model.family == GAUSSIAN_MIXTURE for _, model in config.models),
         uses_incomplete=data.incomplete == "use",
+        id=data.id,
     )
 
 

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from pmle.arrays import Array
 from pmle.config import formula
@@ -19,7 +20,7 @@ from pmle.data.dataset import SAMPLE_ROWS, Dataset
 from pmle.data.design import spline_ends
 from pmle.data.encoder import Encoder, learn
 from pmle.data.measurements import with_observed
-from pmle.data.observations import Observations, refuse_empty, refuse_empty_columns
+from pmle.data.observations import Observations, are_kept, refuse_empty, refuse_empty_columns
 from pmle.data.readings import Survey, decided
 from pmle.data.roles import Roles, roles_of
 from pmle.data.rows import Rows, Totals, add_up
@@ -147,6 +148,18 @@ class Streamed(Observations):
     def tables(self) -> Iterator[Table]:
         return (table for part in self.parts for table, _ in part.tables())
 
+    @property
+    def row_count(self) -> int:
+        return self.survey.count
+
+    def indexed_tables(self) -> Iterator[tuple[Table, pd.Index]]:
+        before = 0
+        for part in self.parts:
+            for raw in part.part():
+                table, _ = clean(with_options(raw, part.config), part.roles)
+                yield table, pd.Index(before + np.flatnonzero(are_kept(raw, table)))
+                before += len(raw.frame)
+
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256("".join(self.survey.digests).encode()).hexdigest()
@@ -180,7 +193,7 @@ def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
     (survey,) = add_up(workers.map(_survey, parts, "Reading"))
     findings = (*top.findings, *left_out_finding(survey.left_out))
     refuse_empty(survey.count, top.source, findings)
-    findings += tuple(lookalike_findings(survey.levels))
+    findings += tuple(lookalike_findings(survey.levels, roles))
     sample = Table(survey.sample.frame.iloc[np.argsort(survey.keys)], top.source)
     refuse_empty_columns(sample, roles)
     return Streamed(

@@ -13,7 +13,7 @@ from pmle.config.schema import Config
 from pmle.data.roles import Roles
 from pmle.errors import ConfigError
 from pmle.io import files
-from pmle.io.cells import in_order
+from pmle.io.cells import in_order, is_stored
 from pmle.io.table import TEXT, Table, cell_text, from_python
 
 
@@ -33,9 +33,9 @@ def digest_of(table: Table) -> str:
 def request_for(config: Config, roles: Roles) -> files.Request:
     return files.Request(
         config.data,
-        roles.columns,
+        roles.columns + roles.carried,
         roles.observed,
-        roles.labelled,
+        roles.labelled + roles.carried,
         roles.numeric,
         roles.excepted or (),
     )
@@ -68,7 +68,7 @@ def join(tables: Sequence[Table]) -> Table:
     filled = [table for table in tables if len(table.frame)] or tables[:1]
     frame = pd.concat([table.frame for table in filled], ignore_index=True)
     for name, column in frame.items():
-        if column.dtype != float and not isinstance(column.dtype, pd.CategoricalDtype):
+        if not (is_stored(column) or isinstance(column.dtype, pd.CategoricalDtype)):
             text = column.map(cell_text, na_action="ignore")
             frame[name] = pd.Categorical(text, in_order(text.dropna().unique()))
     frame.index += 1

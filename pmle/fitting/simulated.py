@@ -36,7 +36,7 @@ def truth_of(config: Config) -> Truth:
         raise ConfigError(_AT, "levels are not simulated. Make the data with `pmle simulate`.")
     if (
         roles.interval
-        or set(roles.columns) - set(roles.observed)
+        or {*roles.columns, *roles.carried} - set(roles.observed)
         or any(p.formula or p.column or p.offset for p in declared.every_parameter())
     ):
         raise ConfigError(

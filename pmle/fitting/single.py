@@ -8,6 +8,7 @@ from pmle.data.observations import Observations
 from pmle.data.rows import Rows
 from pmle.errors import Finding
 from pmle.fitting import prepare
+from pmle.fitting.classes import class_profiles
 from pmle.fitting.describe import describe
 from pmle.fitting.estimates import criteria, estimates, with_sandwich_errors
 from pmle.fitting.implied import absent_weights, without_intervals
@@ -20,6 +21,7 @@ from pmle.posterior.sampler import Draws
 from pmle.posterior.weights import with_weights
 from pmle.result.schema import (
     CandidateFit,
+    ClassProfile,
     Estimate,
     Result,
 )
@@ -70,6 +72,7 @@ def _fit_counts(
     derived: dict[str, Estimate] = {}
     findings: list[Finding] = []
     tests = None
+    classes: tuple[ClassProfile, ...] = ()
     if solution.status in USABLE:
         assessed = assess(solution, config, workers)
         solution = solutions[best] = assessed.solution
@@ -78,6 +81,9 @@ def _fit_counts(
         derived = without_intervals(assessed.quantities) | derived
         parameters = {e.label: derived.pop(e.label) for e in solution.model.reported_entries}
         findings += absent_weights(assessed.quantities)
+        classes = class_profiles(
+            solution.model, solution.estimate.values, dataset.blocks, not observations.shares
+        )
         departures = misfit(solution.model, solution.estimate.values[None], dataset.sample)
         if method.method == "sandwich" and is_quantile_regression(solution):
             departures = [of_errors_alone(own, solution.model) for own in departures if own]
@@ -106,6 +112,7 @@ def _fit_counts(
         derived=derived,
         goodness=tests,
         components=model.count if model.is_mixture else None,
+        classes=classes,
         candidates=_ranking(candidates, solutions, best) if len(candidates) > 1 else (),
     )
     if not config.posterior:
@@ -122,10 +129,11 @@ def _ranking(
     rows, total = [], solutions[best].dataset.total
     for number, candidate in enumerate(candidates):
         model = candidate.model
-        status, reason, log_likelihood = UNSUITABLE, candidate.unsuitable, None
+        status, reason, log_likelihood, cause = UNSUITABLE, candidate.unsuitable, None, None
         if solution := solutions.get(number):
             status, log_likelihood = solution.status, solution.log_likelihood
-            reason = None if status in USABLE else solution.findings[0].message
+            if status not in USABLE:
+                cause, reason = solution.findings[0]
         rows.append(
             CandidateFit(
                 model=model.title,
@@ -134,6 +142,7 @@ def _ranking(
                 covariance=model.covariance,
                 status=status,
                 reason=reason,
+                cause=cause,
                 chosen=number == best,
                 **criteria(status, log_likelihood, total, model.free_count),
             )

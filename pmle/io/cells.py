@@ -12,7 +12,7 @@ import pandas as pd
 from pmle.arrays import Array
 from pmle.io import amounts, dates
 from pmle.io.amounts import EXPONENT, SPELLINGS
-from pmle.io.table import EXACT_BELOW, TEXT, Table, cell_text
+from pmle.io.table import EXACT_BELOW, TEXT, Table, cell_text, find_column
 from pmle.result.schema import Reading
 
 
@@ -139,6 +139,24 @@ def labels(table: Table, name: str, merged: dict[str, str] | None = None) -> pd.
     distinct = list(levels.dropna().unique())
     names = pd.Index(distinct if is_ordered else in_order(distinct), dtype=TEXT)
     return pd.Categorical.from_codes(np.r_[names.get_indexer(levels), -1][codes], names)
+
+
+def identifiers(table: Table, name: str) -> pd.Series:
+    """The column as it came. Written cells are text, unless integers would spell them all alike."""
+    column = table.frame.iloc[:, find_column(name, list(table.frame.columns), table.source)]
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(column.cat.categories.dtype if column.notna().all() else object)
+    if is_stored(column):
+        return column
+    is_written = bool(table.delimiter) or pd.api.types.infer_dtype(column) != "string"
+    if column.dtype == object:
+        column = column.map(cell_text, na_action="ignore")
+    text = column.astype(TEXT)
+    if not is_written:
+        return text
+    text = text.str.strip().replace("", np.nan)
+    are_integers = text.dropna().str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all()
+    return text.astype("int64[pyarrow]").astype("Int64") if are_integers else text
 
 
 def in_order(levels: Iterable[str]) -> list[str]:

@@ -66,7 +66,7 @@ def to_parquet(frame: pd.DataFrame, readings: Mapping[str, Reading]) -> bytes:
     """The numbers alone would not say that they were percentages, money or dates."""
     from pyarrow import parquet
 
-    table, written = pa.Table.from_pandas(frame, preserve_index=False), io.BytesIO()
+    table, written = pa.Table.from_pandas(frame), io.BytesIO()
     metadata = table.schema.metadata | {_READINGS: json.dumps(plain(dict(readings)))}
     parquet.write_table(table.replace_schema_metadata(metadata), written)
     return written.getvalue()

@@ -41,8 +41,15 @@ def _read_with(
     state: FitState, config: Config, data: Any, roles: Roles, needs_outcome: bool
 ) -> tuple[Table, Roles]:
     sought = roles if needs_outcome else replace(roles, observed=(), event=None)
-    tables = read_tables(config, sought, data)
+    try:
+        tables = read_tables(config, sought, data)
+    except PmleError:
+        if not roles.carried:
+            raise
+        return _read_with(state, config, data, replace(roles, id=None), needs_outcome)
     present = {folded(name) for name in tables[0].frame.columns}
+    if folded(roles.id) not in present:  # new rows need no id
+        roles = replace(roles, id=None)
     if not needs_outcome and not {folded(name) for name in roles.observed} <= present:
         roles = replace(roles, observed=(), interval=False, event=None)
     if roles.event and folded(roles.event) not in present:

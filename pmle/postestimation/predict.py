@@ -1,5 +1,6 @@
 """Scores new rows under a fitted model."""
 
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -7,69 +8,90 @@ import numpy as np
 import pandas as pd
 
 from pmle.backend.distribution import distribution
-from pmle.backend.mixtures import log_sum
 from pmle.data.clean import check_cells
 from pmle.data.groups import group_members
+from pmle.data.observations import index_of
+from pmle.data.roles import Roles
+from pmle.data.rows import Rows
 from pmle.errors import listed
+from pmle.fitting.classes import scores
 from pmle.fitting.state import FitState
 from pmle.io.table import Table
 from pmle.postestimation.new_rows import read_new_rows
 
+CLASS = "class"
+Scorer = Callable[[FitState, Table], pd.DataFrame]
+
 
 def predict(state: FitState, data: Any) -> pd.DataFrame:
-    roles = state.encoder.roles
-    groups = state.result.model.group_by
+    roles = replace(state.encoder.roles, groups=state.result.model.group_by)
     has_inputs = bool(roles.covariates or roles.known)
-    table, used = read_new_rows(
-        state, data, replace(roles, groups=groups), needs_outcome=not has_inputs
-    )
+    table, used = read_new_rows(state, data, roles, needs_outcome=not has_inputs)
     frame = table.frame
     inputs = [name for name in used.columns if name not in used.observed or name in used.covariates]
     complete = table.with_frame(frame.dropna(subset=inputs))
     check_cells(complete, used)
-    if not groups or not len(complete.frame):
-        scored = _score(state, complete)
-    else:
-        parts = []
-        for name, positions in group_members(complete, used).items():
-            if name not in state.result.groups:
-                known = listed(state.result.groups)
-                raise complete.fault(
-                    positions[0], groups[0], f"the fit has no group '{name}'. It has: {known}."
-                )
-            if state.result.groups[name].is_usable:
-                own = complete.with_frame(complete.frame.iloc[positions])
-                parts.append(_score(state.group(name), own))
-        scored = pd.concat(parts) if parts else pd.DataFrame(columns=["log_density"])
-    scored = scored.reindex(frame.index)
-    scored.index = (
-        data.index if isinstance(data, pd.DataFrame | pd.Series) else pd.RangeIndex(len(frame))
-    )
-    return scored
+    scored = by_group(state, complete, used, _predictions).reindex(frame.index)
+    return with_keys(scored, table, [used.id]).set_axis(index_of(data, len(frame)))
 
 
-def _score(state: FitState, table: Table) -> pd.DataFrame:
+def unused_name(name: str, taken: Collection[str]) -> str:
+    return unused_name(f"{name}_", taken) if name in taken else name
+
+
+def with_keys(scored: pd.DataFrame, table: Table, names: Iterable[str | None]) -> pd.DataFrame:
+    """With these columns of the table in front."""
+    keys = {unused_name(name, scored.columns): table.frame[name] for name in names if name}
+    return scored.assign(**keys)[[*keys, *scored.columns]] if keys else scored
+
+
+def by_group(state: FitState, table: Table, roles: Roles, score: Scorer) -> pd.DataFrame:
+    """Each row under its own group's fit. The rows of a group with no estimate are left out."""
+    groups, nothing = state.result.groups, pd.DataFrame({"log_density": []})
     if not len(table.frame):
-        return pd.DataFrame({"log_density": []})
-    model, values, encoder = state.model, state.values[None], state.encoder
-    columns: dict[str, Any] = {}
-    rows = encoder.rows(table)
-    fitted = distribution(model, values, rows)
-    if encoder.roles.observed[0] in table.frame:
-        gaps = table.frame[list(encoder.roles.observed)].isna().to_numpy()
-        absent = gaps.all(1) if encoder.roles.interval else gaps.any(1)
-        log_density, shares = log_sum(
-            [np.where(absent, np.nan, log) for log in fitted.log_joint(rows)]
-        )
-        columns["log_density"] = log_density[0]
-        if model.is_mixture:
-            columns |= {f"probability[{k}]": share[0] for k, share in enumerate(shares)}
-            columns["class"] = pd.arrays.IntegerArray(
-                np.argmax(shares, 0)[0], ~np.isfinite(log_density[0])
-            )
+        return nothing
+    if not groups:
+        return score(state, table)
+    parts = []
+    for name, positions in group_members(table, roles).items():
+        if name not in groups:
+            problem = f"the fit has no group '{name}'. It has: {listed(groups)}."
+            raise table.fault(positions[0], roles.groups[0], problem)
+        if groups[name].is_usable:
+            parts.append(score(state.group(name), table.with_frame(table.frame.iloc[positions])))
+    parts.sort(key=lambda part: -part.shape[1])  # the group with most classes orders the columns
+    return pd.concat(parts) if parts else nothing
+
+
+def memberships(state: FitState, table: Table) -> pd.DataFrame:
+    """Each row's log-density and, under a mixture, its probabilities and its class."""
+    return _memberships(state, table, state.encoder.rows(table))
+
+
+def _memberships(state: FitState, table: Table, rows: Rows) -> pd.DataFrame:
+    model, roles = state.model, state.encoder.roles
+    gaps = table.frame[list(roles.observed)].isna().to_numpy()
+    absent = gaps.all(1) if roles.interval or roles.optional else gaps.any(1)
+    log_density, probabilities = (
+        np.where(absent, np.nan, own) for own in scores(model, state.values, rows)
+    )
+    columns = {"log_density": log_density}
+    if not model.is_mixture:
+        return pd.DataFrame(columns, table.frame.index)
+    columns |= {f"probability[{k}]": own for k, own in enumerate(probabilities)}
+    likeliest = pd.arrays.IntegerArray(probabilities.argmax(0), ~np.isfinite(log_density))
+    return pd.DataFrame(columns | {CLASS: likeliest}, table.frame.index)
+
+
+def _predictions(state: FitState, table: Table) -> pd.DataFrame:
+    model, rows = state.model, state.encoder.rows(table)
+    scored = pd.DataFrame(index=table.frame.index)
+    if state.encoder.roles.observed[0] in table.frame:
+        scored = _memberships(state, table, rows)
+    fitted = distribution(model, state.values[None], rows)
     if level := model.fitted_quantile:
         quantile = fitted.marginal(0).parts[0].values()[model.univariate[0].family.location or ""]
-        columns[f"quantile[{level:g}]"] = np.broadcast_to(quantile[0], len(rows))
+        scored[f"quantile[{level:g}]"] = np.broadcast_to(quantile[0], len(rows))
     if model.has_covariates:
-        columns["mean"] = np.broadcast_to(fitted.marginal(0).mean()[0], len(rows))
-    return pd.DataFrame(columns, table.frame.index)
+        scored["mean"] = np.broadcast_to(fitted.marginal(0).mean()[0], len(rows))
+    return scored

@@ -1,5 +1,6 @@
 """Draws new rows from a fitted model."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,12 @@ import pandas as pd
 
 from pmle.arrays import Array
 from pmle.backend.distribution import distribution
+from pmle.data.rows import Rows, unweighted
 from pmle.errors import PmleError
+from pmle.fitting.classes import scores
 from pmle.fitting.state import FitState
 from pmle.postestimation.new_rows import read_new_rows
+from pmle.postestimation.predict import CLASS, unused_name
 
 MAX_SIMULATED = 100_000_000
 
@@ -40,7 +44,7 @@ def _draw(state: FitState, n: int | None, rng: np.random.Generator, data: Any) -
         count = n or min(max(round(state.result.n_observations), 1), MAX_SIMULATED)
         inputs, rows = pd.DataFrame(index=range(count)), None
     else:
-        roles = encoder.roles
+        roles = replace(encoder.roles, id=None)
         table = (
             state.observations.table
             if data is None
@@ -57,6 +61,27 @@ def _draw(state: FitState, n: int | None, rng: np.random.Generator, data: Any) -
             frame = frame.iloc[rng.choice(len(frame), n, p=weights / weights.sum())]
         inputs, rows = frame[names].reset_index(drop=True), encoder.rows(table.with_frame(frame))
     y: Array = distribution(model, values, rows).draw(rng, (1, len(inputs)))[0]
+    classes = _classes(state, y, rows, rng) if model.is_mixture else None
     if model.is_discrete:
         y = np.array(model.levels)[y.astype(int)] if model.levels else y.astype(int)
-    return inputs.assign(**dict(zip(model.columns, y)))
+    drawn = inputs.assign(**dict(zip(model.columns, y)))
+    if classes is not None:
+        drawn[unused_name(CLASS, drawn.columns)] = classes
+    return drawn
+
+
+def _classes(
+    state: FitState, y: Array, inputs: Rows | None, rng: np.random.Generator
+) -> pd.Categorical:
+    """Drawn given each row, which has the same joint distribution as drawing the class first.
+
+    They are categorical, so that a fit of the drawn table does not take them for a measurement.
+    """
+    model = state.model
+    rows = unweighted(y[None]) if inputs is None else replace(inputs, y=y[None], upper=None)
+    chosen = []
+    for block in rows.slices(model.count * len(y)):
+        _, probabilities = scores(model, state.values, rows.take(block))
+        uniform = rng.random(probabilities.shape[1])
+        chosen.append((uniform > probabilities.cumsum(0)[:-1]).sum(0))
+    return pd.Categorical.from_codes(np.concatenate(chosen), list(range(model.count)))

@@ -1,18 +1,21 @@
 """A summary as blocks of text and tables, and their layout for a terminal."""
 
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
+
+import wcwidth
 
 WIDTH = 80
 _WIDEST_COLUMN = 44
-_NARROWEST_LABELS = 16
+_NARROWEST_WORDS = 16  # a column's words are wrapped to no less than this
+_SPLIT_WORDS = 28  # or this, in a table that is too wide even so
 _GAP, _ROOMY_GAP = 2, 3  # spaces between columns
 
 
 class Text(NamedTuple):
     lines: Sequence[str]
-    kind: str = "note"  # title, verdict, findings, heading or note
+    kind: str = "note"  # title, verdict, findings, heading, caption or note
 
 
 class Table(NamedTuple):
@@ -33,19 +36,33 @@ def as_text(blocks: Sequence[Block]) -> str:
     parts: list[str] = []
     for block in blocks:
         lines = _table_lines(block) if isinstance(block, Table) else _text_lines(block)
-        joins = isinstance(block, Text) and block.kind == "verdict"
+        joins = isinstance(block, Text) and block.kind in ("verdict", "caption")
         parts += lines if joins or not parts else ["", *lines]
-    return printable("\n".join(line.rstrip() for line in parts))
+    return "\n".join(line.rstrip() for line in parts)
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")
+
+
+def _wrapped(text: str, width: int, first: str = "", later: str = "") -> list[str]:
+    """Widths are in a terminal's cells, of which a Chinese character takes two."""
+    if wcwidth.width(first + text) <= width:
+        return [first + text]
+    return wcwidth.wrap(
+        text,
+        width,
+        line_break="ascii",
+        initial_indent=first,
+        subsequent_indent=later,
+        break_on_hyphens=False,
+    )
 
 
 def _text_lines(block: Text) -> list[str]:
-    first, later = ("- ", "  ") if block.kind == "findings" else ("", "")
+    indents = ("- ", "  ") if block.kind == "findings" else ()
     return [
-        wrapped
-        for line in block.lines
-        for wrapped in textwrap.wrap(
-            line, WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
-        )
+        part for line in block.lines if line for part in _wrapped(_one_line(line), WIDTH, *indents)
     ]
 
 
@@ -53,26 +70,44 @@ def _span(widths: Sequence[int], gap: int = _GAP) -> int:
     return sum(widths) + gap * (len(widths) - 1)
 
 
+def _widths(table: Table) -> list[int]:
+    """Words are narrowed, the widest first, until the table fits. Numbers never are."""
+    widths, least = [], []
+    for place, column in enumerate(zip(table.header, *table.rows)):
+        heading, *cells = map(wcwidth.width, column)
+        numbers = 0 if place in table.worded else max(cells, default=0)
+        widths.append(max(min(max([heading, *cells]), _WIDEST_COLUMN), numbers))
+        least.append(max(_NARROWEST_WORDS, numbers))
+    if _span(list(map(min, widths, least))) > WIDTH:  # it is split anyway
+        least = [max(_SPLIT_WORDS, width) for width in least]
+    while _span(widths) > WIDTH and (spare := [i for i, w in enumerate(widths) if w > least[i]]):
+        widths[max(spare, key=widths.__getitem__)] -= 1
+    return widths
+
+
 def _table_lines(table: Table) -> list[str]:
-    """Columns that do not fit go to a second table, and long labels to a line of their own."""
-    rows = [table.header, *table.rows]
-    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows)]
-    room_for_labels = WIDTH - _span([0, *widths[1:]])
-    widths[0] = min(widths[0], max(room_for_labels, _NARROWEST_LABELS))
-    count = max(n for n in range(1, len(widths) + 1) if _span(widths[:n]) <= WIDTH)
-    gap = " " * (_ROOMY_GAP if _span(widths[:count], _ROOMY_GAP) <= WIDTH else _GAP)
-    lines = []
-    for label, *rest in rows:
-        if len(label) > widths[0]:
-            lines += textwrap.wrap(label, WIDTH)
-        cells = [label if len(label) <= widths[0] else "", *rest][:count]
-        aligned = (
-            c.ljust(w) if i in table.worded else c.rjust(w)
-            for i, (c, w) in enumerate(zip(cells, widths))
-        )
-        lines.append(gap.join(aligned)[:WIDTH])
+    """Columns that do not fit go to a second table."""
+    header, *body = rows = [list(map(_one_line, row)) for row in (table.header, *table.rows)]
+    widths = _widths(Table(header, body, table.worded))
+    fitting = [n for n in range(2, len(widths) + 1) if _span(widths[:n]) <= WIDTH]
+    count = max(fitting, default=2)
+    lines = [line for row in rows for line in _row_lines(row, widths[:count], table.worded)]
     if count < len(widths):
         header, *remaining = ([row[0], *row[count:]] for row in rows)
         worded = [0, *(i - count + 1 for i in table.worded if i >= count)]
         lines += ["", *_table_lines(Table(header, remaining, worded))]
     return lines
+
+
+def _row_lines(row: Sequence[str], widths: Sequence[int], worded: Sequence[int]) -> Iterator[str]:
+    """A long first label gets a line of its own. Other long words wrap within their column."""
+    label, *rest = row
+    if wcwidth.width(label) > widths[0]:
+        yield from _wrapped(label, WIDTH)
+        label = ""
+    gap = " " * (_ROOMY_GAP if _span(widths, _ROOMY_GAP) <= WIDTH else _GAP)
+    for cells in zip_longest(*map(_wrapped, [label, *rest], widths), fillvalue=""):
+        yield gap.join(
+            (wcwidth.ljust if place in worded else wcwidth.rjust)(cell, width)
+            for place, (cell, width) in enumerate(zip(cells, widths))
+        )

@@ -24,6 +24,13 @@ def fixed(number: float | None, decimals: int = 2) -> str:
     return f"{number:z.{decimals}f}" if abs(number) < 10**_MOST_DIGITS else f"{number:.10g}"
 
 
+def percent(share: float) -> str:
+    """Whole percents, which round to neither 0 nor 100 unless they are."""
+    if 0 < share < 0.005:
+        return "<1%"
+    return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
 def to_precision(numbers: Sequence[float | None], error: float | None) -> list[str]:
     """Each number down to the second significant digit of `error`."""
     if not error:

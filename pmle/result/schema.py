@@ -99,6 +99,19 @@ class CandidateFit(Record):
     n_parameters: int
     aic: float | None
     bic: float | None
+    cause: str | None = optional()  # the code of the finding that gave the reason
+
+
+@dataclass(frozen=True)
+class ClassProfile(Record):
+    """One class of a clustering. Noise has a size and nothing else."""
+
+    name: str
+    share: float  # the mean of the rows' probabilities of it
+    assigned: float | None  # the rows whose most probable class it is
+    mean: Mapping[str, float | None] = optional({})  # by column
+    sd: Mapping[str, float | None] = optional({})
+    levels: Mapping[str, Mapping[str, float]] = optional({})  # by column, each level's chance
 
 
 @dataclass(frozen=True)
@@ -176,6 +189,7 @@ class Result(Record):
     derived: Mapping[str, Estimate] = optional({})
     goodness: Mapping[str, GoodnessTest] | None = optional()  # empty if no test applies
     components: int | None = optional()
+    classes: tuple[ClassProfile, ...] = optional(())
     candidates: tuple[CandidateFit, ...] = optional(())
     posterior: PosteriorSummary | None = optional()
     groups: Mapping[str, "Result"] = optional({})

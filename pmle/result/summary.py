@@ -1,19 +1,26 @@
 """What a result says, in words and tables: the same in a terminal, a notebook and the report."""
 
 from collections import Counter
+from dataclasses import replace
 
+from pmle.result.candidates import ranking, rivals
+from pmle.result.classes import classes
 from pmle.result.document import Block, Table, Text
 from pmle.result.encoding import Json
-from pmle.result.numbers import ABSENT, brief, fixed, to_precision
+from pmle.result.numbers import ABSENT, brief, fixed, percent, to_precision
 from pmle.result.schema import Estimate, GoodnessTest, IntervalMethod, PosteriorSummary, Result
 from pmle.status import USABLE, WORDS
 
 _SHOWN_GROUPS = 20
+_SHOWN_MIXTURES = 9  # candidates; of more, only the nearest rivals are shown
+_SHOWN_PARAMETERS = 12  # of a clustering: two classes in two columns
+_NAMED_WIDTH = 60  # characters; columns with longer names in all are counted
 _LEAST_P_VALUE = 1e-300  # not far below, a double underflows to 0
 _SANDWICH_NOTE = (
     "The sandwich errors allow for the misfit, and the intervals do not. For intervals from them, "
     "set uncertainty.intervals: sandwich."
 )
+_SHIFT_NOTE = "Shift: (posterior mean - MLE) in standard errors. Width: posterior over MLE."
 _TESTS = {
     "ks": "Kolmogorov-Smirnov",
     "cvm": "Cramér-von Mises",
@@ -26,13 +33,62 @@ _TESTS = {
 def summarise(result: Result) -> list[Block]:
     title = Text([*filter(None, [result.name]), headline(result)], "title")
     described = [Text(result.model.description)] if result.model.description else []
+    if _is_clustering(result) and result.groups:
+        return [title, *verdict(result), *_clustered_groups(result)]
+    if _is_clustering(result):
+        body = [*rivals(result), *classes(result), *_brief_estimates(result)]
+    else:
+        candidates = rivals if _is_search_among_mixtures(result) else ranking
+        body = [*estimates(result), *candidates(result)]
+    return [title, *verdict(result), *described, *body, *_goodness(result), *_posterior(result)]
+
+
+def _is_clustering(result: Result) -> bool:
+    return any(fit.classes for fit in (result, *result.groups.values()))
+
+
+def _is_search_among_mixtures(result: Result) -> bool:
+    return sum(bool(c.components) for c in result.candidates) > _SHOWN_MIXTURES
+
+
+def _is_long(result: Result) -> bool:
+    """Whether a clustering's parameters would push its classes off the screen."""
+    return bool(result.classes) and len(result.parameters) > _SHOWN_PARAMETERS
+
+
+def _brief_estimates(result: Result) -> list[Block]:
+    """What the config asked for by name stays: derived quantities, and a formula's coefficients."""
+    if not (_is_long(result) or result.candidates):
+        return estimates(result)
+    names = {f"w[{own.name}]" for own in result.classes}
+    coefficients = {
+        label: own
+        for label, own in result.parameters.items()
+        if label.startswith("w[") and label not in names
+    }
+    size = len(result.parameters)
+    rest = Text([f"All {size:,} estimates are in summary(), the JSON and parameters.csv."])
+    if coefficients or result.derived:
+        return [*estimates(replace(result, parameters=coefficients)), rest._replace(kind="caption")]
+    has_criteria = result.has_sample_size and not result.candidates
+    return [Text([*[_criteria(result)] * has_criteria, *rest.lines])]
+
+
+def _clustered_groups(result: Result) -> list[Block]:
+    rows = [
+        [
+            name,
+            group.status,
+            group.model.title if group.is_usable else "",
+            fixed(group.bic),
+            " ".join(percent(own.share) for own in group.classes),
+        ]
+        for name, group in list(result.groups.items())[:_SHOWN_GROUPS]
+    ]
+    notes = ["A group's classes are in fit.groups[name], and every number in the JSON."]
     return [
-        title,
-        *verdict(result),
-        *described,
-        *estimates(result),
-        *checks(result),
-        *posterior(result),
+        Table(["group", "status", "model", "BIC", "class sizes"], rows, (0, 1, 2, 4)),
+        Text([*notes, *_more_groups(result)]),
     ]
 
 
@@ -44,6 +100,8 @@ def headline(result: Result) -> str:
     model = result.model
     family = model.family.replace("_", " ")
     observed = ", ".join(model.observed)
+    if len(model.observed) > 2 and len(observed) > _NAMED_WIDTH:
+        observed = count(len(model.observed), "column")
     size = count(result.n_observations, "observation") if result.has_sample_size else "shares"
     return f"{family.capitalize()} fit to {observed} ({size})"
 
@@ -92,12 +150,15 @@ def estimates(result: Result) -> list[Block]:
     table = result.quantities
     if not result.has_sample_size:
         return [Table(header[:2], [[label, _cells(own, False)[0]] for label, own in table.items()])]
-    criteria = (
+    rows = [[label, *_cells(numbers, has_sandwich)] for label, numbers in table.items()]
+    return [Table(header, rows), Text([_criteria(result), *notes])]
+
+
+def _criteria(result: Result) -> str:
+    return (
         f"Log-likelihood {fixed(result.log_likelihood)}   AIC {fixed(result.aic)}   "
         f"BIC {fixed(result.bic)}   {count(result.n_parameters, 'parameter')}"
     )
-    rows = [[label, *_cells(numbers, has_sandwich)] for label, numbers in table.items()]
-    return [Table(header, rows), Text([criteria, *notes])]
 
 
 def _method(intervals: IntervalMethod) -> str:
@@ -132,33 +193,20 @@ def _groups(result: Result, header: list[str], notes: list[str], has_sandwich: b
             [name if i == 0 else "", label, *_cells(table[label], has_sandwich)]
             for i, label in enumerate(table)
         ]
-    if len(groups) > _SHOWN_GROUPS:
-        notes.append(
-            f"{len(groups) - _SHOWN_GROUPS:,} more groups are in the JSON and the saved table."
-        )
-    return [Table(["group", *header], rows, (0, 1)), Text(notes)]
+    return [Table(["group", *header], rows, (0, 1)), Text([*notes, *_more_groups(result)])]
+
+
+def _more_groups(result: Result) -> list[str]:
+    hidden = len(result.groups) - _SHOWN_GROUPS
+    return [f"{hidden:,} more groups are in the JSON and the saved table."] if hidden > 0 else []
 
 
 def checks(result: Result) -> list[Block]:
+    return [*ranking(result), *_goodness(result)]
+
+
+def _goodness(result: Result) -> list[Block]:
     blocks: list[Block] = []
-    if candidates := result.candidates:
-        ranking = "BIC" if result.has_sample_size else "likelihood"
-        best = next((c.bic for c in candidates if c.chosen), None)
-        rows = [
-            [
-                ("* " if c.chosen else "  ") + c.model,
-                c.status,
-                fixed(c.log_likelihood),
-                brief(c.n_parameters),
-                fixed(c.bic),
-                fixed(None if best is None or c.bic is None else c.bic - best),
-            ]
-            for c in candidates
-        ]
-        blocks += [Text([f"Candidates by {ranking} (* is the one reported)"], "heading")]
-        blocks += [Table(["", "status", "log-lik.", "k", "BIC", "ΔBIC"], rows, (0, 1))]
-        reasons = [f"{c.model}: {c.reason}" for c in candidates if c.reason]
-        blocks += [Text(reasons, "findings")] if reasons else []
     if goodness := result.goodness:
         rows = [
             [_TESTS[test], brief(own.statistic, 4), _goodness_p_value(test, own)]
@@ -197,19 +245,35 @@ def posterior(result: Result) -> list[Block]:
         by_prior.setdefault(prior, []).append(label)
     priors = [f"{', '.join(labels)}: {prior}" for prior, labels in by_prior.items()]
     return [
-        Text([f"Posterior: {sampled.chains} chains of {sampled.draws:,} draws"], "heading"),
+        _posterior_heading(sampled),
         Text(sampled.comparison.sentences, "findings"),
         *([Table(header, rows, (0, 1))] if sampled.trusted else []),
-        Text(_sampler_notes(sampled, result.aic)),
+        Text([*[_SHIFT_NOTE] * sampled.trusted, *_sampler_notes(sampled, result.aic)]),
         Text(["Priors"], "heading"),
         Text(priors, "findings"),
     ]
 
 
+def _posterior(result: Result) -> list[Block]:
+    if not (result.posterior and _is_long(result)):
+        return posterior(result)
+    sampled = result.posterior
+    notes = [*_sampler_notes(sampled, result.aic), "The priors are in the JSON and the report."]
+    return [
+        _posterior_heading(sampled),
+        Text(sampled.comparison.sentences, "findings"),
+        Text(notes),
+    ]
+
+
+def _posterior_heading(sampled: PosteriorSummary) -> Text:
+    return Text([f"Posterior: {sampled.chains} chains of {sampled.draws:,} draws"], "heading")
+
+
 def since(shown: Result, result: Result) -> list[Block]:
     """What sampling added to a result that was shown before it."""
     findings = [finding.message for finding in result.findings if finding not in shown.findings]
-    return [*([Text(findings, "findings")] if findings else []), *posterior(result)]
+    return [*([Text(findings, "findings")] if findings else []), *_posterior(result)]
 
 
 def _side_by_side(result: Result, sampled: PosteriorSummary, label: str) -> list[list[str]]:
@@ -242,7 +306,6 @@ def _sampler_notes(sampled: PosteriorSummary, aic: float | None) -> list[str]:
     if not sampled.trusted:
         return notes
     return [
-        "Shift: (posterior mean - MLE) in standard errors. Width: posterior over MLE.",
         *notes,
         f"PSIS-LOO as a deviance {fixed(deviance)}, beside AIC {fixed(aic)}; "
         f"Pareto k at most {fixed(loo.pareto_k_max)}.",

@@ -1,7 +1,9 @@
 """A saved run as the state of a fit."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import pandas as pd
 
 from pmle.config import formula, yaml
 from pmle.config.load import parse_config, read_config
@@ -45,6 +47,8 @@ class _SavedRun:
             raise PmleError(
                 f"{run.path}: its data have changed since it was saved. Restore them, or fit again."
             )
+        if self.is_at_hand:
+            return replace(found, index=pd.read_parquet(run.path / folder.DATA, columns=[]).index)
         return found
 
     def draws(self, group: str, model: Model) -> Draws:

@@ -21,7 +21,8 @@ _RELATIVE = 1e-6
 _ABSOLUTE = 1e-9
 _IN_ERRORS = 1e-3  # standard errors by which an estimate or its limits may move
 # These say how the answer was reached or worded, and differ harmlessly between machines.
-_NOT_COMPARED = ("evidence", "findings", "model", "reason", "sentences")
+# The classes follow from the estimates.
+_NOT_COMPARED = ("evidence", "findings", "model", "reason", "cause", "sentences", "classes")
 
 
 def rerun(run: folder.Run, data: str | None, workers: Workers) -> tuple[bool, list[str]]:

@@ -13,6 +13,8 @@ from pmle.config.schema import Except
 from pmle.data.clean import as_written
 from pmle.fitting.state import FitState
 from pmle.io.formats import to_parquet
+from pmle.postestimation.assignments import assignments, class_count
+from pmle.postestimation.predict import unused_name
 from pmle.report.figures import pictures
 from pmle.report.page import page
 from pmle.result.encoding import Json, to_json
@@ -24,6 +26,7 @@ from pmle.runs.tables import to_csv
 
 MAX_SAVED_CELLS = 20_000_000
 _SAVED_DRAW_CELLS = 2_000_000  # draws × observations; larger groups are rebuilt when a run opens
+_OTHER_COLUMNS = 4  # of assignments.csv, beside the probabilities
 _PACKAGES = ("pmle", "pymc", "pytensor", "numpy", "scipy", "pandas", "formulaic", "nutpie", "arviz")
 
 
@@ -61,6 +64,9 @@ def save(state: FitState, path: Path) -> Path:
         "parameters.csv": to_csv(pd.DataFrame(list(parameter_rows(result)))),
         REPORT: page(result, images, settings, manifest),
     }
+    classes = class_count(result)
+    if classes and observations.row_count * (classes + _OTHER_COLUMNS) <= MAX_SAVED_CELLS:
+        texts["assignments.csv"] = to_csv(_assignments(state))
     posteriors = {
         folder.posterior_file(result, name): _posterior(part)
         for name, part in parts.items()
@@ -69,8 +75,7 @@ def save(state: FitState, path: Path) -> Path:
     files = {name: text.encode() for name, text in texts.items()} | posteriors
     files |= {f"figures/{image.kind}.png": image.png for image in images}
     if keeps_data:
-        cells = as_written(observations.table.frame, observations.roles, state.config.data.decimal)
-        files[folder.DATA] = to_parquet(cells, result.model.readings or {})
+        files[folder.DATA] = _data(state, with_index=bool(classes))
     read_back = {
         folder.RESULT: json.loads(texts[folder.RESULT]),
         folder.DESIGNS: json.loads(texts[folder.DESIGNS]),
@@ -81,6 +86,24 @@ def save(state: FitState, path: Path) -> Path:
     manifest["checksums"] = {name: checksum(content) for name, content in read_back.items()}
     replace_run(path, files | {folder.MANIFEST: to_json(manifest).encode()})
     return path
+
+
+def _assignments(state: FitState) -> pd.DataFrame:
+    """Without an id, the index says which row is which."""
+    table = assignments(state)
+    if not state.observations.roles.id:
+        table.insert(0, unused_name("row", table.columns), table.index.to_flat_index())
+    return table
+
+
+def _data(state: FitState, with_index: bool) -> bytes:
+    """A mixture's rows keep their index, for `assignments`. Unnamed, it is read as no column."""
+    observations = state.observations
+    frame = as_written(observations.table.frame, observations.roles, state.config.data.decimal)
+    index = next(observations.indexed_tables())[1] if with_index else pd.RangeIndex(len(frame))
+    levels = [index.get_level_values(level).rename(None) for level in range(index.nlevels)]
+    levels = [own.map(str) if own.inferred_type.startswith("mixed") else own for own in levels]
+    return to_parquet(frame.set_index(levels), state.result.model.readings or {})
 
 
 def _resolved_config(state: FitState, keeps_data: bool) -> Json:

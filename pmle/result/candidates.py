@@ -1,0 +1,70 @@
+"""The candidates of a fit: all of them, or the nearest rivals and a count of the rest."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pmle.result.document import Block, Table, Text
+from pmle.result.numbers import brief, fixed
+from pmle.result.schema import CandidateFit, Result
+from pmle.status import USABLE
+
+_RIVALS = 3
+_CAUSES = {  # by a finding's code
+    "collapsed": "had a component collapse",
+    "spurious_maxima": "had only spurious maxima",
+    "components_not_distinct": "had components that the data do not tell apart",
+    "flat_likelihood": "had a flat likelihood",
+    "runs_away": "had a parameter run off",
+    "search_ended": "did not converge",
+    "unsuitable": "did not suit the data",
+}
+
+
+def ranking(result: Result) -> list[Block]:
+    if not (candidates := result.candidates):
+        return []
+    reasons = [f"{c.model}: {c.reason}" for c in candidates if c.reason]
+    return [
+        Text([f"Candidates by {_criterion(result)} (* is the one reported)"], "heading"),
+        _table(candidates),
+        *([Text(reasons, "findings")] if reasons else []),
+    ]
+
+
+def rivals(result: Result) -> list[Block]:
+    """For a search among mixtures, whose candidates may be hundreds."""
+    if not (candidates := result.candidates):
+        return []
+    usable = [c for c in candidates if c.status in USABLE]
+    causes = Counter(c.cause or c.status for c in candidates if c.status not in USABLE)
+    counts = ", ".join(
+        f"{n} {_CAUSES.get(cause, 'ended with ' + cause.replace('_', ' '))}"
+        for cause, n in causes.most_common()
+    )
+    if not usable:
+        return [Text([f"None of the {len(candidates)} candidates has an estimate: {counts}."])]
+    note = f"* is the best of {len(candidates)} candidates by {_criterion(result)}."
+    if causes:
+        note += f" No estimate for {causes.total()}: {counts}."
+    nearest = sorted(usable, key=lambda c: not c.chosen)[: 1 + _RIVALS]
+    return [_table(nearest), Text([note], "caption")]
+
+
+def _criterion(result: Result) -> str:
+    return "BIC" if result.has_sample_size else "likelihood"
+
+
+def _table(candidates: Sequence[CandidateFit]) -> Table:
+    best = next((c.bic for c in candidates if c.chosen), None)
+    rows = [
+        [
+            ("* " if c.chosen else "  ") + c.model,
+            c.status,
+            fixed(c.log_likelihood),
+            brief(c.n_parameters),
+            fixed(c.bic),
+            fixed(None if best is None or c.bic is None else c.bic - best),
+        ]
+        for c in candidates
+    ]
+    return Table(["", "status", "log-lik.", "k", "BIC", "ΔBIC"], rows, (0, 1))
