@@ -1,51 +1,59 @@
-"""The densities of categorical components: a simplex of probabilities for each."""
+"""The densities of categorical columns: a simplex of probabilities for each, in each component."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.coordinates import FAR, Box, Simplex
+from pmle.backend.coordinates import FAR, Box
 from pmle.backend.densities import Edge
 from pmle.backend.terms import TermDensities
 from pmle.data.rows import Rows
 from pmle.model import Model
+from pmle.model.levels import Levels
 
 _PSEUDO_COUNT = 0.5  # keeps a start off the edge where a level has no rows
+# EM cannot leave a probability of 0. This keeps it clear, and costs as much log-likelihood.
+_EM_PSEUDO_COUNT = 1e-5
+_OVERSHOT = 1e-6  # the probability that stands in for an extrapolation below 0
 _NEAR_ZERO = -9.0  # log-odds against the commonest level
-
-
-def indicators(rows: Rows, levels: int) -> Array:
-    """(batch, levels, rows)"""
-    return (rows.y[:, :1] == np.arange(levels)[:, None]).astype(float)
 
 
 @dataclass(frozen=True)
 class _Terms:
-    simplex: Simplex
+    levels: Levels
     place: slice
-    logits: Array  # (batch, levels - 1)
+    others: Array  # the levels that have a coordinate
+    log_p: Array  # (batch, levels)
     seen: Array  # the rows' indicators
     order: int
 
     @property
     def log_density(self) -> Array:
-        return (self.simplex.log(self.logits)[:, None] @ self.seen)[:, 0]
+        return (self.log_p[:, None] @ self.seen)[:, 0]
 
     @property
     def coordinates(self) -> Array:
         return np.arange(self.place.start, self.place.stop)
 
     def add_derivatives(self, weights: Array, gradient: Array, hessian: Array) -> None:
-        counts = np.vecdot(self.seen, weights[:, None])
-        if self.order:
-            by_logits = counts[:, None] @ self.simplex.log_jacobian(self.logits)
-            gradient[:, self.place] += by_logits[:, 0]
+        if not self.order:
+            return
+        counts, p = np.matvec(self.seen, weights), np.exp(self.log_p[:, self.others])
+        expected = self.levels.totals(counts)[:, self.others] * p
+        gradient[:, self.place] += counts[:, self.others] - expected
         if self.order == 2:
-            hessian[:, self.place, self.place] += self.simplex.curvature(self.logits, counts)
+            columns = self.levels.columns[self.others]
+            within = p[:, None] * (columns[:, None] == columns) - np.eye(len(columns))
+            hessian[:, self.place, self.place] += expected[..., None] * within
 
     def fill_scores(self, scores: Array) -> None:
-        scores[:] = self.simplex.log_jacobian(self.logits).mT @ self.seen
+        is_filled = self.levels.totals(self.seen.mT).mT[:, self.others]
+        np.multiply(is_filled, -np.exp(self.log_p[:, self.others, None]), out=scores)
+        scores += self.seen[:, self.others]
 
 
 class CategoricalDensities(TermDensities):
@@ -53,68 +61,106 @@ class CategoricalDensities(TermDensities):
 
     def __init__(self, model: Model, anchor: Array) -> None:
         """`anchor` is (components, levels): the probabilities at the centre."""
-        self.model, self.levels = model, len(model.levels)
-        free = np.full(self.levels, np.nan)
-        self._simplexes = [Simplex(free, int(np.argmax(own))) for own in anchor]
-        each = self.levels - 1
-        self._places = [slice(k * each, (k + 1) * each) for k in range(model.count)]
-        self._entries = [model.places[k, "p"] for k in range(model.count)]
-        self.size = model.count * each
-        logits = [simplex.logits_of(own) for simplex, own in zip(self._simplexes, anchor)]
-        self.centre = np.maximum(np.concatenate(logits), _NEAR_ZERO / 2)
+        self.model, self.levels = model, model.every_level
+        self._others = np.array([self.levels.all_but_commonest(own) for own in anchor])
+        self._components = np.arange(model.count)[:, None]
+        self._is_reference = np.ones(anchor.shape, bool)
+        self._is_reference[self._components, self._others] = False
+        self._held: list[int] = []  # the coordinates of probabilities that are held at 0
+        self.size = self._others.size
+        self.centre = np.maximum(self._logits_of(anchor), _NEAR_ZERO / 2)
         self.bounds, self.box = Box.around_zero(self.size), Box.around_zero(self.size, FAR)
         self.reach, self.cost = np.ones(self.size), float(self.size)
-        self.floats_per_row = self.levels + self.size
-        self.edges = [
-            Edge(place.start + i, (entries.start + level,), 0.0, False, _NEAR_ZERO)
-            for simplex, place, entries in self._by_component()
-            for i, level in enumerate(simplex.others.tolist())
-        ]
+        self.floats_per_row = len(self.levels) + self.size
+        entries = self.levels.entries[self._components, self._others].ravel().tolist()
+        self.edges = [Edge(i, (entry,), 0.0, False, _NEAR_ZERO) for i, entry in enumerate(entries)]
 
     @classmethod
-    def for_rows(cls, model: Model, rows: Rows) -> "CategoricalDensities":
-        counts = indicators(rows, len(model.levels))[0] @ rows.weights[0] + _PSEUDO_COUNT
-        return cls(model, np.tile(counts / counts.sum(), (model.count, 1)))
+    def for_rows(cls, model: Model, rows: Rows) -> Self:
+        levels = model.every_level
+        counts = levels.indicators(rows)[0] @ rows.weights[0] + _PSEUDO_COUNT
+        return cls(model, np.tile(levels.shares(counts), (model.count, 1)))
 
-    def _by_component(self) -> list[tuple[Simplex, slice, slice]]:
-        return list(zip(self._simplexes, self._places, self._entries))
+    def near(self, values: Array) -> Self:
+        if self.model.count == 1:
+            return self
+        return type(self)(self.model, values[self.levels.entries])
+
+    def at_edges(self, edges: Sequence[Edge]) -> Self:
+        other = copy(self)
+        other._held = [edge.coordinate for edge in edges]
+        return other
+
+    def _log_p(self, theta: Array) -> Array:
+        """(..., components, levels)"""
+        logits = np.zeros((*theta.shape[:-1], *self.levels.entries.shape))
+        own = theta[..., : self.size].reshape(*theta.shape[:-1], *self._others.shape)
+        logits[..., self._components, self._others] = own
+        return logits - np.log1p(self.levels.totals(np.exp(logits) * ~self._is_reference))
+
+    def _logits_of(self, p: Array) -> Array:
+        logs = np.log(np.maximum(p, np.finfo(float).tiny))
+        logits = logs - self.levels.totals(logs * self._is_reference)
+        return logits[..., self._components, self._others].reshape(*p.shape[:-2], self.size)
+
+    def _with_entries(self, p: Array) -> Array:
+        values = np.zeros((*p.shape[:-2], len(self.model.entries)))
+        values[..., self.levels.entries] = p
+        return values
 
     def terms(self, theta: Array, rows: Rows, order: int) -> list[_Terms]:
-        seen = indicators(rows, self.levels)
+        seen, log_p, each = self.levels.indicators(rows), self._log_p(theta), self._others.shape[1]
         return [
-            _Terms(simplex, place, theta[:, place], seen, order)
-            for simplex, place, _ in self._by_component()
+            _Terms(self.levels, slice(k * each, (k + 1) * each), others, log_p[:, k], seen, order)
+            for k, others in enumerate(self._others)
         ]
 
     def values(self, theta: Array) -> Array:
-        values = np.zeros((*theta.shape[:-1], len(self.model.entries)))
-        for simplex, place, entries in self._by_component():
-            values[..., entries] = np.exp(simplex.log(theta[..., place]))
-        return values
+        if self._held:  # so that the other levels sum to exactly 1
+            theta = np.where(np.isin(np.arange(theta.shape[-1]), self._held), -np.inf, theta)
+        return self._with_entries(np.exp(self._log_p(theta)))
 
     def jacobian(self, theta: Array) -> Array:
+        p, columns = np.exp(self._log_p(theta)), self.levels.columns
         jacobian = np.zeros((*theta.shape[:-1], len(self.model.entries), self.size))
-        for simplex, place, entries in self._by_component():
-            jacobian[..., entries, place] = simplex.jacobian(theta[..., place])
+        for k, others in enumerate(self._others):
+            is_own = np.arange(len(columns))[:, None] == others
+            own = p[..., k, :]
+            slopes = is_own - (columns[:, None] == columns[others]) * own[..., None, others]
+            place = slice(k * len(others), (k + 1) * len(others))
+            jacobian[..., self.levels.entries[k], place] = own[..., None] * slopes
         return jacobian
 
     def theta_of(self, values: Array) -> Array:
-        logits = [s.logits_of(values[..., entries]) for s, _, entries in self._by_component()]
-        return np.concatenate(logits, -1)
+        return self._logits_of(values[..., self.levels.entries])
 
     def log_volume(self, theta: Array) -> Array:
-        volumes = [s.log_volume(theta[..., place]) for s, place, _ in self._by_component()]
-        return np.sum(volumes, 0)
+        return self._log_p(theta).sum((-2, -1))
+
+    def maximise(self, values: Array, memberships: Array, rows: Rows) -> Array:
+        counts = memberships @ self.levels.indicators(rows).mT
+        values = values.copy()
+        values[:, self.levels.entries] = self.levels.shares(counts + _EM_PSEUDO_COUNT)
+        return values
+
+    def units(self, values: Array) -> Array:
+        return self._with_entries(np.sqrt(values[:, self.levels.entries]))
+
+    def feasible(self, values: Array) -> Array:
+        p, values = values[:, self.levels.entries], values.copy()
+        values[:, self.levels.entries] = self.levels.shares(np.where(p > 0, p, _OVERSHOT))
+        return values
 
     def starting_values(self, members: Array, rows: Rows, match_held: bool) -> Array:
-        counts = (members * rows.weights[:, None]) @ indicators(rows, self.levels).mT
-        values = np.zeros((len(counts), len(self.model.entries)))
-        for k, entries in enumerate(self._entries):
-            eased = np.where(counts[:, k] > 0, counts[:, k], _PSEUDO_COUNT)
-            values[:, entries] = eased / eased.sum(-1, keepdims=True)
+        memberships = members * rows.weights[:, None]
+        counts = memberships @ self.levels.indicators(rows).mT
+        values = self._with_entries(self.levels.shares(np.where(counts > 0, counts, _PSEUDO_COUNT)))
         if self.model.is_mixture:
-            values[:, self.model.weight_positions] = counts.sum(-1)
+            values[:, self.model.weight_positions] = memberships.sum(-1) + _PSEUDO_COUNT
         return values
 
     def clustering_space(self, rows: Rows) -> Array:
-        return indicators(rows, self.levels)[0]
+        """An empty cell stands at its column's mean."""
+        seen = self.levels.indicators(rows)[0]
+        typical = self.levels.shares(seen @ rows.weights[0] + _PSEUDO_COUNT)
+        return np.where(np.isnan(rows.y[0, self.levels.columns]), typical[:, None], seen)

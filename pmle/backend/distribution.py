@@ -17,11 +17,14 @@ from pmle.families.bounded import UNIFORM
 from pmle.families.continuous import NORMAL
 from pmle.model import Model
 from pmle.model.gaussians import Gaussians, GaussianStructure
+from pmle.model.levels import Levels
 from pmle.model.observation import Window
 from pmle.model.parameters import Parameter
 
 _SUMMED_COUNTS = 5000
+_SAME_WEIGHT = 6  # decimals; classes that agree in these are ordered by their next entry
 _NEARLY_INFINITE = 1e8
+_LOG_OF_ZERO = -1e300  # finite, so that a level which a row does not have adds 0
 _EVERYTHING = np.full((1, 1), -np.inf), np.full((1, 1), np.inf)
 
 
@@ -311,7 +314,56 @@ class Reweighted:
         return y, classes
 
 
-type Distribution = Univariate | Multivariate | Categories | Reweighted
+@dataclass(frozen=True)
+class LatentClasses:
+    w: Array  # (batch, classes)
+    levels: Levels
+    values: Array  # (batch, entries)
+    measured: dict[int, Univariate]  # each column of numbers, as a mixture of the classes
+
+    def marginal(self, column: int) -> Univariate:
+        if column not in self.measured:
+            raise TypeError("levels have no order, and so no distribution function")
+        return self.measured[column]
+
+    def chances(self, column: int) -> Array:
+        """(batch, classes, levels), for a categorical column."""
+        return self.values[:, self.levels.by_column[column]]
+
+    def log_joint(self, rows: Rows) -> list[Array]:
+        p = self.values[:, self.levels.entries]
+        log_p = np.log(p, out=np.full(p.shape, _LOG_OF_ZERO), where=p != 0)
+        blocks = (rows.take(which) for which in rows.slices(len(self.levels) + 1))
+        joint = np.concatenate([log_p @ self.levels.indicators(block) for block in blocks], -1)
+        if not p.all():
+            joint[joint <= _LOG_OF_ZERO] = -np.inf
+        joint += np.log(self.w)[..., None]
+        for column, mixture in self.measured.items():
+            y = rows.y[:, column]
+            for k, part in enumerate(mixture.parts):
+                own = rowwise.density(part, y, 0, None, guard=True).value
+                np.add(joint[:, k], own, out=joint[:, k], where=~np.isnan(y))
+        return list(joint.swapaxes(0, 1))
+
+    def log_density(self, rows: Rows) -> Array:
+        return log_sum(self.log_joint(rows))[0]
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> Array:
+        """(batch, columns, rows)"""
+        chosen = _choose(rng, list(self.w.T[..., None]), shape)
+        y = np.empty((shape[0], len(self.levels.by_column) + len(self.measured), shape[1]))
+        for column in self.levels.by_column:
+            p = self.chances(column)
+            by_row = [np.take_along_axis(p[..., i], chosen, 1) for i in range(p.shape[-1])]
+            y[:, column] = _choose(rng, by_row, shape)
+        for column, mixture in self.measured.items():
+            for k, part in enumerate(mixture.parts):
+                own, size = Univariate([part])._pick(chosen == k), (1, int((chosen == k).sum()))
+                y[:, column][chosen == k] = own.draw(rng, size).ravel()
+        return y
+
+
+type Distribution = Univariate | Multivariate | Categories | LatentClasses | Reweighted
 
 
 def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distribution:
@@ -323,6 +375,12 @@ def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distr
         )
         # A window's probability depends on the weights, so there they go into the parts.
         return reweighted.marginal(0) if model.is_truncated else reweighted
+    if model.parts:
+        measured = {
+            column: distribution(own, values[:, entries]).marginal(0)
+            for column, own, entries in model.measured
+        }
+        return LatentClasses(values[:, model.weight_positions], model.every_level, values, measured)
     if model.levels:
         return Categories(values)
     if len(model.columns) > 1:
@@ -357,11 +415,20 @@ def population_weights(model: Model, values: Array) -> Array:
 
 
 def component_order(model: Model, values: Array, rows: Rows | None = None) -> list[int]:
-    """Components that are alike are reported in the order of their means, then variances."""
+    """Components that are alike are reported in the order of their means, then variances.
+
+    Latent classes may have no means, so the largest comes first.
+    """
     fitted = distribution(model.plain, model.to_plain(values[None]), rows)
     if isinstance(fitted, Multivariate):
         mixture = fitted.mixture.take(0)
         keys = np.concatenate([mixture.mu, mixture.variances], 1).tolist()
+    elif isinstance(fitted, LatentClasses):
+        table = model.to_plain(values).reshape(model.count, -1).copy()
+        if rows and not model.mixing.is_plain:
+            by_row = np.exp(log_weights(model, values[None], rows))[0]
+            table[:, 0] = (by_row * rows.weights).sum(-1) / rows.weights.sum()
+        keys = (-table).round(_SAME_WEIGHT).tolist()
     else:
         keys = [_location_and_spread(part) for part in fitted.marginal(0).parts]
     order = list(range(model.count))

@@ -13,6 +13,7 @@ from pmle.backend.densities import Densities, Edge, EMSteps, Jacobian, Sums
 from pmle.backend.em import RowwiseEM
 from pmle.backend.gaussian.densities import GaussianDensities
 from pmle.backend.gaussian.rowwise import RowwiseGaussians
+from pmle.backend.latent.densities import LatentDensities
 from pmle.backend.mixtures import softmax
 from pmle.backend.reweighted import ReweightedDensities
 from pmle.backend.terms import TermDensities
@@ -30,6 +31,8 @@ def objective_for(model: Model, sample: Rows) -> "Objective":
     """The one place that chooses how a model's components are evaluated."""
     if not model.mixing.is_plain:
         return Objective(model, ReweightedDensities(model, _row_by_row(model.plain, sample)))
+    if model.parts:
+        return Objective(model, LatentDensities.for_rows(model, sample))
     if model.levels:
         return Objective(model, CategoricalDensities.for_rows(model, sample))
     if _is_gaussian(model, sample):
@@ -44,6 +47,8 @@ def _is_gaussian(model: Model, sample: Rows) -> bool:
 
 
 def _row_by_row(model: Model, sample: Rows) -> TermDensities:
+    if model.parts:
+        return LatentDensities.for_rows(model, sample)
     if _is_gaussian(model, sample):
         return RowwiseGaussians.for_rows(model, sample)
     return UnivariateDensities(model, sample)

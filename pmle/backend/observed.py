@@ -16,6 +16,7 @@ from pmle.backend import distribution, graphs
 from pmle.backend.censoring import log_probability, log_sum, on_rows
 from pmle.backend.gaussian.graph import incomplete_normals
 from pmle.backend.graphs import Tensor
+from pmle.backend.latent import graph as latent
 from pmle.backend.structure import KNOWN_CLASS, LOG_NOISE, WINDOW, Y_UPPER, Source, Structure, Y
 from pmle.backend.univariate.rowwise import Part
 from pmle.families.family import Family
@@ -51,6 +52,9 @@ def observe(structure: Structure, named: Mapping[str, Tensor], dims: Dims = None
         if not is_plain:
             return mixed(structure, named, pm.logp(pm.Normal.dist(mu, sigma), y[..., None]), dims)
         return pm.NormalMixture(OBSERVED, named["w"], mu, sigma, observed=y, dims=dims)
+    if structure.kind == "latent":
+        by_class = latent.log_densities(structure.factors, named, y, ~pt.isnan(y))
+        return mixed(structure, named, by_class, dims)
     if structure.kind == "categorical":
         p = named["p"]
         if structure.is_mixture:  # a mixture of categorical distributions is one itself

@@ -16,7 +16,7 @@ from pmle.backend.graphs import Tensor
 from pmle.backend.quadrature import MASS_TOLERANCE
 from pmle.backend.starts import Units, find_units, search_start
 from pmle.errors import PmleError, listed, suggest
-from pmle.families import FAMILIES, GAUSSIAN_MIXTURE, MIXTURE
+from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, LATENT_CLASS, MIXTURE
 from pmle.families import family as supports
 from pmle.families.family import Family
 from pmle.families.links import POSITIVE, PROBABILITY, REAL
@@ -32,7 +32,7 @@ SUPPORTS = {
     "positive_counts": supports.COUNTS_FROM_ONE,
 }
 MAX_PARAMETERS = 6  # the search for their units tries every combination
-_OTHER_MODELS = (GAUSSIAN_MIXTURE, MIXTURE, "latent_class", "categorical")
+_OTHER_MODELS = (GAUSSIAN_MIXTURE, MIXTURE, LATENT_CLASS, CATEGORICAL)
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
 type Start = Mapping[str, float] | Callable[[Array], Mapping[str, float]]

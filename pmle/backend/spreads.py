@@ -13,8 +13,10 @@ from pmle.model.gaussians import GaussianStructure
 _NAMED = 0.25  # of the largest part that a column has in the directions on the floor
 
 
-def covariances(model: Model, values: Array, rows: Rows) -> Array:
+def covariances(model: Model, values: Array, rows: Rows | None) -> Array:
     """(batch, components, columns, columns). A family with no variance gives its scale squared."""
+    if model.parts:
+        return _of_latent_classes(model.plain, model.to_plain(values))
     fitted = distribution(model.plain, model.to_plain(values), rows)
     if isinstance(fitted, Multivariate):
         return fitted.mixture.cov
@@ -25,6 +27,20 @@ def covariances(model: Model, values: Array, rows: Rows) -> Array:
         scale = own.get(part.family.scale or "", np.inf)
         variances[:, k] = np.where(np.isfinite(variance), variance, scale**2).mean(-1)
     return variances[..., None, None]
+
+
+def _of_latent_classes(model: Model, values: Array) -> Array:
+    """Levels and counts cannot narrow without limit, so they stand with a variance of 1.
+
+    Nor can the zeros of a hurdle, so only the values above them count.
+    """
+    variances = np.ones((len(values), model.count, len(model.columns)))
+    for column, own, entries in (m for m in model.measured if not m.model.is_discrete):
+        alone = values[:, entries]
+        if own.univariate[0].family.atom_at_zero:
+            alone[:, [i for i, entry in enumerate(own.entries) if entry.name == "psi"]] = 1
+        variances[..., column] = covariances(own, alone, None)[..., 0, 0]
+    return variances[..., None] * np.eye(len(model.columns))
 
 
 def narrowest(cov: Array, yardstick: Array) -> Array:
@@ -44,7 +60,11 @@ def columns_on_floor(model: Model, values: Array) -> dict[int, list[int]]:
         if value == entry.floor:
             column = model.columns.index(entry.index[0]) if entry.index else int(least.argmax())
             found.setdefault(entry.component or 0, []).append(column)
-    if len(model.columns) == 1 or not (structure := GaussianStructure(model)).floor.any():
+    if (
+        len(model.columns) == 1
+        or model.parts
+        or not (structure := GaussianStructure(model)).floor.any()
+    ):
         return found
     standardise = whitener(structure.from_values(values).cov, True)
     shares, axes = floor_shares(standardise, structure.floor)

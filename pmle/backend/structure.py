@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.latent.graph import Factor, factors
 from pmle.data.rows import Rows
 from pmle.families.bounded import UNIFORM
 from pmle.families.family import Family
@@ -32,7 +33,7 @@ class Source(NamedTuple):
 
 class Structure(NamedTuple):
     # Gaussians are one batched distribution, whatever their number.
-    kind: Literal["families", "normals", "multivariate normals", "categorical"]
+    kind: Literal["families", "normals", "multivariate normals", "categorical", "latent"]
     is_mixture: bool
     families: tuple[Family, ...] = ()
     sources: tuple[tuple[Source, ...], ...] = ()  # by component
@@ -45,6 +46,7 @@ class Structure(NamedTuple):
     has_labels: bool = False
     has_noise: bool = False
     has_far_tails: bool = True  # otherwise an interval of very small probability gives NaN
+    factors: tuple[Factor, ...] = ()  # the columns of latent classes
 
 
 def structure_of(
@@ -60,6 +62,8 @@ def structure_of(
             weight_terms=terms, has_labels=bool(mixing.labels), has_noise=mixing.has_noise
         )
     is_censored = rows.upper is not None
+    if model.parts:
+        return Structure("latent", True, factors=factors(model, named, values))
     if model.levels:
         return Structure("categorical", model.is_mixture)
     if not model.univariate:

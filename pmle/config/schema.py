@@ -27,7 +27,7 @@ from pydantic_core import CoreSchema, core_schema
 from pmle.config import formula
 from pmle.config.faults import explained
 from pmle.errors import ConfigError, Key, PmleError, suggest
-from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, MIXTURE, registered
+from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, LATENT_CLASS, MIXTURE, registered
 from pmle.families.links import LINKS
 from pmle.families.priors import PRIORS
 
@@ -119,7 +119,10 @@ Covariance = Literal[
     "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV",
 ]  # fmt: skip
 FamilyName = Annotated[str, _FamilyNames()]
-ModelName = Annotated[str, _FamilyNames(also=(CATEGORICAL, GAUSSIAN_MIXTURE, MIXTURE))]
+ModelName = Annotated[
+    str, _FamilyNames(also=(CATEGORICAL, GAUSSIAN_MIXTURE, LATENT_CLASS, MIXTURE))
+]
+ColumnName = Annotated[str, _FamilyNames(also=(CATEGORICAL,))]
 LinkName = Literal[*LINKS]  # type: ignore[valid-type]
 PriorName = Literal[*PRIORS]  # type: ignore[valid-type]
 type OneOrList[T] = Annotated[
@@ -170,6 +173,21 @@ class ComponentConfig(_NamesFamily):
     parameters: dict[str, ParameterConfig] = key({}, "Parameters not listed are free.")
 
 
+def _as_column(value: object) -> object:
+    """A family's name alone is short for a model with no settings."""
+    return {"family": value} if isinstance(value, str) else value
+
+
+class ColumnConfig(_NamesFamily):
+    family: ColumnName
+    parameters: dict[str, ParameterConfig] = key({}, "They apply to every class.")
+
+
+Column = Annotated[
+    ColumnConfig, BeforeValidator(_as_column, json_schema_input_type=ColumnName | ColumnConfig)
+]
+
+
 class Truncation(Section):
     lower: Number | str | None = key(None, "The least value that could be seen, or a column.")
     upper: Number | str | None = key(None, "The greatest value that could be seen, or a column.")
@@ -190,9 +208,18 @@ class ModelConfig(_NamesFamily):
         None, "Default full. A list, or all, tries each."
     )
     noise: bool | None = key(None, "One more class, uniform on the box of the columns' ranges.")
+    columns: dict[str, Column] | None = key(
+        None, "For `latent_class`: each column's family. One that is not listed is categorical."
+    )
     search: Literal["standard", "thorough"] | None = key(None, "How long a mixture is searched.")
     truncated: Truncation | None = key(None, "Inclusive limits outside which nothing is seen.")
     parameters: dict[str, ParameterConfig] = key({}, "Parameters not listed are free.")
+
+    @property
+    def measured(self) -> dict[str, ColumnConfig]:
+        """The listed columns that hold numbers."""
+        listed = (self.columns or {}).items()
+        return {name: column for name, column in listed if column.family != CATEGORICAL}
 
     def every_parameter(self) -> Iterator[ParameterConfig]:
         yield from self.parameters.values()

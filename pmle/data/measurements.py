@@ -61,6 +61,8 @@ def with_observed(roles: Roles, first: Table, over_all: OverAll) -> Roles:
     if roles.excepted is not None:
         indexes = set(present) - set(without_index(present))
         spare = [name for name in spare if name not in indexes]
+        if roles.by_level:  # words count too
+            return replace(roles, observed=tuple(spare))
         return _with_numeric(roles, spare, first, over_all)
     if spare and first.unnamed:
         return replace(roles, observed=tuple(spare))

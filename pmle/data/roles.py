@@ -11,7 +11,7 @@ from pmle.config import formula
 from pmle.config.schema import Config, Derived, Event, Except, Interval
 from pmle.data.exposure import exposure_offsets
 from pmle.errors import ConfigError, listed
-from pmle.families import CATEGORICAL, GAUSSIAN_MIXTURE
+from pmle.families import CATEGORICAL, GAUSSIAN_MIXTURE, LATENT_CLASS
 from pmle.io.levels import as_known
 from pmle.io.table import folded
 from pmle.result.schema import Reading
@@ -36,6 +36,7 @@ class Roles:
     uses_incomplete: bool = False  # a row counts even if some of its observed cells are empty
     labels: str | None = None  # the column of known classes
     id: str | None = None
+    measured: tuple[str, ...] = ()  # with `by_level`, the columns that hold numbers after all
     # The rest is decided from the cells.
     passed_over: tuple[str, ...] = ()  # not observed, because they are not numeric
     factors: tuple[str, ...] = ()  # covariates that hold words
@@ -55,7 +56,8 @@ class Roles:
 
     @property
     def categorical(self) -> tuple[str, ...]:
-        return self.observed if self.by_level else ()
+        measured = {folded(name) for name in self.measured}
+        return tuple(n for n in self.observed if self.by_level and folded(n) not in measured)
 
     @property
     def outcomes(self) -> tuple[str, ...]:
@@ -91,7 +93,8 @@ class Roles:
 
     @property
     def numeric(self) -> tuple[str, ...]:
-        measured = () if self.by_level else self.observed
+        categorical = self.categorical
+        measured = (name for name in self.observed if name not in categorical)
         coded = None if self.seen else self.event
         return (*measured, *filter(None, (self.weights, coded)), *self.known)
 
@@ -151,6 +154,7 @@ def roles_of(config: Config) -> Roles:
         tuple(_list(event.seen)) if isinstance(event, Event) else (),
         bool(data.censored_cells),
         labels=data.labels,
+        measured=_measured(config),
         excepted=excepted,
         factors=config.factors,
         takes_several=all(model.family == GAUSSIAN_MIXTURE for _, model in config.models),
@@ -159,9 +163,20 @@ def roles_of(config: Config) -> Roles:
     )
 
 
+def _measured(config: Config) -> tuple[str, ...]:
+    """The columns of numbers among latent classes, on which all candidates must agree."""
+    latent = [(at, model) for at, model in config.models if model.family == LATENT_CLASS]
+    for at, model in latent[1:]:
+        if set(map(folded, model.measured)) != set(map(folded, latent[0][1].measured)):
+            problem = "candidates must have the same categorical columns. Fit this on its own."
+            raise ConfigError((*at, "columns"), problem)
+    return tuple(latent[0][1].measured) if latent else ()
+
+
 def _is_categorical(config: Config) -> bool:
-    keys = [at for at, model in config.models if model.family == CATEGORICAL]
-    if keys and len(config.models) > 1:
+    keys = [at for at, model in config.models if model.family in (CATEGORICAL, LATENT_CLASS)]
+    all_latent = all(model.family == LATENT_CLASS for _, model in config.models)
+    if keys and len(config.models) > 1 and not all_latent:
         problem = (
             "this reads the values as names, so it has no rival candidates. Fit it on its own."
         )
@@ -172,6 +187,9 @@ def _is_categorical(config: Config) -> bool:
     if keys and config.uncertainty.derived != Derived():
         problem = "levels have no mean or quantiles. Remove this."
         raise ConfigError(("uncertainty", "derived"), problem)
+    if all_latent and config.goodness:
+        problem = f"{LATENT_CLASS} has no such test. Remove this, and compare numbers of classes."
+        raise ConfigError(("goodness",), problem)
     return bool(keys)
 
 

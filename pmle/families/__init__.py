@@ -11,6 +11,7 @@ FAMILIES = {
 }
 CATEGORICAL = "categorical"
 GAUSSIAN_MIXTURE = "gaussian_mixture"
+LATENT_CLASS = "latent_class"
 MIXTURE = "mixture"
 
 
@@ -29,5 +30,6 @@ def listing() -> list[list[str]]:
         *rows,
         [CATEGORICAL, "p", "names or numbers, as levels"],
         [GAUSSIAN_MIXTURE, "w, mu, sigma or cov", "one or more columns"],
+        [LATENT_CLASS, "w, p, the columns'", "several columns of any kind"],
         [MIXTURE, "w, the components'", "as its components"],
     ]

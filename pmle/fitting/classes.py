@@ -30,7 +30,7 @@ def class_profiles(
     model: Model, values: Array, blocks: Blocks, has_sample_size: bool
 ) -> tuple[ClassProfile, ...]:
     """Only a mixture of several columns has them. One of a single column is its own summary."""
-    if not model.is_mixture or len(model.columns) == 1:
+    if not model.is_mixture or len(model.columns) == 1 or model.parts:
         return ()
     width = model.count + 2 * len(model.columns)
     expected, assigned = blocks.sum(partial(_sizes, model, values), width)

@@ -10,7 +10,7 @@ from pmle.result.schema import ModelDescription
 
 
 def describe(model: Model, roles: Roles, candidate: int = 0) -> ModelDescription:
-    levels = {model.columns[0]: model.levels} if model.levels else {}
+    levels = model.levels_by_column
     classes = {roles.labels: model.mixing.labels} if roles.labels else {}
     return ModelDescription(
         family=model.family_name,
@@ -34,6 +34,11 @@ def _sentences(model: Model, roles: Roles) -> Iterator[str]:
         if len(model.columns) == 1:
             spread = "sharing one variance" if form.is_tied else "each with its own variance"
         yield f"{model.count} component{'s' * (model.count > 1)}, {spread}."
+    elif model.parts:
+        yield "The columns are independent within a class."
+        for family in dict.fromkeys(part.name for part in model.parts):
+            own = (name for name, part in zip(model.columns, model.parts) if part.name == family)
+            yield f"{family}: {', '.join(own)}."
     elif model.is_mixture:
         yield f"Components: {', '.join(component.name for component in model.components)}."
     if model.mixing.labels:
@@ -94,6 +99,8 @@ def _density(model: Model) -> Iterator[str]:
     if model.form:
         spread = "cov" if model.form.is_correlated(len(model.columns)) else "sigma"
         yield f"p(y) = Σₖ w[k] Normal(y | mu[k], {spread}[k])"
+    elif model.parts:
+        yield "p(y) = Σₖ w[k] Πⱼ p[k, j](y[j]), over the cells that are not empty"
     elif model.is_mixture:
         yield "p(y) = Σₖ w[k] p[k](y)"
         yield from (f"p[{k}](y) = {c.formula}" for k, c in enumerate(model.components))

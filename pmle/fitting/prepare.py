@@ -16,7 +16,7 @@ from pmle.fitting.steps import with_steps
 from pmle.io import files
 from pmle.model import Model
 from pmle.model.declare import declare
-from pmle.model.suitability import Measure, check_suits, measure
+from pmle.model.suitability import Measure, check_suits, measures
 from pmle.parallel.workers import Workers
 from pmle.posterior.requests import requested_priors
 
@@ -87,14 +87,14 @@ def candidates(config: Config, observations: Observations) -> list[Candidate]:
             "choose among models of different sizes. Give counts, or fit one model.",
         )
     rows = observations.dataset.sample
-    preferred = max(measure(model, rows) for model in suited)
-    if preferred == Measure.MASS:
+    preferred = max(measures(model, rows) for model in suited)
+    if Measure.MASS_AT_ZERO not in preferred:
         rival = "the probabilities of a family for counts"
     else:
         rival = "the probability that a hurdle gives to the zeros"
     reason = f"it gives a density, which cannot be ranked against {rival}. Fit it on its own."
     return [
-        c if c.unsuitable or measure(c.model, rows) == preferred else Candidate(c.model, reason)
+        c if c.unsuitable or measures(c.model, rows) == preferred else Candidate(c.model, reason)
         for c in found
     ]
 

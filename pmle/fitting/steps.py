@@ -26,11 +26,17 @@ def with_steps(models: list[Model], config: Config, observations: Observations) 
     )
     distinct = len(tallies[0][0]) if len(tallies) == 1 else len(rows)
     return [
-        replace(model, steps=steps)
+        replace(model, steps=_of_continuous(model, steps))
         if needed and any(steps) and distinct > _VALUES_PER_COMPONENT * model.count
         else model
         for model, needed in zip(models, needs)
     ]
+
+
+def _of_continuous(model: Model, steps: tuple[float, ...]) -> tuple[float, ...]:
+    if not model.parts:
+        return steps
+    return tuple(0.0 if part.support.whole else step for part, step in zip(model.parts, steps))
 
 
 def _given(config: Config, columns: tuple[str, ...]) -> list[float | None]:

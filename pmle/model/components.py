@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from pmle.data.design import Design
-from pmle.families import CATEGORICAL
+from pmle.families import CATEGORICAL, LATENT_CLASS
 from pmle.families.family import ANY_NUMBER, COUNTS, Family, Support
 from pmle.families.links import PROBABILITY, REAL
 from pmle.model.parameters import Entry, Parameter
@@ -89,4 +89,26 @@ class Categorical:
         return [Entry("p", PROBABILITY, number, (level,), fixed) for level in self.levels]
 
 
-Component = Univariate | MultivariateNormal | Categorical
+@dataclass(frozen=True)
+class Independent:
+    """A latent class: each column has a distribution of its own, whatever the others hold."""
+
+    columns: tuple[str, ...]
+    parts: tuple[Univariate | Categorical, ...]  # by column
+
+    name = LATENT_CLASS
+    formula = "Πⱼ p[j](y[j]), over the cells that are not empty"
+
+    @property
+    def support(self) -> Support:
+        return COUNTS if all(part.support.whole for part in self.parts) else ANY_NUMBER
+
+    def entries(self, number: int | None, designs: Mapping[str, Design]) -> list[Entry]:
+        return [
+            replace(entry, index=(column, *entry.index))
+            for column, part in zip(self.columns, self.parts)
+            for entry in part.entries(number, designs)
+        ]
+
+
+Component = Univariate | MultivariateNormal | Categorical | Independent

@@ -9,9 +9,10 @@ from pmle.config.schema import ComponentConfig, Config, ModelConfig
 from pmle.data.encoder import Encoder
 from pmle.data.roles import Roles
 from pmle.errors import ConfigError, Key, listed
-from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, MIXTURE
+from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, LATENT_CLASS, MIXTURE
 from pmle.model.components import Categorical, Component, Univariate
 from pmle.model.covariance import FULL, CovarianceForm, forms_named
+from pmle.model.latent import read_class
 from pmle.model.mixing import NOISE, UNMIXED, WEIGHT
 from pmle.model.model import Model
 from pmle.model.normal_settings import read_normals
@@ -71,6 +72,12 @@ def read_model(declared: ModelConfig, at: Key, encoder: Encoder) -> list[Model]:
             mixture(read_normals(declared.parameters, count, form, columns, at), form)
             for count, form in _counts_and_forms(declared, at, len(columns))
         ]
+    if declared.family == LATENT_CLASS:
+        one, counts = read_class(declared, at, encoder), _counts(declared, at)
+        if max(counts) * len(one.entries(0, designs)) > MAX_PARAMETERS:
+            problem = f"{max(counts)} classes have over {MAX_PARAMETERS:,} values."
+            raise ConfigError(at, f"{problem} Use fewer classes, columns or levels.")
+        return [mixture((one,) * count) for count in counts]
     if declared.family == MIXTURE:
         return [mixture(tuple(_placed(c, observation) for c in _listed_components(declared, at)))]
     component: Component
@@ -102,6 +109,10 @@ def _refuse_labels_and_noise(declared: ModelConfig, at: Key, roles: Roles) -> No
 
 
 def _refuse_unused_keys(declared: ModelConfig, at: Key, columns: tuple[str, ...]) -> None:
+    if declared.family == LATENT_CLASS:
+        return
+    if declared.columns is not None:
+        raise ConfigError((*at, "columns"), f"only {LATENT_CLASS} has this. Remove it.")
     if declared.family == GAUSSIAN_MIXTURE:
         if declared.truncated and len(columns) > 1:
             raise ConfigError((*at, "truncated"), "this needs a single observed column. Remove it.")
@@ -163,18 +174,22 @@ def _refuse_unmixable(components: tuple[Univariate, ...], at: Key) -> None:
                 )
 
 
-def _counts_and_forms(
-    declared: ModelConfig, at: Key, columns: int
-) -> list[tuple[int, CovarianceForm]]:
+def _counts(declared: ModelConfig, at: Key) -> list[int]:
     given = declared.components if isinstance(declared.components, list) else [declared.components]
     counts = [count for count in given if isinstance(count, int)]
     if len(counts) < len(given):
         raise ConfigError(
             (*at, "components"), "give the number of components, such as 2, or a list to try."
         )
+    return list(dict.fromkeys(counts))
+
+
+def _counts_and_forms(
+    declared: ModelConfig, at: Key, columns: int
+) -> list[tuple[int, CovarianceForm]]:
     names = declared.covariance or FULL.name
     forms = forms_named([names] if isinstance(names, str) else list(names), columns)
-    pairs = [(k, form.suited_to(k, columns)) for k, form in product(dict.fromkeys(counts), forms)]
+    pairs = [(k, form.suited_to(k, columns)) for k, form in product(_counts(declared, at), forms)]
     for count, form in pairs:
         _refuse_large_mixture(count, form, columns, at)
     return pairs

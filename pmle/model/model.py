@@ -4,17 +4,18 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from pmle.arrays import Array
 from pmle.data.design import Design
 from pmle.data.rows import Rows
-from pmle.families import GAUSSIAN_MIXTURE, MIXTURE
+from pmle.families import GAUSSIAN_MIXTURE, LATENT_CLASS, MIXTURE
 from pmle.families.links import IDENTITY, PROBABILITY, REAL
-from pmle.model.components import Categorical, Component, Univariate
+from pmle.model.components import Categorical, Component, Independent, Univariate
 from pmle.model.covariance import CovarianceForm
+from pmle.model.levels import Levels
 from pmle.model.mixing import SHARE, WEIGHT, Mixing
 from pmle.model.observation import Observation, Window
 from pmle.model.parameters import Entry, Parameter
@@ -23,6 +24,27 @@ _SPREADS = ("sigma", "cov")  # the parameters that a covariance form constrains
 _FLAT = 1e-20  # a rate times a window's width, at which the density is flat to every digit
 # In recording steps. Any narrower, and a normal density would give one step a chance above 1.
 LEAST_SPREAD = 1 / math.sqrt(2 * math.pi)
+
+
+class Measured(NamedTuple):
+    """A column of numbers among latent classes, as the mixture that describes it alone."""
+
+    column: int
+    model: "Model"
+    entries: Array  # for each of that model's entries, its position in the whole `plain` model
+
+    def stand_in(self, rows: Rows) -> float:
+        """A value from the middle of the column, which is harmless in place of an empty cell."""
+        y = rows.y[0, self.column]
+        seen = np.sort(y[~np.isnan(y)])
+        return float(seen[len(seen) // 2]) if len(seen) else self.model.components[0].support.inner
+
+    def rows(self, rows: Rows, stand_in: float | None = None) -> Rows:
+        """The column alone. An empty cell has no weight."""
+        y = rows.y[:, self.column]
+        is_seen = ~np.isnan(y)
+        filled = np.where(is_seen, y, self.stand_in(rows) if stand_in is None else stand_in)
+        return Rows(filled[:, None], rows.weights * is_seen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,17 +139,25 @@ class Model:
             )
         if self.form:
             return f"{GAUSSIAN_MIXTURE}, {self.count} {self.form.name}"
+        if self.parts:
+            return f"{LATENT_CLASS}, {self.count} class{'es' * (self.count > 1)}"
         names = " + ".join(component.name for component in self.components)
         formulas = [f"{p.name} ~ {p.formula}" for p in self.parameters if p.formula]
         return "; ".join([names, *dict.fromkeys(formulas)])
 
     @property
     def is_mixture(self) -> bool:
-        return self.family_name in (GAUSSIAN_MIXTURE, MIXTURE)
+        return self.family_name in (GAUSSIAN_MIXTURE, LATENT_CLASS, MIXTURE)
 
     @property
     def is_discrete(self) -> bool:
         return self.components[0].support.whole
+
+    @property
+    def continuous_columns(self) -> list[int]:
+        """Those in which a component can narrow without limit, as it cannot on levels or counts."""
+        parts = self.parts or self.components[:1] * len(self.columns)
+        return [column for column, part in enumerate(parts) if not part.support.whole]
 
     @property
     def is_truncated(self) -> bool:
@@ -143,6 +173,49 @@ class Model:
         """What the observations stand for, if they are categorical."""
         first = self.components[0]
         return first.levels if isinstance(first, Categorical) else ()
+
+    @property
+    def parts(self) -> tuple[Univariate | Categorical, ...]:
+        """Each column's distribution within a latent class; none for any other model."""
+        first = self.components[0]
+        return first.parts if isinstance(first, Independent) else ()
+
+    @property
+    def levels_by_column(self) -> dict[str, tuple[str, ...]]:
+        """Of each categorical column."""
+        parts = zip(self.columns, self.parts or self.components[:1])
+        return {name: part.levels for name, part in parts if isinstance(part, Categorical)}
+
+    @cached_property
+    def _entries_by_column(self) -> dict[str, Array]:
+        """(components, entries): the positions of the entries that describe each column."""
+        found: dict[str, list[int]] = {name: [] for name in self.columns}
+        for position, entry in enumerate(self.entries):
+            if entry.name != self.weight_name:
+                found[entry.index[0] if self.parts else self.columns[0]].append(position)
+        return {name: np.array(own, int).reshape(self.count, -1) for name, own in found.items()}
+
+    @cached_property
+    def every_level(self) -> Levels:
+        names = self.levels_by_column
+        return Levels(
+            {self.columns.index(n): self._entries_by_column[n] for n in names}, self.count
+        )
+
+    @cached_property
+    def measured(self) -> tuple[Measured, ...]:
+        """The columns of numbers, in a latent class model."""
+        if not self.mixing.is_plain:
+            return self.plain.measured
+        found = []
+        for column, (name, part) in enumerate(zip(self.columns, self.parts)):
+            if isinstance(part, Univariate):
+                steps = self.steps[column : column + 1]
+                parts, seen = (part,) * self.count, Observation((name,))
+                model = Model(MIXTURE, parts, self.mixing, seen, self.order, steps=steps)
+                entries = np.column_stack([self.weight_positions, self._entries_by_column[name]])
+                found.append(Measured(column, model, entries.ravel()))
+        return tuple(found)
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -277,9 +350,12 @@ class Model:
 
     def _floor(self, component: Component, entry: Entry) -> float | None:
         """A value or a lower bound that the config gives takes the floor's place."""
+        is_plain = not entry.index
+        if isinstance(component, Independent):
+            component, is_plain = component.parts[self.columns.index(entry.index[0])], True
         if isinstance(component, Univariate):
             family = component.family
-            is_scale = family.location and family.location_of is IDENTITY and not entry.index
+            is_scale = family.location and family.location_of is IDENTITY and is_plain
             if not (is_scale and entry.name == family.scale):
                 return None
         elif entry.name != "sigma" or self.is_partly_tied:
@@ -321,7 +397,7 @@ class Model:
         if self.form and self.is_partly_tied:
             own += self.form.free_count(self.count, len(self.columns))
             own -= sum(entry.name in _SPREADS for entry in self.entries)
-        summing_to_one = self.count * (len(self.levels) > 1)
+        summing_to_one = self.count * sum(len(x) > 1 for x in self.levels_by_column.values())
         return own - summing_to_one + self.free_weights
 
     @property
@@ -334,6 +410,8 @@ class Model:
         if not self.mixing.is_plain:  # labelled rows hold their class in place
             return self.plain.rows_needed * (np.arange(self.count) >= len(self.mixing.named))
         needed = np.zeros(self.count)
+        if self.parts:
+            return np.max([needed, *(own.model.rows_needed for own in self.measured)], 0)
         for k, component in enumerate(self.components if self.can_collapse else ()):
             free = [
                 e

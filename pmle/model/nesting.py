@@ -10,7 +10,13 @@ from pmle.arrays import Array
 from pmle.data.rows import Rows
 from pmle.families.family import Family, Multiple
 from pmle.families.links import IDENTITY, LOG, LOGIT
-from pmle.model.components import Component, MultivariateNormal, Univariate
+from pmle.model.components import (
+    Categorical,
+    Component,
+    Independent,
+    MultivariateNormal,
+    Univariate,
+)
 from pmle.model.covariance import FULL
 from pmle.model.model import Model
 from pmle.model.parameters import UNBOUNDED, Parameter
@@ -74,6 +80,11 @@ def _within(small: Component, large: Component, rows: Rows) -> str | None:
     if isinstance(small, MultivariateNormal) and isinstance(large, MultivariateNormal):
         is_free = all(e.fixed is None and e.bounds == UNBOUNDED for e in large.mean + large.spread)
         return CHI_SQUARE if is_free else None
+    if isinstance(small, Categorical):
+        return CHI_SQUARE if small == large else None
+    if isinstance(small, Independent) and isinstance(large, Independent):
+        tests = {_within(own, other, rows) for own, other in zip(small.parts, large.parts)}
+        return None if None in tests else BOOTSTRAP if BOOTSTRAP in tests else CHI_SQUARE
     return None
 
 

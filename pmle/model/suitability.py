@@ -38,6 +38,16 @@ def measure(model: Model, rows: Rows | None) -> Measure:
     return Measure.DENSITY
 
 
+def measures(model: Model, rows: Rows | None) -> list[Measure]:
+    """By column."""
+    if not model.parts:
+        return [measure(model, rows)] * len(model.columns)
+    found = [Measure.MASS] * len(model.columns)
+    for own in model.measured:
+        found[own.column] = measure(own.model, rows and own.rows(rows))
+    return found
+
+
 def check_suits(model: Model, observations: Observations) -> None:
     """Raises for the first row that the model rules out."""
     for name, y in zip(model.columns, observations.dataset.sample.y[0]):
@@ -48,10 +58,11 @@ def check_suits(model: Model, observations: Observations) -> None:
                 f"{largest:.3g}, and sizes from {1 / LARGEST:g} to {LARGEST:g} can be fitted. "
                 "Change its units."
             )
-    if not model.univariate:
+    families = model.univariate or [own.model.univariate[0] for own in model.measured]
+    if not families:
         return
     roles = observations.roles
-    anything_goes = all(c.family.support is ANY_NUMBER for c in model.univariate)
+    anything_goes = all(c.family.support is ANY_NUMBER for c in families)
     if anything_goes and not model.is_truncated and not any(p.column for p in model.parameters):
         return
     if not observations.dataset.blocks.sum(partial(_count_wrong, model, roles))[0]:
@@ -67,6 +78,12 @@ def _count_wrong(model: Model, roles: Roles, rows: Rows) -> Totals:
 
 
 def _faults(model: Model, roles: Roles, rows: Rows) -> Iterator[tuple[str, Array, str]]:
+    if model.parts:
+        for own in model.measured:
+            is_seen = ~np.isnan(rows.y[:, own.column])
+            alone = _faults(own.model.reordered([0]), Roles(own.model.columns), own.rows(rows))
+            yield from ((name, wrong & is_seen, problem) for name, wrong, problem in alone)
+        return
     for component in model.univariate:
         for p in component.parameters:
             if p.column:

@@ -31,6 +31,10 @@ def _variable(model: Model, name: str, positions: Array) -> Variable:
     components, columns = model.class_labels[: model.count], list(model.columns)
     if model.is_weight[positions[0]] and (model.mixing.formula or model.mixing.has_noise):
         return _by_label(name, positions, entries)
+    if model.parts and not model.is_weight[positions[0]]:
+        labels = [", ".join(entry.index) for entry in entries if entry.component == 0]
+        by_class = positions.reshape(-1, len(labels))
+        return Variable(by_class, {"component": components, f"{name}_element": labels})
     if [e.component for e in entries] == list(range(model.count)) and not any(
         e.index for e in entries
     ):
@@ -63,8 +67,7 @@ def is_free(model: Model) -> Array:
 def simplexes(model: Model) -> list[tuple[Array, float]]:
     """Each set of free entries that has a known sum, with that sum."""
     groups = [model.weight_positions]
-    if model.levels:
-        groups += [np.r_[model.places[k, "p"]] for k in range(model.count)]
+    groups += [own for entries in model.every_level.by_column.values() for own in entries]
     free = is_free(model)
     return [
         (group[free[group]], 1 - sum(model.entries[position].fixed or 0.0 for position in group))
@@ -75,7 +78,7 @@ def simplexes(model: Model) -> list[tuple[Array, float]]:
 
 def covariance_matrices(model: Model) -> list[Array]:
     """The entries of each free covariance matrix."""
-    if len(model.columns) == 1 or "cov" not in (named := variables(model)):
+    if len(model.columns) == 1 or model.parts or "cov" not in (named := variables(model)):
         return []
     free = is_free(model)
     return [matrix for matrix in named["cov"].positions if free[matrix[0, 0]]]

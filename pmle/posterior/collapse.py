@@ -43,10 +43,8 @@ def without_collapse(priors: list[Prior], solution: Solution) -> list[Prior]:
 
 
 def _has_ties(solution: Solution) -> bool:
-    if solution.model.is_discrete:
-        return False
     rows = solution.dataset.sample
-    counts = (tally(rows, column)[1] for column in range(rows.y.shape[1]))
+    counts = (tally(rows, column)[1] for column in solution.model.continuous_columns)
     return any((own >= _TIED).any() for own in counts)
 
 
@@ -54,6 +52,10 @@ def _power(solution: Solution, position: int) -> int:
     """The power of its component's width that a positive entry goes with; 0 if it does not."""
     model = solution.model
     entry = model.entries[position]
+    if model.parts:
+        model = next(m.model for m in model.measured if m.model.columns == entry.index)
+        if model.is_discrete:
+            return 0
     if not model.univariate:
         return 2 if entry.name == "cov" else 1
     scale = model.univariate[entry.component or 0].family.scale

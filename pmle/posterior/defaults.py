@@ -43,9 +43,10 @@ def flat_is_proper(solution: Solution) -> bool:
 def weak_priors(solution: Solution, requested: set[int]) -> dict[int, Prior]:
     """By entry, scaled to the data. The entries `requested` have priors of their own."""
     model, rows = solution.model, solution.dataset.sample
-    priors = list(_for_columns(model, rows)) if len(model.columns) > 1 else []
+    priors = list(_for_columns(model, rows)) if len(model.columns) > 1 and not model.parts else []
     for k in range(len(model.univariate)):
-        priors += _for_family(solution, k, requested)
+        priors += _for_family(solution, model, rows, k, requested)
+    priors += _for_latent_classes(solution)
     for k in range(1, model.classes) if model.mixing.formula else ():
         priors += _for_coefficients(
             solution, k, WEIGHT, model.mixing.formula or "", _SPREAD, requested
@@ -59,8 +60,10 @@ def _prior(family: str, position: int, mu: float, sigma: float) -> Prior:
     return Prior(family, {"mu": float(mu), "sigma": float(sigma)}, (position,))
 
 
-def _for_family(solution: Solution, k: int, requested: set[int]) -> Iterator[Prior]:
-    model, rows = solution.model, solution.dataset.sample
+def _for_family(
+    solution: Solution, model: Model, rows: Rows, k: int, requested: set[int]
+) -> Iterator[Prior]:
+    """`model` and `rows` are the solution's, or those of one of its columns."""
     component = model.univariate[k]
     family, sample = component.family, representative(component.family, rows)
     start = {name: x.item() for name, x in family_start(component, sample, rows).items()}
@@ -80,6 +83,16 @@ def _for_family(solution: Solution, k: int, requested: set[int]) -> Iterator[Pri
             yield _prior("normal", first, np.clip(start[p.name], *p.bounds), width)
         elif p.range is POSITIVE:
             yield _prior("log_normal", first, np.log(start[p.name]), _LOG_SPREAD)
+
+
+def _for_latent_classes(solution: Solution) -> Iterator[Prior]:
+    """Each column of numbers has the priors that it would have alone."""
+    model, rows = solution.model, solution.dataset.sample
+    positions = model.to_plain(np.arange(len(model.entries)))
+    for own in model.measured:
+        for k in range(model.count):
+            for prior in _for_family(solution, own.model, own.rows(rows), k, set()):
+                yield replace(prior, positions=(int(positions[own.entries[prior.positions[0]]]),))
 
 
 def _for_coefficients(

@@ -65,7 +65,7 @@ def _named(name: str, model: Model) -> list[int]:
         if e.fixed is None
         and (
             e.label.replace(" ", "") == label
-            or (e.name == name and (len(e.index) < 2 or e.range is POSITIVE))
+            or (e.name == name and (name != "cov" or len(e.index) < 2 or e.range is POSITIVE))
         )
     ]
 
@@ -116,5 +116,6 @@ def _concentration(a: object, position: int, model: Model, at: Key) -> object:
     entry = model.entries[position]
     index, count = entry.component or 0, model.classes
     if entry.index:
-        index, count = model.levels.index(entry.index[0]), len(model.levels)
+        levels = model.levels or model.levels_by_column[entry.index[0]]
+        index, count = levels.index(entry.index[-1]), len(levels)
     return a[index] if isinstance(a, list) and len(a) == count else a

@@ -17,7 +17,7 @@ from pmle.fitting.prepare import cannot_draw
 from pmle.fitting.state import FitState
 from pmle.model import Model
 from pmle.model.nesting import CHI_SQUARE, nesting
-from pmle.model.suitability import Measure, measure
+from pmle.model.suitability import Measure, measures
 from pmle.parallel.workers import Workers
 from pmle.result.encoding import Json, or_nan
 from pmle.solve.solution import Solution
@@ -62,9 +62,10 @@ def compare(fits: Mapping[str, FitState], simulations: int, workers: Workers) ->
     return table.sort_values("bic", kind="stable")
 
 
-def _measure(fit: FitState) -> Measure:
+def _measure(fit: FitState) -> tuple[Measure, ...]:
     model = next(iter(fit.parts().values())).model
-    return measure(model, fit.observations.dataset.sample if fit.source.is_at_hand else None)
+    rows = fit.observations.dataset.sample if fit.source.is_at_hand else None
+    return tuple(measures(model, rows))
 
 
 def _row(fit: FitState) -> Json:

@@ -62,9 +62,10 @@ def _draw(state: FitState, n: int | None, rng: np.random.Generator, data: Any) -
         inputs, rows = frame[names].reset_index(drop=True), encoder.rows(table.with_frame(frame))
     y: Array = distribution(model, values, rows).draw(rng, (1, len(inputs)))[0]
     classes = _classes(state, y, rows, rng) if model.is_mixture else None
-    if model.is_discrete:
-        y = np.array(model.levels)[y.astype(int)] if model.levels else y.astype(int)
-    drawn = inputs.assign(**dict(zip(model.columns, y)))
+    drawn, levels = inputs.copy(), model.levels_by_column
+    for column, (name, cells) in enumerate(zip(model.columns, y)):
+        cells = cells if column in model.continuous_columns else cells.astype(int)
+        drawn[name] = np.array(levels[name])[cells] if name in levels else cells
     if classes is not None:
         drawn[unused_name(CLASS, drawn.columns)] = classes
     return drawn

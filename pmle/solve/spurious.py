@@ -33,7 +33,7 @@ class Flaw(IntEnum):
 
 def margin(model: Model) -> float:
     """More log-likelihood than rows that line up by chance were seen to gain (14, in 4 columns)."""
-    return 5.0 * (len(model.columns) + 2)
+    return 5.0 * (max(len(model.continuous_columns), 1) + 2)
 
 
 def few_rows(model: Model) -> Array:
@@ -47,16 +47,26 @@ class Screen:
         self.model, self.rows, self.few = model, rows, few_rows(model)
         self.steps = np.array(model.steps or [0.0] * len(model.columns))
         self.is_unbounded = model.rows_needed > 0  # the config lets it shrink without limit
-        self.lacks_floor = np.full(model.count, len(model.columns) == 1)
+        self.lacks_floor = np.full((model.count, len(model.columns)), len(model.columns) == 1)
         for entry in model.plain.entries:
             if entry.bounds[0] > 0 and entry.name != "mu":
                 self.is_unbounded[entry.component or 0] = False
             if entry.floor:
                 self.lacks_floor[entry.component or 0] = False
+        if alone := {own.column: Screen(own.model, rows) for own in model.measured}:
+            can_shrink = np.any([own.is_unbounded for own in alone.values()], 0)
+            self.is_unbounded = can_shrink & (model.rows_needed > 0)
+            for column, own in alone.items():
+                self.lacks_floor[:, column] = own.lacks_floor[:, 0] & own.is_unbounded
 
     @cached_property
     def heaps(self) -> list[Heap]:
-        return heaps(self.rows, self.steps) if self.is_unbounded.any() else []
+        found = heaps(self.rows, self.steps) if self.is_unbounded.any() else []
+        if not self.model.parts:
+            return found
+        families = {own.column: own.model.univariate[0].family for own in self.model.measured}
+        found = [heap for heap in found if heap.column in self.model.continuous_columns]
+        return [heap for heap in found if heap.value or not families[heap.column].atom_at_zero]
 
     @cached_property
     def _fine_steps(self) -> Array:
@@ -80,7 +90,7 @@ class Screen:
         if self.heaps and len(runs := np.flatnonzero((sizes < self.beyond_doubt).any(1))):
             on_heaps = self._on_heaps(values[runs], variances[runs])
             is_spike[runs] |= on_heaps.max(-1) > _ON_HEAP * sizes[runs]
-        is_collapsed = self.lacks_floor & (variances[..., 0] < model.least_spreads[0] ** 2)
+        is_collapsed = (self.lacks_floor & (variances < model.least_spreads**2)).any(-1)
         if len(runs := np.flatnonzero(is_small.any(1))):
             shares = (sizes[runs] / sizes[runs].sum(1, keepdims=True))[..., None, None]
             pooled = (shares * cov[runs]).sum(1, keepdims=True)
@@ -97,7 +107,8 @@ class Screen:
         """The value of a fine scale on which a component has the most rows."""
         rows = self.rows.reweighted(self._memberships(values[None], self.rows)[:, k])
         found = []
-        for column in np.flatnonzero(~is_coarse(self.rows, self.steps)).tolist():
+        fine = np.flatnonzero(~is_coarse(self.rows, self.steps))
+        for column in np.intersect1d(fine, self.model.continuous_columns).tolist():
             seen, counts = tally(rows, column)
             found.append(Heap(column, seen[counts.argmax()], counts.max()))
         return max(found, key=lambda heap: heap.size)

@@ -30,6 +30,7 @@ _PLAIN = _Limits(1e4, 30.0)  # within these a maximum needs no more evidence
 _POSSIBLE = _Limits(1e11, 1e4)  # up to these it must pass a probe
 _UNKNOWN_WEIGHT = 30.0  # the standard error of a weight, which lies between 0 and 1
 _PROBE = 1e-3  # standard errors
+_MOST_NAMED = 6
 _NUDGE = 1e-14  # changes theta's last digits, and so shows the log-likelihood's rounding
 
 
@@ -73,7 +74,7 @@ def judge(objective: Objective, optimum: Optimum, blocks: Blocks) -> Judged:
             verdicts[member] = Verdict(status, (finding,))
         elif edges or not free.all():
             findings = _on_bounds(objective, own.theta, on_bound[member])
-            findings += [_at_edge(objective, edge) for edge in objective.held_edges]
+            findings += _at_edges(objective)
             findings += edges.findings if edges else ()
             verdicts[member] = Verdict(BOUNDARY, tuple(findings))
     return Judged(verdicts, pinned, covariance)
@@ -179,13 +180,29 @@ def _on_floor(model: Model, values: Array) -> list[Finding]:
     return [Finding("at_floor", message)]
 
 
+def _at_edges(objective: Objective) -> list[Finding]:
+    """Latent classes often have many probabilities of 0, which are told together."""
+    model, edges = objective.model, objective.held_edges
+    of_levels = [e for e in edges if model.parts and e.positions[0] in model.every_level.entries]
+    findings = [_at_edge(objective, edge) for edge in edges if edge not in of_levels]
+    if labels := [model.entries[edge.positions[0]].label for edge in of_levels]:
+        message = (
+            f"Some classes never have some levels. These probabilities are 0, and have no standard "
+            f"error: {listed(sorted(labels), _MOST_NAMED)}. The other errors take them as known."
+        )
+        findings.append(Finding("at_edge", message + USE_PROFILE))
+    return findings
+
+
 def _at_edge(objective: Objective, edge: Edge) -> Finding:
     label = objective.model.entries[edge.positions[0]].label
     where = f"is {edge.value:g}, the edge of its range"
     advice = f"It has no standard error there.{USE_PROFILE}"
     if math.isinf(edge.value):
         where = "runs to infinity"
-    if edge.limit and objective.model.count > 1:
+    if edge.limit and objective.model.parts:
+        advice = f"That column is then {edge.limit} in that class."
+    elif edge.limit and objective.model.count > 1:
         advice = f"That component is then {edge.limit}. Give it that family."
     elif edge.limit:
         entries = objective.model.entries

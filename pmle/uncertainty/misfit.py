@@ -73,6 +73,8 @@ def misfit(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
     """One answer for each fit of a batch."""
     if model.levels:  # a probability for each level fits exactly
         return [None] * len(values)
+    if model.parts:
+        return _of_latent_classes(model, values, rows)
     count = np.minimum(rows.weights.sum(-1), _COUNTED)
     if len(rows) > _COUNTED and (
         model.has_covariates or not model.is_discrete or len(rows) >= SAMPLE_ROWS
@@ -103,6 +105,21 @@ def misfit(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
                 f"so standard errors that rest on the model are wrong. {remedy}"
             )
             findings[member] = Finding("misfit", message)
+    return findings
+
+
+def _of_latent_classes(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
+    """Each column of numbers on its own. The levels' shares always fit."""
+    findings: list[Finding | None] = [None] * len(values)
+    if model.mixing.formula:  # a column alone then differs from row to row
+        return findings
+    for own in model.measured:
+        for member, found in enumerate(misfit(own.model, values[:, own.entries], own.rows(rows))):
+            message = (
+                f"The fitted distribution clearly departs from column '{own.model.columns[0]}'. "
+                "Try another family for it in model.columns, or more classes."
+            )
+            findings[member] = Finding("misfit", message) if found else findings[member]
     return findings
 
 

@@ -67,7 +67,7 @@ def from_model(point: Point, rows: Rows, rounded: bool = False) -> Plan:
     """`rounded` records the draws to the same steps as the rows."""
     model = point.objective.model
     is_plain = model.mixing.is_plain and not model.has_covariates and rows.upper is None
-    if model.is_discrete and is_plain:
+    if model.is_discrete and is_plain and not model.parts:
         fitted = distribution(model, point.values[None])
         low, high = 0.0, len(model.levels) - 1.0
         if not model.levels:

@@ -1,0 +1,1 @@
+"""Latent classes, in which the columns are independent."""
