@@ -15,6 +15,7 @@ from pmle.backend.weights import log_weights
 from pmle.data.rows import BLOCK_FLOATS, Rows, unweighted
 from pmle.families.bounded import UNIFORM
 from pmle.families.continuous import NORMAL
+from pmle.families.discrete import BETA_BINOMIAL
 from pmle.model import Model
 from pmle.model.gaussians import Gaussians, GaussianStructure
 from pmle.model.levels import Levels
@@ -276,10 +277,16 @@ class Reweighted:
         equal = distribution(self.model.plain, self.plain, self.rows).marginal(column)
         parts = list(equal.parts)
         if self.model.mixing.has_noise:
-            ends = (np.full((1, 1), end) for end in self.model.mixing.box[column])
-            parts.append(Part(UNIFORM, dict(zip(UNIFORM.parameters, ends))))
+            parts.append(self._noise(column))
         logs = self.log_weights.swapaxes(0, 1)
         return replace(equal, parts=[replace(p, log_weight=log) for p, log in zip(parts, logs)])
+
+    def _noise(self, column: int) -> Part:
+        lower, upper = (np.full((1, 1), end) for end in self.model.mixing.box[column])
+        if self.model.is_whole(column):  # every count from 0 to n is as likely
+            one = np.ones((1, 1))
+            return Part(BETA_BINOMIAL, {"n": np.floor(upper), "alpha": one, "beta": one})
+        return Part(UNIFORM, {"lower": lower, "upper": upper})
 
     def log_joint(self, rows: Rows) -> list[Array]:
         mixing, logs = self.model.mixing, self.log_weights
@@ -305,6 +312,8 @@ class Reweighted:
         if model.mixing.has_noise:
             lower, upper = np.array(model.mixing.box).T[..., None]
             y[:] = rng.uniform(lower, upper, y.shape)
+            whole = [model.is_whole(column) for column in range(len(model.columns))]
+            y[:, whole] = np.rint(y[:, whole])
         for k, only in enumerate(np.eye(model.count)):
             values = self.plain.copy()
             values[:, plain.weight_positions] = only

@@ -98,8 +98,12 @@ def _refuse_labels_and_noise(declared: ModelConfig, at: Key, roles: Roles) -> No
     if roles.labels and is_one_family:
         problem = f"{declared.family} has no classes. Use a mixture, or data.group_by."
         raise ConfigError(("data", "labels"), problem)
-    if declared.noise and declared.family != GAUSSIAN_MIXTURE:
-        raise ConfigError((*at, "noise"), f"only {GAUSSIAN_MIXTURE} has this. Remove it.")
+    if declared.noise and declared.family not in (GAUSSIAN_MIXTURE, LATENT_CLASS):
+        problem = f"only {GAUSSIAN_MIXTURE} and {LATENT_CLASS} have this. Remove it."
+        raise ConfigError((*at, "noise"), problem)
+    if declared.noise and any(FAMILIES[c.family].atom_at_zero for c in declared.measured.values()):
+        problem = "a uniform density cannot be added to a hurdle's mass at zero. Remove this."
+        raise ConfigError((*at, "noise"), problem)
     if declared.truncated and (roles.labels or declared.noise):
         problem = "this cannot be combined with labels or noise. Remove one of them."
         raise ConfigError((*at, "truncated"), problem)

@@ -159,6 +159,10 @@ class Model:
         parts = self.parts or self.components[:1] * len(self.columns)
         return [column for column, part in enumerate(parts) if not part.support.whole]
 
+    def is_whole(self, column: int) -> bool:
+        """Whether a column holds counts or the numbers of levels."""
+        return self.parts[column].support.whole if self.parts else self.is_discrete
+
     @property
     def is_truncated(self) -> bool:
         return self.observation.is_truncated
