@@ -436,7 +436,7 @@ def component_order(model: Model, values: Array, rows: Rows | None = None) -> li
         table = model.to_plain(values).reshape(model.count, -1).copy()
         if rows and not model.mixing.is_plain:
             by_row = np.exp(log_weights(model, values[None], rows))[0]
-            table[:, 0] = (by_row * rows.weights).sum(-1) / rows.weights.sum()
+            table[:, 0] = (by_row[: model.count] * rows.weights).sum(-1) / rows.weights.sum()
         keys = (-table).round(_SAME_WEIGHT).tolist()
     else:
         keys = [_location_and_spread(part) for part in fitted.marginal(0).parts]
