@@ -121,7 +121,8 @@ class CategoricalDensities(TermDensities):
         return self._with_entries(np.exp(self._log_p(theta)))
 
     def jacobian(self, theta: Array) -> Array:
-        p, columns = np.exp(self._log_p(theta)), self.levels.columns
+        at_zero = np.where(theta == -FAR, -np.inf, theta)  # where no other level can move it
+        p, columns = np.exp(self._log_p(at_zero)), self.levels.columns
         jacobian = np.zeros((*theta.shape[:-1], len(self.model.entries), self.size))
         for k, others in enumerate(self._others):
             is_own = np.arange(len(columns))[:, None] == others

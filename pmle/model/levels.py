@@ -34,6 +34,12 @@ class Levels:
     def shares(self, counts: Array) -> Array:
         return counts / self.totals(counts)
 
+    def rivals(self, entry: int) -> Array:
+        """The entries that sum to 1 with this one. There are none unless it is a level's."""
+        is_own = self.entries == entry
+        in_column = np.isin(self.columns, self.columns[is_own.any(0)])
+        return self.entries[is_own.any(1)[:, None] & in_column & ~is_own]
+
     def all_but_commonest(self, p: Array) -> Array:
         """From (levels,): the positions of all the levels but each column's likeliest."""
         ends = zip(self._firsts, self._firsts + self._lengths)

@@ -58,6 +58,10 @@ class Profiler:
         linear = np.empty(values.shape[:2])
         for quantity in np.unique(which):
             own = values[which == quantity]
+            if len(rivals := self.objective.model.every_level.rivals(quantity)):
+                # A probability near 1 has lost the digits of its log-odds, which the others keep.
+                linear[which == quantity] = np.log(own[..., quantity] / own[..., rivals].sum(-1))
+                continue
             natural = self.quantities.of(own.reshape(-1, own.shape[-1]), quantity)
             link = self.quantities.entries[quantity].range.link
             linear[which == quantity] = link.forward(natural).reshape(own.shape[:2])
