@@ -105,7 +105,7 @@ def test_a_pages_python_examples_run_in_order(page, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "module", ["api", "fitted", "errors", "config.schema", "experiments.outcome"]
+    "module", ["api", "fitted", "errors", "config.schema", "experiments.outcome", "sklearn"]
 )
 def test_the_docstrings_examples_hold(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
