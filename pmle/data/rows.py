@@ -82,6 +82,9 @@ class Rows:
     def reweighted(self, weights: Array) -> Self:
         return replace(self, weights=weights)
 
+    def unlabelled(self) -> Self:
+        return replace(self, known={key: own for key, own in self.known.items() if key != CLASS})
+
     @property
     def exact(self) -> Array:
         return np.ones((1, len(self)), bool) if self.upper is None else self.y[:, 0] == self.upper

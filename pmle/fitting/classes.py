@@ -1,15 +1,17 @@
 """A mixture's components as classes of rows: who belongs to each, and what each is like."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.distribution import distribution
+from pmle.backend.distribution import LatentClasses, distribution
 from pmle.backend.mixtures import log_sum
+from pmle.backend.univariate.rowwise import Part
 from pmle.data.rows import Blocks, Rows, Totals
 from pmle.model import Model
-from pmle.model.gaussians import GaussianStructure
+from pmle.result.encoding import plain
 from pmle.result.schema import ClassProfile
 
 
@@ -29,19 +31,35 @@ def _sizes(model: Model, values: Array, rows: Rows) -> Totals:
 def class_profiles(
     model: Model, values: Array, blocks: Blocks, has_sample_size: bool
 ) -> tuple[ClassProfile, ...]:
-    """Only a mixture of several columns has them. One of a single column is its own summary."""
-    if not model.is_mixture or len(model.columns) == 1 or model.parts:
+    """In one column, the estimates already say what a class is like, and mostly how large."""
+    if len(model.columns) == 1 and model.mixing.is_plain:
         return ()
-    width = model.count + 2 * len(model.columns)
+    width = model.classes + 2 * len(model.columns)
     expected, assigned = blocks.sum(partial(_sizes, model, values), width)
-    mixture = GaussianStructure(model).from_values(values)
-    return tuple(
-        ClassProfile(
-            name=str(k),
-            share=expected[k] / expected.sum(),
-            assigned=assigned[k] if has_sample_size else None,
-            mean=dict(zip(model.columns, mixture.mu[k].tolist())),
-            sd=dict(zip(model.columns, np.sqrt(mixture.variances[k]).tolist())),
+    sizes = [
+        ClassProfile(name, size / expected.sum(), rows if has_sample_size else None)
+        for name, size, rows in zip(model.class_names, expected, assigned)
+    ]
+    if len(model.columns) == 1:
+        return tuple(sizes)
+    components = distribution(model.plain, model.to_plain(values[None]))
+    levels = model.levels_by_column
+    columns = {name: column for column, name in enumerate(model.columns)}
+    measured = {n: components.marginal(j).parts for n, j in columns.items() if n not in levels}
+    chances = {}
+    if isinstance(components, LatentClasses):
+        chances = {name: components.chances(columns[name])[0].tolist() for name in levels}
+    for k in range(model.count):
+        moments = {name: _mean_and_sd(parts[k]) for name, parts in measured.items()}
+        sizes[k] = replace(
+            sizes[k],
+            mean={name: mean for name, (mean, _) in moments.items()},
+            sd={name: sd for name, (_, sd) in moments.items()},
+            levels={name: dict(zip(levels[name], own[k])) for name, own in chances.items()},
         )
-        for k in range(model.count)
-    )
+    return tuple(sizes)
+
+
+def _mean_and_sd(part: Part) -> list[float | None]:
+    mean, variance = part.family.moments(**part.values())
+    return plain([np.asarray(moment, float).item() for moment in (mean, np.sqrt(variance))])

@@ -50,7 +50,9 @@ def _read_with(
     present = {folded(name) for name in tables[0].frame.columns}
     if folded(roles.id) not in present:  # new rows need no id
         roles = replace(roles, id=None)
-    if not needs_outcome and not {folded(name) for name in roles.observed} <= present:
+    # Some of several measurements without the rest are a mistake, which is named further on.
+    is_observed = (all if roles.interval else any)(folded(n) in present for n in roles.observed)
+    if not (needs_outcome or is_observed):
         roles = replace(roles, observed=(), interval=False, event=None)
     if roles.event and folded(roles.event) not in present:
         roles = replace(roles, event=None)

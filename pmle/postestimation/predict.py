@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pmle.arrays import Array
 from pmle.backend.distribution import distribution
+from pmle.backend.weights import log_weights
 from pmle.data.clean import check_cells
 from pmle.data.groups import group_members
 from pmle.data.observations import index_of
@@ -16,7 +18,7 @@ from pmle.data.rows import Rows
 from pmle.errors import listed
 from pmle.fitting.classes import scores
 from pmle.fitting.state import FitState
-from pmle.io.table import Table
+from pmle.io.table import TEXT, Table
 from pmle.postestimation.new_rows import read_new_rows
 
 CLASS = "class"
@@ -78,20 +80,30 @@ def _memberships(state: FitState, table: Table, rows: Rows) -> pd.DataFrame:
     columns = {"log_density": log_density}
     if not model.is_mixture:
         return pd.DataFrame(columns, table.frame.index)
-    columns |= {f"probability[{k}]": own for k, own in enumerate(probabilities)}
-    likeliest = pd.arrays.IntegerArray(probabilities.argmax(0), ~np.isfinite(log_density))
-    return pd.DataFrame(columns | {CLASS: likeliest}, table.frame.index)
+    columns |= {f"probability[{name}]": own for name, own in zip(model.class_names, probabilities)}
+    likeliest = np.where(np.isfinite(log_density), probabilities.argmax(0), -1)
+    kind = TEXT if isinstance(model.class_labels[0], str) else "Int64"
+    labels = pd.array(model.class_labels, kind).take(likeliest, allow_fill=True)
+    return pd.DataFrame(columns | {CLASS: labels}, table.frame.index)
 
 
 def _predictions(state: FitState, table: Table) -> pd.DataFrame:
-    model, rows = state.model, state.encoder.rows(table)
+    """From the measurements alone, even if the column of labels is there as an id or covariate."""
+    model, values, rows = state.model, state.values[None], state.encoder.rows(table).unlabelled()
     scored = pd.DataFrame(index=table.frame.index)
     if state.encoder.roles.observed[0] in table.frame:
         scored = _memberships(state, table, rows)
-    fitted = distribution(model, state.values[None], rows)
+    fitted = distribution(model, values, rows)
+    expected: dict[str, Array] = {}
+    if model.mixing.formula:
+        weights = np.exp(log_weights(model, values, rows)).swapaxes(0, 1)
+        expected |= {f"w[{name}]": own for name, own in zip(model.class_names, weights)}
     if level := model.fitted_quantile:
-        quantile = fitted.marginal(0).parts[0].values()[model.univariate[0].family.location or ""]
-        scored[f"quantile[{level:g}]"] = np.broadcast_to(quantile[0], len(rows))
+        location = model.univariate[0].family.location or ""
+        expected[f"quantile[{level:g}]"] = fitted.marginal(0).parts[0].values()[location]
     if model.has_covariates:
-        scored["mean"] = np.broadcast_to(fitted.marginal(0).mean()[0], len(rows))
-    return scored
+        for column, name in enumerate(model.columns):
+            label = f"mean[{name}]" if len(model.columns) > 1 else "mean"
+            if name not in model.levels_by_column:
+                expected[label] = fitted.marginal(column).mean()
+    return scored.assign(**{k: np.broadcast_to(own[0], len(rows)) for k, own in expected.items()})

@@ -80,9 +80,10 @@ def _classes(
     """
     model = state.model
     rows = unweighted(y[None]) if inputs is None else replace(inputs, y=y[None], upper=None)
+    rows = rows.unlabelled()
     chosen = []
-    for block in rows.slices(model.count * len(y)):
+    for block in rows.slices(model.classes * len(y)):
         _, probabilities = scores(model, state.values, rows.take(block))
         uniform = rng.random(probabilities.shape[1])
         chosen.append((uniform > probabilities.cumsum(0)[:-1]).sum(0))
-    return pd.Categorical.from_codes(np.concatenate(chosen), list(range(model.count)))
+    return pd.Categorical.from_codes(np.concatenate(chosen), model.class_labels)

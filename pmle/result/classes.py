@@ -71,10 +71,11 @@ def _measurements(shown: Sequence[ClassProfile]) -> Iterator[_Feature]:
 def _levels(shown: Sequence[ClassProfile]) -> Iterator[_Feature]:
     """Of two levels, the second says all."""
     for column, levels in shown[0].levels.items():
-        for level in list(levels)[len(levels) == 2 :]:
-            chances = [own.levels[column][level] for own in shown]
-            separation = _separation(shown, chances, [p * (1 - p) for p in chances])
-            yield _Feature(f"{column}: {level}", list(map(percent, chances)), separation)
+        for level in list(levels)[1:] if len(levels) == 2 else levels:
+            chances = [own.levels[column][level] if own.levels else math.nan for own in shown]
+            cells = [ABSENT if math.isnan(p) else percent(p) for p in chances]
+            variances = [p * (1 - p) for p in chances]
+            yield _Feature(f"{column}: {level}", cells, _separation(shown, chances, variances))
 
 
 def _separation(

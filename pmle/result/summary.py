@@ -14,6 +14,7 @@ from pmle.status import USABLE, WORDS
 _SHOWN_GROUPS = 20
 _SHOWN_MIXTURES = 9  # candidates; of more, only the nearest rivals are shown
 _SHOWN_PARAMETERS = 12  # of a clustering: two classes in two columns
+_SHOWN_DIFFERENCES = 2  # between its posterior and its MLE
 _NAMED_WIDTH = 60  # characters; columns with longer names in all are counted
 _LEAST_P_VALUE = 1e-300  # not far below, a double underflows to 0
 _SANDWICH_NOTE = (
@@ -39,12 +40,14 @@ def summarise(result: Result) -> list[Block]:
         body = [*rivals(result), *classes(result), *_brief_estimates(result)]
     else:
         candidates = rivals if _is_search_among_mixtures(result) else ranking
-        body = [*estimates(result), *candidates(result)]
+        body = [*classes(result), *estimates(result), *candidates(result)]
     return [title, *verdict(result), *described, *body, *_goodness(result), *_posterior(result)]
 
 
 def _is_clustering(result: Result) -> bool:
-    return any(fit.classes for fit in (result, *result.groups.values()))
+    return len(result.model.observed) > 1 and any(
+        fit.classes for fit in (result, *result.groups.values())
+    )
 
 
 def _is_search_among_mixtures(result: Result) -> bool:
@@ -53,7 +56,7 @@ def _is_search_among_mixtures(result: Result) -> bool:
 
 def _is_long(result: Result) -> bool:
     """Whether a clustering's parameters would push its classes off the screen."""
-    return bool(result.classes) and len(result.parameters) > _SHOWN_PARAMETERS
+    return _is_clustering(result) and len(result.parameters) > _SHOWN_PARAMETERS
 
 
 def _brief_estimates(result: Result) -> list[Block]:
@@ -258,12 +261,14 @@ def _posterior(result: Result) -> list[Block]:
     if not (result.posterior and _is_long(result)):
         return posterior(result)
     sampled = result.posterior
-    notes = [*_sampler_notes(sampled, result.aic), "The priors are in the JSON and the report."]
-    return [
-        _posterior_heading(sampled),
-        Text(sampled.comparison.sentences, "findings"),
-        Text(notes),
+    notes = [
+        *_sampler_notes(sampled, result.aic),
+        "The priors and all differences are in the JSON and the report.",
     ]
+    sentences = list(sampled.comparison.sentences)
+    if (hidden := len(sentences) - _SHOWN_DIFFERENCES) > 1:
+        sentences[_SHOWN_DIFFERENCES:] = [f"{hidden} more parameters differ."]
+    return [_posterior_heading(sampled), Text(sentences, "findings"), Text(notes)]
 
 
 def _posterior_heading(sampled: PosteriorSummary) -> Text:

@@ -108,6 +108,52 @@ def test_each_group_labels_its_own_rows(frame):
     assert len(str(result).splitlines()) < 20
 
 
+def test_assignments_keep_a_label_that_predict_ignores(frame):
+    table = frame.assign(kind=np.where(frame["eruptions"] > 3, "long", "short"))
+    table.loc[table.index >= 100, "kind"] = None
+    table.loc[1, "kind"] = "long"  # it lasted 1.8 minutes
+    result = two_classes(table, labels="kind", id="kind")
+    assigned = result.assignments()
+    assert assigned.loc[1, ["class", "probability[long]", "uncertainty"]].tolist() == ["long", 1, 0]
+    assert assigned["class"].notna().all()
+    assert assigned["log_density"].sum() == approx(result.log_likelihood)
+    for rows in (table, table[COLUMNS]):
+        assert result.predict(rows).loc[1, "class"] == "short"
+    assert result.simulate(500).groupby("class", observed=True)["waiting"].mean().idxmax() == "long"
+    assert (
+        result.to_xarray()["mu"].loc["short", "waiting"] == result.estimates["mu[short, waiting]"]
+    )
+
+
+def test_an_outlier_is_noise_and_a_row_with_an_empty_cell_has_a_class(frame):
+    table = frame.copy()
+    table.loc[0, COLUMNS], table.loc[1, "waiting"] = [9.0, 20.0], np.nan
+    result = fit(gaussians(2) | {"noise": True}, table, data={"observed": COLUMNS})
+    assigned = result.assignments()
+    assert assigned.loc[[0, 1], "class"].tolist() == ["noise", "0"]
+    assert assigned["log_density"].sum() == approx(result.log_likelihood)
+    noise = result.to_dict()["classes"][-1]
+    assert (noise["name"], noise["share"]) == ("noise", approx(result.estimates["w[noise]"], 1e-4))
+
+
+def test_a_formula_on_the_weights_gives_sizes_and_predicts_from_covariates(rng):
+    treated = np.arange(200) < 100
+    is_high = np.arange(200) % 10 < np.where(treated, 8, 3)
+    a, b = rng.normal(size=(2, 200)) + 20 * is_high
+    table = pd.DataFrame({"a": a, "b": b, "x": treated * 1.0})
+    result = fit(gaussians(2, "diag", w={"formula": "x"}), table)
+    assert [own["share"] for own in result.to_dict()["classes"]] == approx([0.45, 0.55])
+    assert "w[1, x]" in str(result)
+    predicted = result.predict({"x": [0, 1]})
+    assert predicted["w[1]"].tolist() == approx([0.3, 0.8], 1e-4)
+    expected = 0.2 * b[~is_high].mean() + 0.8 * b[is_high].mean()
+    assert predicted["mean[b]"][1] == approx(expected, 1e-4)
+    drawn = result.simulate(4000, data={"x": [1]})
+    assert (drawn["class"] == 1).mean() == approx(0.8, abs=0.03)
+    with pytest.raises(pmle.PmleError, match="no column 'b'"):
+        result.predict(table[["a", "x"]])
+
+
 def test_a_draw_comes_from_its_class(geyser):
     drawn, arrays = geyser.simulate(20_000), geyser.to_xarray()
     by_class = drawn.groupby("class", observed=True)

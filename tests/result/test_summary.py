@@ -38,6 +38,22 @@ def test_a_wide_clustering_shows_the_columns_that_separate_its_classes(wide):
     assert len(wide[1].summary()) == 2 * 61
 
 
+def test_latent_classes_show_the_chance_of_each_level():
+    table = pd.DataFrame(
+        {
+            "kind": ["a"] * 4 + ["b"] * 4,
+            "smokes": ["yes", "yes", "yes", "no", "no", "no", "yes", "no"],
+            "visits": [3, 5, 4, 4, 9, 8, 9, 10],
+        }
+    )
+    model = {"family": "latent_class", "columns": {"visits": "poisson"}}
+    result = fit(model, table, data={"observed": ["smokes", "visits"], "labels": "kind"})
+    lines = [" ".join(line.split()) for line in str(result).splitlines()]
+    assert {"visits 4.0 (2.0) 9.0 (3.0)", "smokes: yes 75% 25%"} < set(lines)
+    assert result.predict({"smokes": ["no"], "visits": [None]})["probability[b]"][0] == approx(0.75)
+    assert set(result.simulate(50)["class"]) == {"a", "b"}
+
+
 def test_failed_candidates_are_counted_by_reason(wide):
     result = wide[1].state.result
     best, rival = result.candidates

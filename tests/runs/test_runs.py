@@ -144,7 +144,7 @@ def test_a_fit_with_no_estimate_is_saved_too(tmp_path):
 
 def test_prediction_keeps_the_rows_in_line():
     frame = pd.read_csv(CONFIGS / "data" / "faithful.csv").iloc[[1, 0, 2]]
-    frame.loc[2, "waiting"] = np.nan
+    frame.loc[2] = np.nan
     predicted = pmle.fit(CONFIGS / "old_faithful.yaml").predict(frame)
     assert list(predicted.index) == [1, 0, 2]
     assert predicted["class"].tolist() == [0, 1, pd.NA]
