@@ -29,13 +29,13 @@ def qq(figure: FigureBase, view: View) -> None:
     """In the data's units where all rows share one distribution, else as quantile residuals."""
     from scipy.special import ndtri
 
-    as_residuals = view.model.has_covariates or view.is_censored or view.model.is_discrete
+    as_residuals = view.varies_by_row or view.is_censored or view.model.is_discrete
     columns, which = view.shown_columns(QQ_COLUMNS)
     for column, axes in zip(columns, grid(figure, len(columns))):
         seen = view.residuals(column) if as_residuals else view.typical.y[0, column]
         seen = seen[~np.isnan(view.typical.y[0, column])]
         ranks, *levels = _band(len(seen))
-        quantile = ndtri if as_residuals else view.fitted().marginal(column).quantile
+        quantile = ndtri if as_residuals else view.marginal(column).quantile
         expected, low, high = quantile(np.array(levels))
         axes.fill_between(expected, low, high, color=BAND, linewidth=0)
         axes.plot(expected, expected, color=MODEL, linewidth=1)

@@ -73,7 +73,7 @@ def mass(figure: FigureBase, view: View) -> None:
     axes.plot(
         middles, expected / total, "o-", color=MODEL, markersize=3.5, linewidth=1, label="fit"
     )
-    if view.model.count > 1 and not view.model.has_covariates:
+    if view.model.classes > 1 and not view.varies_by_row:
         parts = view.densities(0, np.round(middles))
         for part, shade, label in zip(parts, view.colours, view.class_labels):
             axes.plot(middles, part * width, color=shade, linewidth=1.2, label=label)
@@ -137,8 +137,8 @@ def regression(figure: FigureBase, view: View) -> None:
     if not view.model.fitted_quantile:  # a quantile regression says nothing of other quantiles
         axes.fill_between(x, low, high, color=BAND, linewidth=0, label="90% of observations")
     scatter(axes, frame[name].to_numpy(), frame[view.model.columns[0]].to_numpy(), INK)
-    if view.model.count > 1 or view.model.is_discrete:
-        for k, part in enumerate(fitted.parts):
+    if view.model.classes > 1 or view.model.is_discrete:
+        for k, part in enumerate(fitted.parts[: view.model.count]):
             mean = np.broadcast_to(part.family.moments(**part.values())[0][0], len(x))
             axes.plot(
                 x,

@@ -40,6 +40,7 @@ _CAPTIONS = {
     "projection": "The rows along two combinations of the columns, and what goes with each",
     "pairs": "The rows, coloured by their likeliest class",
     "profiles": "What each class is like, column by column",
+    "weights": "How the classes' weights change with each covariate",
     "uncertainty": "How sure each row's class is",
     "density": "The fitted density",
     "regression": "The fit along its covariate",
@@ -89,22 +90,25 @@ def _panels(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
     model, event, columns = view.model, state.encoder.roles.event, len(view.names)
     seen, sampled = columns == 1 and not view.is_censored, result.posterior
     shown, half = len(inference_plots.shown_entries(view)), (_HALF, _HEIGHT)
-    has_classes, paired = len(view.class_names) > 1, len(chosen) or columns
+    has_classes, paired = model.classes > 1, len(chosen) or columns
     profiled = columns > 1 and model.count > 1
     in_qq = min(columns, len(chosen) or check_plots.QQ_COLUMNS)
     many_forms = candidate_plots.has_many_forms(result)
+    by_row = model.has_covariates and columns == 1
+    covariates = len(class_plots.weight_covariates(view))
     offered: list[tuple[Callable[..., Any], tuple[float, float] | None, object]] = [
         (scatter_plots.projection, (_FULL, 5.2), columns > 2 and model.count > 1),
         (scatter_plots.pairs, (_FULL, 5.6 if paired == 2 else 7.8), columns > 1),
         (class_plots.profiles, (_FULL, profiled and class_plots.profile_height(view)), profiled),
-        (data_plots.density, half, seen and not model.is_discrete and not model.has_covariates),
-        (data_plots.regression, half, model.has_covariates and data_plots.lone_covariate(view)),
+        (data_plots.density, half, seen and not model.is_discrete and not view.varies_by_row),
+        (data_plots.regression, half, by_row and data_plots.lone_covariate(view)),
         (data_plots.mass, half, seen and model.is_discrete),
         (data_plots.rootogram, half, seen and model.is_discrete),
         (check_plots.survival, half, event),
-        (check_plots.residuals, half, model.has_covariates),
+        (check_plots.residuals, half, by_row),
         (check_plots.qq, half if columns == 1 else _of_panels(in_qq), True),
         (check_plots.cdf, half, columns == 1 and not event),
+        (class_plots.weights, half if covariates == 1 else _of_panels(covariates), covariates),
         (class_plots.uncertainty, half, has_classes),
         (candidate_plots.criteria, (_FULL, 4.2) if many_forms else half, result.candidates),
         (inference_plots.likelihood, _of_panels(shown), shown),

@@ -118,7 +118,7 @@ def projection(figure: FigureBase, view: View) -> None:
     _ellipses(axes, view, means, found.directions @ mixture.cov @ found.directions.T)
     if not whole.all():
         x, y = points[:, ~whole]
-        axes.scatter(x, y, 12, "none", edgecolors=colours[~whole], linewidths=0.6)
+        axes.scatter(x, y, 12, facecolors="none", edgecolors=colours[~whole], linewidths=0.6)
         axes.set_title("Hollow points have empty cells, set to their expected values", fontsize=8)
     for number, (axis, share) in enumerate(zip((axes.xaxis, axes.yaxis), found.shares), 1):
         apart = f": {share:.0%} of the variance between classes" if share else ""

@@ -1,15 +1,18 @@
 """A fitted model beside its data, in the terms that plots need."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from matplotlib.axis import Axis
 
 from pmle.arrays import Array
-from pmle.backend.distribution import Distribution, Multivariate, distribution
+from pmle.backend.distribution import Distribution, Multivariate, Univariate, distribution
+from pmle.backend.gaussian.e_step import whitener
+from pmle.backend.gaussian.gaps import Completed
 from pmle.backend.mixtures import log_sum
-from pmle.data.rows import Rows, unweighted
+from pmle.data.rows import CLASS, Rows, unweighted
 from pmle.fitting.state import FitState
 from pmle.model.gaussians import Gaussians
 from pmle.report.separation import share_between
@@ -31,13 +34,14 @@ class View:
         self.y, self.weights = self.rows.y[0, 0], self.rows.weights[0]
         self.names = [literal(name) for name in self.model.columns]
         self.is_censored = self.rows.upper is not None
-        self.class_names = [str(k) for k in range(self.model.count)]
+        self.class_names = self.model.class_names
         self.class_labels = [
             f"class {name}" if name.isdigit() else literal(name, 24) for name in self.class_names
         ]
-        self.colours = [
-            colour(k) if k < self.model.count else NOISE for k in range(len(self.class_names))
-        ]
+        self.colours = [*map(colour, range(self.model.count)), NOISE][: self.model.classes]
+        # A formula on the weights alone can be averaged over the rows, which leaves one mixture.
+        is_windowed = self.model.has_covariates and self.model.is_truncated
+        self.varies_by_row = self.model.plain.has_covariates or is_windowed
 
     def fitted(self, rows: Rows | None = None) -> Distribution:
         return distribution(self.model, self.state.values[None], rows)
@@ -58,21 +62,49 @@ class View:
         """(classes, typical rows)"""
         return log_sum(self.fitted(self.typical).log_joint(self.typical))[1][:, 0]
 
+    @cached_property
+    def unaided_memberships(self) -> Array:
+        """As they would be if no row's label were known."""
+        known = {name: column for name, column in self.typical.known.items() if name != CLASS}
+        rows = replace(self.typical, known=known)
+        return log_sum(self.fitted(rows).log_joint(rows))[1][:, 0]
+
     @property
     def shares(self) -> Array:
         """Each class's part of the rows."""
         return self.memberships.mean(1)
 
+    def marginal(self, column: int) -> Univariate:
+        """One column's distribution, unless it `varies_by_row`."""
+        if not self.model.mixing.formula:
+            return self.fitted().marginal(column)
+        by_row = self.fitted(self.typical).marginal(column)
+        parts = [replace(p, log_weight=np.log(p.weight.mean(keepdims=True))) for p in by_row.parts]
+        return replace(by_row, parts=parts)
+
+    @cached_property
+    def components(self) -> Distribution:
+        """Without any noise, and with weights that mean nothing."""
+        return distribution(self.model.plain, self.model.to_plain(self.state.values[None]))
+
     @cached_property
     def gaussians(self) -> Gaussians:
-        fitted = self.fitted()
-        assert isinstance(fitted, Multivariate)
-        return fitted.mixture.take(0)
+        """Weighted by their parts of the rows."""
+        assert isinstance(self.components, Multivariate)
+        return self.components.mixture.take(0)._replace(w=self.shares[: self.model.count])
 
-    @property
+    @cached_property
     def filled(self) -> Array:
         """(columns, typical rows), with each empty cell at its expected value."""
-        return self.typical.y[0]
+        _, mu, cov = self.gaussians
+        y, chances = self.typical.y, self.memberships[:, None]
+        by_class = (
+            Completed(y, mu[None], whitener(cov[None], True), True).centred[0] + mu[..., None]
+        )
+        expected = (chances[: len(mu)] * by_class).sum(0)
+        if self.model.mixing.has_noise:
+            expected += chances[-1] * np.mean(self.model.mixing.box, 1, keepdims=True)
+        return np.where(np.isnan(y[0]), expected, y[0])
 
     @cached_property
     def class_moments(self) -> tuple[Array, Array, Array]:
@@ -95,7 +127,7 @@ class View:
 
     def densities(self, column: int, at: Array) -> Array:
         """(classes, points): each class's part of a column's density."""
-        return np.exp(self.fitted().marginal(column).log_joint(unweighted(at[None, None])))[:, 0]
+        return np.exp(self.marginal(column).log_joint(unweighted(at[None, None])))[:, 0]
 
     def is_date(self, name: str) -> bool:
         reading = (self.result.model.readings or {}).get(name)
