@@ -9,7 +9,7 @@ from pmle.report.inference_plots import shown_entries
 from pmle.report.style import literal
 from pmle.report.view import View
 
-_PREDICTIVE_DRAWS = 100
+_PREDICTIVE_DRAWS, _PREDICTIVE_COLUMNS = 100, 4
 _LAYOUT = {"layout": "constrained"}
 
 
@@ -46,20 +46,23 @@ def predictive(view: View) -> Figure:
     values = view.state.draws.values.reshape(-1, len(view.model.entries))
     values = values[rng.choice(len(values), min(_PREDICTIVE_DRAWS, len(values)), replace=False)]
     drawn = distribution(view.model, values, rows).draw(rng, (len(values), len(rows)))
-    names = [name.replace("/", "∕") + " " for name in view.names[:4]]  # never a dimension's name
+    columns, observed, predicted = view.shown_columns(_PREDICTIVE_COLUMNS)[0], {}, {}
+    for c in columns:
+        name = view.names[c].replace("/", "∕") + " "  # never a dimension's name
+        seen = ~np.isnan(rows.y[0, c])
+        observed[name] = ("row", rows.y[0, c])
+        predicted[name] = (("chain", "draw", "row"), np.where(seen, drawn[None, :, c], np.nan))
+    coords = {"chain": [0], "draw": np.arange(len(values))}
     groups = {
-        "observed_data": xarray.Dataset({n: ("row", rows.y[0, c]) for c, n in enumerate(names)}),
-        "posterior_predictive": xarray.Dataset(
-            {n: (("chain", "draw", "row"), drawn[None, :, c]) for c, n in enumerate(names)},
-            {"chain": [0], "draw": np.arange(len(values))},
-        ),
+        "observed_data": xarray.Dataset(observed),
+        "posterior_predictive": xarray.Dataset(predicted, coords),
     }
     plots = plot_ppc_dist(
         xarray.DataTree.from_dict(groups),
-        kind="ecdf" if view.model.is_discrete else "kde",
+        kind="ecdf" if any(map(view.is_discrete, columns)) else "kde",
         num_samples=min(40, len(values)),
         backend="matplotlib",
         col_wrap=2,
-        figure_kwargs={"figsize": (7.5, 3.2 * -(-len(names) // 2)), **_LAYOUT},
+        figure_kwargs={"figsize": (7.5, 3.2 * -(-len(columns) // 2)), **_LAYOUT},
     )
     return plots.viz["figure"].item()

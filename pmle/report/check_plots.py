@@ -29,11 +29,10 @@ def qq(figure: FigureBase, view: View) -> None:
     """In the data's units where all rows share one distribution, else as quantile residuals."""
     from scipy.special import ndtri
 
-    as_residuals = view.varies_by_row or view.is_censored or view.model.is_discrete
     columns, which = view.shown_columns(QQ_COLUMNS)
     for column, axes in zip(columns, grid(figure, len(columns))):
-        seen = view.residuals(column) if as_residuals else view.typical.y[0, column]
-        seen = seen[~np.isnan(view.typical.y[0, column])]
+        as_residuals = view.varies_by_row or view.is_censored or view.is_discrete(column)
+        seen = view.residuals(column) if as_residuals else view.seen(column)
         ranks, *levels = _band(len(seen))
         quantile = ndtri if as_residuals else view.marginal(column).quantile
         expected, low, high = quantile(np.array(levels))

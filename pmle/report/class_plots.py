@@ -1,10 +1,9 @@
-"""What a mixture's classes are like, and how sure each row's class is."""
+"""How likely each class is: before a row is seen, and after."""
 
 import math
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
@@ -12,11 +11,10 @@ from matplotlib.ticker import PercentFormatter
 from pmle.arrays import Array
 from pmle.backend.weights import log_weights
 from pmle.config import formula
-from pmle.report.separation import overall
-from pmle.report.style import BAND, DATA, INK, as_dates, grid, heading, literal
+from pmle.report.style import INK, as_dates, grid, heading, literal
 from pmle.report.view import View
+from pmle.result.numbers import percent
 
-PROFILED_COLUMNS = 30
 _LEGEND_LETTERS = 115  # that fit across a wide figure
 _MOST_COVARIATES, _MOST_LEVELS = 6, 10
 _POINTS, _AVERAGED_ROWS = 50, 500
@@ -29,7 +27,7 @@ def class_legend(
     """Each class with its part of the rows; by default below the figure."""
     if len(view.class_names) == 1:
         return
-    labels = [f"{name} ({share:.0%})" for name, share in zip(view.class_labels, view.shares)]
+    labels = [f"{name} ({percent(share)})" for name, share in zip(view.class_labels, view.shares)]
     marks = [Line2D([], [], color=shade, marker="o", linewidth=0) for shade in view.colours]
     room = _LEGEND_LETTERS // 2 if is_narrow else _LEGEND_LETTERS
     across = 1 + len(labels) // 13 if in_corner else room // (max(map(len, labels)) + 5)
@@ -42,40 +40,6 @@ def class_legend(
         handletextpad=0,
         columnspacing=1,
     )
-
-
-def profile_height(view: View) -> float:
-    """In inches."""
-    lines = len(view.shown_columns(PROFILED_COLUMNS)[0])
-    return 1.3 + lines * min(0.12 + 0.06 * view.model.count, 0.55)
-
-
-def _dots(axes: Axes, view: View, labels: list[str], centres: Array, reach: Array) -> None:
-    """A line of the chart for each label, with a dot for each class: (classes, labels)."""
-    places, count = np.arange(len(labels)), len(centres)
-    axes.barh(places[::2], 1, 1, color=BAND, alpha=0.45, transform=axes.get_yaxis_transform())
-    for k, (centre, own, shade) in enumerate(zip(centres, reach, view.colours)):
-        at = places + 0.75 * ((k + 0.5) / count - 0.5)
-        axes.hlines(at, centre - own, centre + own, color=shade, linewidth=1.2, alpha=0.7)
-        axes.plot(centre, at, "o", color=shade, markersize=5 if count < 6 else 3.5)
-    axes.set_yticks(places, labels)
-    axes.set_ylim(len(labels) - 0.5, -0.5)
-    axes.tick_params(left=False)
-    axes.spines["left"].set_visible(False)
-
-
-def profiles(figure: FigureBase, view: View) -> None:
-    axes, (columns, which) = figure.subplots(), view.shown_columns(PROFILED_COLUMNS)
-    if not view.chosen:
-        columns.sort(key=view.ranking.index)
-    w, means, variances = view.class_moments
-    mean, variance = overall(w, means, variances)
-    centres, reach = (means - mean) / np.sqrt(variance), np.sqrt(variances / variance)
-    axes.axvline(0, color=DATA, linewidth=0.8)
-    _dots(axes, view, [view.names[c] for c in columns], centres[:, columns], reach[:, columns])
-    axes.set_xlabel("class mean ± its standard deviation, with each column standardised")
-    class_legend(figure, view)
-    heading(figure, f"Class profiles{which}")
 
 
 def weight_covariates(view: View) -> list[str]:
@@ -143,7 +107,7 @@ def uncertainty(figure: FigureBase, view: View) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     doubtful = (own_chance < _SURE).mean()
     axes.set(
-        title=f"Uncertainty: {doubtful:.1%} of rows are under {_SURE:.0%} sure",
+        title=f"Uncertainty: {percent(doubtful)} of rows are under {_SURE:.0%} sure",
         xlabel="rows by class, the surest first"
         + "; labels hidden" * bool(view.model.mixing.labels),
         ylabel="probability of each class",

@@ -16,6 +16,7 @@ from pmle.report import (
     class_plots,
     data_plots,
     inference_plots,
+    profile_plots,
     scatter_plots,
 )
 from pmle.report.fonts import legible
@@ -87,34 +88,39 @@ def _panels(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
     if not result.is_usable:
         return {}
     view = View(state, chosen)
-    model, event, columns = view.model, state.encoder.roles.event, len(view.names)
-    seen, sampled = columns == 1 and not view.is_censored, result.posterior
+    model, event, sampled = view.model, state.encoder.roles.event, result.posterior
+    columns, is_latent = len(view.names), bool(model.parts)
+    is_single = columns == len(view.numeric) == 1
+    is_multivariate = columns > 1 and not is_latent
+    seen, by_row = is_single and not view.is_censored, is_single and model.has_covariates
     shown, half = len(inference_plots.shown_entries(view)), (_HALF, _HEIGHT)
-    has_classes, paired = model.classes > 1, len(chosen) or columns
-    profiled = columns > 1 and model.count > 1
-    in_qq = min(columns, len(chosen) or check_plots.QQ_COLUMNS)
-    many_forms = candidate_plots.has_many_forms(result)
-    by_row = model.has_covariates and columns == 1
+    profiled = is_latent or (is_multivariate and model.count > 1)
+    in_qq = len(chosen) or min(len(view.numeric), check_plots.QQ_COLUMNS)
     covariates = len(class_plots.weight_covariates(view))
+    many_forms = candidate_plots.has_many_forms(result)
     offered: list[tuple[Callable[..., Any], tuple[float, float] | None, object]] = [
-        (scatter_plots.projection, (_FULL, 5.2), columns > 2 and model.count > 1),
-        (scatter_plots.pairs, (_FULL, 5.6 if paired == 2 else 7.8), columns > 1),
-        (class_plots.profiles, (_FULL, profiled and class_plots.profile_height(view)), profiled),
+        (scatter_plots.projection, (_FULL, 5.2), is_multivariate and profiled and columns > 2),
+        (
+            scatter_plots.pairs,
+            (_FULL, 5.6 if (len(chosen) or columns) == 2 else 7.8),
+            is_multivariate,
+        ),
+        (profile_plots.profiles, (_FULL, profiled and profile_plots.height(view)), profiled),
         (data_plots.density, half, seen and not model.is_discrete and not view.varies_by_row),
         (data_plots.regression, half, by_row and data_plots.lone_covariate(view)),
         (data_plots.mass, half, seen and model.is_discrete),
         (data_plots.rootogram, half, seen and model.is_discrete),
         (check_plots.survival, half, event),
         (check_plots.residuals, half, by_row),
-        (check_plots.qq, half if columns == 1 else _of_panels(in_qq), True),
-        (check_plots.cdf, half, columns == 1 and not event),
+        (check_plots.qq, half if columns == 1 else _of_panels(in_qq), in_qq),
+        (check_plots.cdf, half, is_single and not event),
         (class_plots.weights, half if covariates == 1 else _of_panels(covariates), covariates),
-        (class_plots.uncertainty, half, has_classes),
+        (class_plots.uncertainty, half, model.classes > 1),
         (candidate_plots.criteria, (_FULL, 4.2) if many_forms else half, result.candidates),
         (inference_plots.likelihood, _of_panels(shown), shown),
         (inference_plots.comparison, _of_panels(shown), sampled and sampled.trusted),
         (arviz_plots.trace, None, sampled),
-        (arviz_plots.predictive, None, sampled and not view.is_censored),
+        (arviz_plots.predictive, None, sampled and view.numeric and not view.is_censored),
     ]
     if not result.has_sample_size:
         offered = [row for row in offered if row[0] not in _OF_SAMPLE_SIZE]
@@ -147,6 +153,8 @@ def _positions(state: FitState, kind: str | None, columns: Sequence[str]) -> lis
         if name not in observed:
             hint = suggest(name, observed, "observed columns")
             raise PmleError(f"`columns`: the fit has no column '{name}'. {hint}")
+        if kind != "profiles" and name in (state.result.model.levels or {}):
+            raise PmleError(f"`columns`: '{name}' holds levels, which only 'profiles' can show.")
     least = 2 if kind == "pairs" else 1
     most = scatter_plots.MOST_PAIRED_COLUMNS if kind == "pairs" else _MOST_CHOSEN
     if not least <= len(names) <= most:

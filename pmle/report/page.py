@@ -11,6 +11,8 @@ from pmle.config import yaml
 from pmle.report.figures import Picture
 from pmle.report.redaction import without_cells, without_source
 from pmle.result import summary
+from pmle.result.candidates import rivals
+from pmle.result.classes import classes
 from pmle.result.document import Block, Table, Text
 from pmle.result.encoding import Json
 from pmle.result.markup import as_html
@@ -78,6 +80,7 @@ def page(result: Result, pictures: Sequence[Picture], config: Json, manifest: Js
     ).from_string(source)
     sections = {
         "verdict": summary.verdict(result),
+        "classes": [*classes(result), *rivals(result)] if result.classes else [],
         "estimates": summary.estimates(result),
         "posterior": summary.posterior(result),
         "diagnostics": _diagnostics(result),

@@ -114,19 +114,21 @@ def projection(figure: FigureBase, view: View) -> None:
     found = discriminant(mixture)
     points, means = found.of(view.filled), found.of(mixture.mu.T).T
     colours, whole = _row_colours(view), ~np.isnan(view.typical.y[0]).any(0)
-    scatter(axes, *points[:, whole], colours[whole])
-    _ellipses(axes, view, means, found.directions @ mixture.cov @ found.directions.T)
+    scatter(axes, points[0, whole], points[1, whole], colours[whole])
+    covariances = found.directions @ mixture.cov @ found.directions.T
+    _ellipses(axes, view, means, covariances)
     if not whole.all():
         x, y = points[:, ~whole]
-        axes.scatter(x, y, 12, facecolors="none", edgecolors=colours[~whole], linewidths=0.6)
+        axes.scatter(x, y, s=12, facecolors="none", edgecolors=colours[~whole], linewidths=0.6)
         axes.set_title("Hollow points have empty cells, set to their expected values", fontsize=8)
     for number, (axis, share) in enumerate(zip((axes.xaxis, axes.yaxis), found.shares), 1):
         apart = f": {share:.0%} of the variance between classes" if share else ""
         axis.set_label_text(f"direction {number}{apart}")
     _correlations(side, view, points)
-    for name, mean, shade in zip(view.class_names, means, view.colours):
+    tops = means + _ELLIPSE_RADIUS * covariances[:, 1] / np.sqrt(covariances[:, 1, 1:])
+    for name, (x, y), shade in zip(view.class_names, tops, view.colours):
         box = {"boxstyle": "round", "facecolor": "white", "edgecolor": shade, "alpha": 0.85}
-        axes.text(*mean, literal(name, 14), ha="center", va="center", fontsize=8, bbox=box)
+        axes.text(x, y, literal(name, 14), ha="center", va="center", fontsize=8, bbox=box)
     class_legend(figure, view)
     note = view.note(len(view.typical))
     heading(figure, f"The view that best separates the classes, with 95% ellipses{note}")

@@ -22,15 +22,31 @@ class Projection(NamedTuple):
         return self.directions @ (points - self.centre[:, None])
 
 
-def overall(w: Array, means: Array, variances: Array) -> tuple[Array, Array]:
-    """Each column's mean and variance, from those of the classes (classes, columns)."""
-    mean = np.average(means, 0, w)
-    return mean, np.average(variances + (means - mean) ** 2, 0, w)
+class Profile(NamedTuple):
+    """The classes' moments in some variables: a column of numbers, or a 0 or 1 for each level."""
 
+    w: Array  # (classes,)
+    means: Array  # (classes, variables)
+    variances: Array  # (classes, variables)
 
-def share_between(w: Array, means: Array, variances: Array) -> Array:
-    """The part of each column's variance that lies between the classes: the correlation ratio."""
-    return 1 - np.average(variances, 0, w) / overall(w, means, variances)[1]
+    @property
+    def mean(self) -> Array:
+        return np.average(self.means, 0, self.w)
+
+    @property
+    def between(self) -> Array:
+        """The variance of the classes' means."""
+        return np.average((self.means - self.mean) ** 2, 0, self.w)
+
+    @property
+    def variance(self) -> Array:
+        return self.between + np.average(self.variances, 0, self.w)
+
+    @property
+    def share_between(self) -> float:
+        """The correlation ratio η² or, for levels, Goodman and Kruskal's τ."""
+        total = self.variance.sum()
+        return float(self.between.sum() / total) if total > 0 else 0.0
 
 
 def discriminant(mixture: Gaussians) -> Projection:
@@ -40,8 +56,8 @@ def discriminant(mixture: Gaussians) -> Projection:
     2010) or, if they are equal, the one that explains most of the standardised columns.
     """
     w = mixture.w / mixture.w.sum()
-    centre, variance = overall(w, mixture.mu, mixture.variances)
-    unit = np.sqrt(variance)
+    overall = Profile(w, mixture.mu, mixture.variances)
+    centre, unit = overall.mean, np.sqrt(overall.variance)
     means, covariances = (mixture.mu - centre) / unit, mixture.cov / np.outer(unit, unit)
     root = np.linalg.cholesky(np.average(covariances, 0, w))
     whiten, identity = np.linalg.inv(root), np.eye(len(centre))

@@ -1,6 +1,6 @@
 """A fitted model beside its data, in the terms that plots need."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,14 +8,20 @@ import numpy as np
 from matplotlib.axis import Axis
 
 from pmle.arrays import Array
-from pmle.backend.distribution import Distribution, Multivariate, Univariate, distribution
+from pmle.backend.distribution import (
+    Distribution,
+    LatentClasses,
+    Multivariate,
+    Univariate,
+    distribution,
+)
 from pmle.backend.gaussian.e_step import whitener
 from pmle.backend.gaussian.gaps import Completed
-from pmle.backend.mixtures import log_sum
 from pmle.data.rows import CLASS, Rows, unweighted
+from pmle.fitting.classes import scores
 from pmle.fitting.state import FitState
 from pmle.model.gaussians import Gaussians
-from pmle.report.separation import share_between
+from pmle.report.separation import Profile
 from pmle.report.style import NOISE, as_dates, colour, literal
 from pmle.uncertainty.resample import uniform_residuals
 
@@ -34,6 +40,8 @@ class View:
         self.y, self.weights = self.rows.y[0, 0], self.rows.weights[0]
         self.names = [literal(name) for name in self.model.columns]
         self.is_censored = self.rows.upper is not None
+        self.levels = self.model.levels_by_column
+        self.numeric = [c for c, name in enumerate(self.model.columns) if name not in self.levels]
         self.class_names = self.model.class_names
         self.class_labels = [
             f"class {name}" if name.isdigit() else literal(name, 24) for name in self.class_names
@@ -60,14 +68,13 @@ class View:
     @cached_property
     def memberships(self) -> Array:
         """(classes, typical rows)"""
-        return log_sum(self.fitted(self.typical).log_joint(self.typical))[1][:, 0]
+        return scores(self.model, self.state.values, self.typical)[1]
 
     @cached_property
     def unaided_memberships(self) -> Array:
         """As they would be if no row's label were known."""
         known = {name: column for name, column in self.typical.known.items() if name != CLASS}
-        rows = replace(self.typical, known=known)
-        return log_sum(self.fitted(rows).log_joint(rows))[1][:, 0]
+        return scores(self.model, self.state.values, replace(self.typical, known=known))[1]
 
     @property
     def shares(self) -> Array:
@@ -107,27 +114,51 @@ class View:
         return np.where(np.isnan(y[0]), expected, y[0])
 
     @cached_property
-    def class_moments(self) -> tuple[Array, Array, Array]:
-        """The weights, and the means and variances (classes, columns)."""
-        return self.gaussians.w, self.gaussians.mu, self.gaussians.variances
+    def profiles(self) -> list[Profile]:
+        """By column."""
+        return [self._profile(column) for column in range(len(self.names))]
 
-    @cached_property
-    def ranking(self) -> list[int]:
-        """The columns, first those in which the classes differ most."""
-        return np.argsort(-share_between(*self.class_moments).round(9), kind="stable").tolist()
+    def _profile(self, column: int) -> Profile:
+        w = self.shares[: self.model.count]
+        if not isinstance(self.components, LatentClasses):
+            return Profile(w, self.gaussians.mu[:, [column]], self.gaussians.variances[:, [column]])
+        if column not in self.numeric:
+            p = self.components.chances(column)[0]
+            return Profile(w, p, p * (1 - p))
+        # From the rows, since a family may have no mean or variance.
+        y = self.typical.y[0, column]
+        seen = ~np.isnan(y)
+        parts = self.memberships[: len(w), seen]
+        parts = parts / parts.sum(1, keepdims=True)
+        means = parts @ y[seen, None]
+        return Profile(w, means, (parts * (y[seen] - means) ** 2).sum(1, keepdims=True))
+
+    def ranked(self, columns: Iterable[int]) -> list[int]:
+        """First those in which the classes differ most."""
+        return sorted(columns, key=lambda column: -self.profiles[column].share_between)
 
     def shown_columns(self, most: int) -> tuple[list[int], str]:
-        """The columns to draw, and words for a title that say which they are."""
-        count = len(self.names)
+        """The columns of numbers to draw, and words for a title that say which they are."""
+        count = len(self.numeric)
         if self.chosen or count <= most:
-            return list(self.chosen or range(count)), ""
+            return list(self.chosen or self.numeric), ""
         if self.model.count == 1:
-            return list(range(most)), f"; the first {most} of {count} columns"
-        return sorted(self.ranking[:most]), f"; the {most} of {count} columns that differ most"
+            return self.numeric[:most], f"; the first {most} of {count} columns"
+        best = self.ranked(self.numeric)[:most]
+        return sorted(best), f"; the {most} of {count} columns that differ most"
 
     def densities(self, column: int, at: Array) -> Array:
         """(classes, points): each class's part of a column's density."""
         return np.exp(self.marginal(column).log_joint(unweighted(at[None, None])))[:, 0]
+
+    def seen(self, column: int) -> Array:
+        """The typical rows' cells that are not empty."""
+        y = self.typical.y[0, column]
+        return y[~np.isnan(y)]
+
+    def is_discrete(self, column: int) -> bool:
+        parts = self.model.parts
+        return parts[column].support.whole if parts else self.model.is_discrete
 
     def is_date(self, name: str) -> bool:
         reading = (self.result.model.readings or {}).get(name)
@@ -149,10 +180,9 @@ class View:
         """Quantile residuals of the typical rows: standard normal if the model is right."""
         from scipy.special import ndtri
 
-        fitted, rng = self.fitted(self.typical).marginal(column), np.random.default_rng(0)
-        return ndtri(
-            np.clip(uniform_residuals(fitted, self.typical, column, rng)[0], 1e-15, 1 - 1e-15)
-        )
+        rows = self.typical.take(~np.isnan(self.typical.y[0, column]))
+        fitted, rng = self.fitted(rows).marginal(column), np.random.default_rng(0)
+        return ndtri(np.clip(uniform_residuals(fitted, rows, column, rng)[0], 1e-15, 1 - 1e-15))
 
     def span(self, column: int = 0) -> tuple[float, float]:
         """The range to show, less a few values so far out that they would flatten the rest."""

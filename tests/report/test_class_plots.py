@@ -92,7 +92,7 @@ def test_profiles_are_the_standardised_class_means(clustering, table):
 def test_uncertainty_counts_the_rows_in_doubt(clustering, table):
     doubtful = (clustering.predict(table).filter(like="probability").max(axis=1) < 0.8).mean()
     assert doubtful > 0
-    assert f"{doubtful:.1%} of rows" in clustering.plot("uncertainty").axes[0].get_title("left")
+    assert f": {doubtful:.0%} of rows" in clustering.plot("uncertainty").axes[0].get_title("left")
 
 
 def test_pairs_on_chosen_columns(clustering, table):
