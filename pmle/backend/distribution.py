@@ -211,6 +211,7 @@ def first_reaching(reached: Callable[[Array], Array]) -> Array:
 @dataclass(frozen=True)
 class Multivariate:
     mixture: Gaussians  # with a batch axis
+    correlated: bool = True
 
     def marginal(self, column: int) -> Univariate:
         w, mu, _ = self.mixture
@@ -226,11 +227,21 @@ class Multivariate:
             ]
         )
 
+    def _e_step(self) -> EStep:
+        _, mu, cov = self.mixture
+        features = Features(mu[0, 0], np.ones(mu.shape[-1]), self.correlated, tied=False)
+        return EStep(features, self.mixture, whitener(cov, self.correlated), direct=True)
+
     def log_joint(self, rows: Rows) -> list[Array]:
-        mu = self.mixture.mu
-        features = Features(mu[0, 0], np.ones(mu.shape[-1]), correlated=True, tied=False)
-        e_step = EStep(features, self.mixture, whitener(self.mixture.cov, True), direct=True)
-        return list(e_step.log_joint_by_block(rows).swapaxes(0, 1))
+        return list(self._e_step().log_joint_by_block(rows).swapaxes(0, 1))
+
+    def regression(self, rows: Rows, column: int) -> tuple[Array, Array]:
+        """An empty column's mean and spread given the seen cells: (batch, components, rows)"""
+        e_step = self._e_step()
+        blocks = (rows.take(which) for which in rows.slices(e_step.width))
+        found = [e_step.completed(block.y).of_column(column) for block in blocks]
+        shifts, variances = np.concatenate(found, -1)
+        return self.mixture.mu[..., column, None] + shifts, np.sqrt(variances)
 
     def log_density(self, rows: Rows) -> Array:
         return log_sum(self.log_joint(rows))[0]
@@ -393,7 +404,8 @@ def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distr
     if model.levels:
         return Categories(values)
     if len(model.columns) > 1:
-        return Multivariate(GaussianStructure(model).from_values(values))
+        structure = GaussianStructure(model)
+        return Multivariate(structure.from_values(values), structure.is_correlated)
     rows = unweighted(np.zeros((1, 1, 1))) if rows is None else rows
     parts = []
     for k, component in enumerate(model.univariate):

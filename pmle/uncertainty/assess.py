@@ -40,10 +40,10 @@ class Assessment:
         return replace(self, findings=(*self.findings, *findings))
 
 
-def resampling_source(config: Config) -> str:
-    """Interval censoring cannot be simulated, since the inspection times are unknown."""
-    is_interval = config.data.has_intervals
-    return config.uncertainty.resample or ("rows" if is_interval else "model")
+def resampling_source(config: Config, rows: Rows) -> str:
+    """No model says when a row is inspected, or why a cell is empty, so the rows must show it."""
+    is_unmodelled = config.data.has_intervals or rows.has_gaps
+    return config.uncertainty.resample or ("rows" if is_unmodelled else "model")
 
 
 def method_of(config: Config, has_kink: bool) -> IntervalMethod:
@@ -154,9 +154,9 @@ def _by_profile(by_wald: Assessment, config: Config, workers: Workers) -> Assess
 
 
 def _by_bootstrap(by_wald: Assessment, config: Config, workers: Workers) -> Assessment:
-    options, source = config.uncertainty, resampling_source(config)
     point, rows = by_wald.solution.estimate, by_wald.solution.dataset.blocks
     assert isinstance(rows, Rows)
+    options, source = config.uncertainty, resampling_source(config, rows)
     plan = resample.from_rows(rows) if source == "rows" else resample.from_model(point, rows)
     intervals, failed = bootstrap(
         point, by_wald.quantities, plan, options.resamples, options.level, config.seed, workers

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.conditional import where_seen
 from pmle.backend.distribution import Univariate, distribution
 from pmle.data.rows import Rows
 from pmle.errors import Finding, listed
@@ -69,13 +70,11 @@ def _statistics(
     rows: Rows,
     rng: np.random.Generator,
 ) -> Array:
-    fitted = distribution(model, values, rows)
     if tests == _DISTANCES:  # with several columns, the worst-fitting one counts
         columns = range(len(model.columns))
-        return np.max(
-            [distances(uniform_residuals(fitted.marginal(c), rows, c, rng)) for c in columns], 0
-        )
-    counts = fitted.marginal(0)
+        residuals = (uniform_residuals(*where_seen(model, values, rows, c), c, rng) for c in columns)
+        return np.max([*map(distances, residuals)], 0)
+    counts = distribution(model, values, rows).marginal(0)
     found = [
         _chi_square(counts, rows, cuts) if t == "chi_square" else dispersion(counts, rows)
         for t in tests

@@ -7,6 +7,7 @@ observations, so that it reports departures that matter rather than any that a l
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.conditional import where_seen
 from pmle.backend.distribution import Univariate, distribution
 from pmle.data.dataset import SAMPLE_ROWS
 from pmle.data.rows import Rows
@@ -88,7 +89,11 @@ def misfit(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
         return what_to_try(model, values[member], rows.members(np.array([member])))
 
     for column, name in enumerate(model.columns):
-        for member in np.flatnonzero(_departs(model, fitted.marginal(column), rows, column, count)):
+        expected, seen = where_seen(model, values, rows, column)
+        if not len(seen):
+            continue
+        counted = count * (seen.weights.sum(-1) / rows.weights.sum(-1))
+        for member in np.flatnonzero(_departs(model, expected, seen, column, counted)):
             message = f"The fitted distribution clearly departs from column '{name}'."
             findings[member] = Finding("misfit", f"{message} {advice(member)}")
     if _has_no_spread_parameter(model) and rows.upper is None:

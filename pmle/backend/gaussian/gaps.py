@@ -118,6 +118,15 @@ class Completed:
             second += np.bincount(places.ravel(), terms.ravel(), second.size).reshape(second.shape)
         return shares.sum(-1), weighted.sum(-1), second
 
+    def of_column(self, column: int) -> Array:
+        """Its conditional means and variances, if correlated: (2, batch, components, rows)"""
+        shifts = self.centred[:, :, column]
+        variances = np.zeros(shifts.shape)
+        for patterns, cov in self.patterns:
+            own = np.einsum("bkiip,ip->bkp", cov, patterns.columns == column)
+            variances[..., patterns.rows] = own[..., patterns.of_rows]
+        return np.stack([shifts, variances])
+
     def unseen(self, patterns: Patterns, cov: Array) -> Array:
         """The standardised rows' conditional covariance: (batch, components, patterns, ·, ·)"""
         loadings = np.moveaxis(self.whitener[..., patterns.columns], -1, 2)
