@@ -301,6 +301,34 @@ class Fit:
         with self._working() as state:
             return predict(state, data)
 
+    def impute(self, data: Any) -> pd.DataFrame:
+        """Fills each empty observed cell with its mean, given the row's other cells.
+
+        A categorical cell gets its likeliest level. A known label and covariates are used too.
+
+        Parameters
+        ----------
+        data : DataFrame, array, dict of columns or path
+
+        Returns
+        -------
+        pandas.DataFrame
+            A filled copy of a DataFrame; for other input, the columns that the model uses. A row
+            that lacks a covariate or its group stays as it is.
+
+        Examples
+        --------
+        >>> import pmle
+        >>> rows = {"x": [0, 1, 2, 3, 4], "y": [0.1, 0.9, 2.2, 2.8, None]}
+        >>> fit = pmle.fit({"model": {"family": "gaussian_mixture", "components": 1}}, rows)
+        >>> fit.impute(rows)["y"].round(2).tolist()
+        [0.1, 0.9, 2.2, 2.8, 3.85]
+        """
+        from pmle.postestimation.impute import impute
+
+        with self._working() as state:
+            return impute(state, data)
+
     def simulate(
         self, n: int | None = None, *, seed: int | None = None, data: Any = None
     ) -> pd.DataFrame:

@@ -42,3 +42,13 @@ def where_seen(model: Model, values: Array, rows: Rows, column: int) -> tuple[Un
     rows = rows.take(~empty[column])
     given = replace(rows, y=np.where(empty.any(1)[:, None], np.nan, rows.y))
     return given_the_rest(model, values, given, column), rows
+
+
+def likeliest_levels(model: Model, values: Array, rows: Rows, column: int, count: int) -> Array:
+    """Among a column's `count` levels: (batch, rows), and -1 for a row that the model rules out."""
+    logs = []
+    for level in range(count):
+        y = rows.y.copy()
+        y[:, column] = level
+        logs.append(distribution(model, values, rows).log_density(replace(rows, y=y)))
+    return np.where(np.isfinite(np.max(logs, 0)), np.argmax(logs, 0), -1)

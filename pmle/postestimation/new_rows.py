@@ -21,10 +21,11 @@ from pmle.io.table import TEXT, Table, folded
 
 
 def read_new_rows(
-    state: FitState, data: Any, roles: Roles, needs_outcome: bool
+    state: FitState, data: Any, roles: Roles, needs_outcome: bool, uses_labels: bool = False
 ) -> tuple[Table, Roles]:
     """Every row stays, so that the answer lines up with the input."""
-    config, roles = state.config, replace(roles, weights=None, labels=None)
+    config = state.config
+    roles = replace(roles, weights=None, labels=roles.labels if uses_labels else None)
     if not isinstance(data, str | os.PathLike):
         return _read_with(state, config, data, roles, needs_outcome)
     # A new file speaks for itself where it can, and otherwise is taken to be like the fitted one.
@@ -44,12 +45,14 @@ def _read_with(
     try:
         tables = read_tables(config, sought, data)
     except PmleError:
-        if not roles.carried:
+        if not (roles.carried or roles.labels):
             raise
-        return _read_with(state, config, data, replace(roles, id=None), needs_outcome)
+        return _read_with(state, config, data, replace(roles, id=None, labels=None), needs_outcome)
     present = {folded(name) for name in tables[0].frame.columns}
     if folded(roles.id) not in present:  # new rows need no id
         roles = replace(roles, id=None)
+    if roles.labels and folded(roles.labels) not in present:
+        roles = replace(roles, labels=None)
     # Some of several measurements without the rest are a mistake, which is named further on.
     is_observed = (all if roles.interval else any)(folded(n) in present for n in roles.observed)
     if not (needs_outcome or is_observed):

@@ -72,7 +72,9 @@ def _statistics(
 ) -> Array:
     if tests == _DISTANCES:  # with several columns, the worst-fitting one counts
         columns = range(len(model.columns))
-        residuals = (uniform_residuals(*where_seen(model, values, rows, c), c, rng) for c in columns)
+        residuals = (
+            uniform_residuals(*where_seen(model, values, rows, c), c, rng) for c in columns
+        )
         return np.max([*map(distances, residuals)], 0)
     counts = distribution(model, values, rows).marginal(0)
     found = [
