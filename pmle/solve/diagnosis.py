@@ -116,13 +116,14 @@ def _runaway(objective: Objective, involved: list[tuple[int, float]]) -> Finding
     )
     model = objective.model
     by_formula = {p.name for p in model.parameters if p.formula}
+    by_formula |= {model.weight_name} if model.mixing.formula else set()
     terms = [e for e, _ in entries if e.name in by_formula and e.index != ("Intercept",)]
     only_coefficients = all(entry.name in by_formula for entry, _ in entries)
     if terms and only_coefficients and not model.is_truncated:
+        or_posterior = ", or add a posterior, whose priors keep them finite" * (model.count == 1)
         message = (
             f"The likelihood keeps rising as {ends}. For some rows, that takes {terms[0].name} to "
-            "the end of its range (separation). Merge or drop those terms, or add a posterior, "
-            "whose priors keep them finite."
+            f"the end of its range (separation). Merge or drop those terms{or_posterior}."
         )
         return Finding("separation", message)
     for family in (component.family for component in objective.model.univariate):

@@ -112,6 +112,11 @@ def test_the_order_of_components_does_not_depend_on_the_covariate(table):
     assert slope == approx(-mirrored.parameters["w[1, x]"]["estimate"]) and slope > 0
 
 
+def test_a_covariate_that_gives_the_class_away_is_separation(table):
+    result = fit(gaussians(2, w={"formula": "kind"}), table, data={"observed": "y"})
+    assert result.status == "no_maximum" and codes(result) == ["separation"]
+
+
 def test_a_formula_is_tested_against_constant_weights(table):
     fits = [fit(gaussians(2, **w), table, data={"observed": "y"}) for w in ({}, {"w": BY_X})]
     best = pmle.compare({"constant": fits[0], "by x": fits[1]}).iloc[0]
