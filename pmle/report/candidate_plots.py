@@ -13,6 +13,7 @@ from pmle.report.style import DATA, INK, MODEL, colour, heading, literal
 from pmle.report.view import View
 from pmle.result.encoding import or_nan
 from pmle.result.schema import CandidateFit, Result
+from pmle.result.summary import count
 
 _COLOURED_FORMS = 4
 _DECISIVE = 10  # a difference in BIC (Kass and Raftery, 1995); beyond it the scale is logarithmic
@@ -64,7 +65,7 @@ def _lines(axes: Axes, forms: list[str], counts: list[int], gaps: Array) -> None
 
 def _table(axes: Axes, forms: list[str], counts: list[int], gaps: Array, failed: Array) -> None:
     shade = np.log1p(gaps) / np.log1p(max(np.nanmax(gaps), 1))
-    axes.imshow(shade, cmap="Blues_r", vmin=-0.15, vmax=1, aspect="auto")
+    axes.imshow(shade, cmap="Blues_r", vmin=0, vmax=0.8, aspect="auto")
     for (i, j), gap in np.ndenumerate(gaps):
         if failed[i, j] or (np.isfinite(gap) and len(counts) <= _MOST_NUMBERED_COUNTS):
             words = f"{gap / 1000:.0f}k" if gap >= 10_000 else f"{gap:.{int(0 < gap < 10)}f}"
@@ -72,7 +73,7 @@ def _table(axes: Axes, forms: list[str], counts: list[int], gaps: Array, failed:
                 j,
                 i,
                 "×" if failed[i, j] else words,
-                color="white" if shade[i, j] < 0.35 else INK,
+                color="white" if shade[i, j] < 0.3 else INK,
                 fontsize=7,
                 ha="center",
                 va="center",
@@ -99,7 +100,9 @@ def criteria(figure: FigureBase, view: View) -> None:
         bic[cell], failed[cell] = or_nan(c.bic), c.bic is None
         if c.chosen:
             row, column = cell
-    gaps, title = bic - np.nanmin(bic), f"BIC chooses {counts[column]} {forms[row]}".rstrip()
+    gaps = bic - np.nanmin(bic)
+    title = f"BIC chooses {count(counts[column], 'component')}"
+    title += f", {forms[row]}" if forms[row] else ""
     if has_many_forms(view.result):
         axes, table = figure.subplots(1, 2, width_ratios=(1, 1.2))
         _table(table, forms, counts, gaps, failed)

@@ -50,7 +50,7 @@ def weight_covariates(view: View) -> list[str]:
 def _average_weights(view: View, name: str, at: Array) -> Array:
     """(classes, points): the rows' mean weights, were this covariate set to each point."""
     table, encoder = view.state.observations.table, view.state.encoder
-    frame = table.frame.iloc[:: len(table.frame) // _AVERAGED_ROWS + 1]
+    frame = view.some_rows(_AVERAGED_ROWS)
     copies = frame.iloc[np.tile(np.arange(len(frame)), len(at))]
     column = pd.Series(np.repeat(at, len(frame)), copies.index, frame[name].dtype)
     rows = encoder.rows(table.with_frame(copies.assign(**{name: column.array})))

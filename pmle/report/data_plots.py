@@ -13,6 +13,7 @@ from pmle.report.view import View
 
 _MOST_BARS = 60
 _MOST_LEVELS = 20
+_MOST_POINTS = 4000
 _MOST_IN_LEGEND = 6  # components
 
 
@@ -126,7 +127,7 @@ def lone_covariate(view: View) -> str | None:
 
 def regression(figure: FigureBase, view: View) -> None:
     axes, table, name = figure.subplots(), view.state.observations.table, lone_covariate(view)
-    frame = table.frame.iloc[:: len(table.frame) // 4000 + 1]
+    frame = view.some_rows(_MOST_POINTS)
     x = np.linspace(frame[name].min(), frame[name].max(), 100)
     line = frame.iloc[np.zeros(len(x), int)].assign(**{str(name): x})
     fitted = view.fitted(view.state.encoder.rows(table.with_frame(line))).marginal(0)

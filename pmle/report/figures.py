@@ -97,6 +97,7 @@ def _panels(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
     profiled = is_latent or (is_multivariate and model.count > 1)
     in_qq = len(chosen) or min(len(view.numeric), check_plots.QQ_COLUMNS)
     covariates = len(class_plots.weight_covariates(view))
+    curves = len(inference_plots.profiled_entries(view))
     many_forms = candidate_plots.has_many_forms(result)
     offered: list[tuple[Callable[..., Any], tuple[float, float] | None, object]] = [
         (scatter_plots.projection, (_FULL, 5.2), is_multivariate and profiled and columns > 2),
@@ -117,7 +118,7 @@ def _panels(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
         (class_plots.weights, half if covariates == 1 else _of_panels(covariates), covariates),
         (class_plots.uncertainty, half, model.classes > 1),
         (candidate_plots.criteria, (_FULL, 4.2) if many_forms else half, result.candidates),
-        (inference_plots.likelihood, _of_panels(shown), shown),
+        (inference_plots.likelihood, _of_panels(curves), shown),
         (inference_plots.comparison, _of_panels(shown), sampled and sampled.trusted),
         (arviz_plots.trace, None, sampled),
         (arviz_plots.predictive, None, sampled and view.numeric and not view.is_censored),

@@ -27,8 +27,13 @@ def shown_entries(view: View) -> list[int]:
     return free[:MOST_PANELS]
 
 
+def profiled_entries(view: View) -> list[int]:
+    """A profile of several columns is slow, and a few of their many entries must do."""
+    return shown_entries(view)[: MOST_PANELS if len(view.names) == 1 else MOST_PANELS // 2]
+
+
 def likelihood(figure: FigureBase, view: View) -> None:
-    solution, shown = view.state.solution, shown_entries(view)
+    solution, shown = view.state.solution, profiled_entries(view)
     profiler = FitProfiler(solution, Quantities(view.model, Derived(), view.rows))
     errors, z = solution.estimate.standard_errors, critical(view.result.intervals.level)
     profiled = (

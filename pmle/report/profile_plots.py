@@ -87,6 +87,7 @@ def profiles(figure: FigureBase, view: View) -> None:
         panels[-1].xaxis.set_major_formatter(PercentFormatter(1))
     shown, count = len({line.column for line in lines}), len(view.names)
     is_part = shown < count and not view.chosen
-    which = f"; the {shown} of {count} columns that differ most" if is_part else ""
+    which = f"; {shown} of {count} columns" * is_part
+    which += ", those that differ most" * (is_part and view.model.count > 1)
     class_legend(figure, view)
     heading(figure, f"Class profiles{which}")

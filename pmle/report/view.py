@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from matplotlib.axis import Axis
 
 from pmle.arrays import Array
@@ -62,7 +63,9 @@ class View:
             chosen = np.repeat(np.arange(len(weights)), weights.astype(int))
         else:
             count = int(np.clip(total, min(len(weights), 100), _DRAWN_ROWS))
-            chosen = np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count * total)
+            # Rows with covariates are in the file's order, whose cycles an even step may follow.
+            within = np.random.default_rng(0).random(count) if self.rows.designs else 0.5
+            chosen = np.searchsorted(weights.cumsum(), (np.arange(count) + within) / count * total)
         return self.rows.take(chosen).reweighted(np.ones((1, len(chosen))))
 
     @cached_property
@@ -80,6 +83,11 @@ class View:
     def shares(self) -> Array:
         """Each class's part of the rows."""
         return self.memberships.mean(1)
+
+    def some_rows(self, most: int) -> pd.DataFrame:
+        """Of the table, at random if it has more."""
+        frame = self.state.observations.table.frame
+        return frame if len(frame) <= most else frame.sample(most, random_state=0)
 
     def marginal(self, column: int) -> Univariate:
         """One column's distribution, unless it `varies_by_row`."""
@@ -135,7 +143,7 @@ class View:
 
     def ranked(self, columns: Iterable[int]) -> list[int]:
         """First those in which the classes differ most."""
-        return sorted(columns, key=lambda column: -self.profiles[column].share_between)
+        return sorted(columns, key=lambda column: -round(self.profiles[column].share_between, 9))
 
     def shown_columns(self, most: int) -> tuple[list[int], str]:
         """The columns of numbers to draw, and words for a title that say which they are."""
@@ -173,7 +181,9 @@ class View:
 
     def below(self, y: Array) -> Array:
         """The fitted P(Y <= y), averaged over the rows' covariates."""
-        rows = self.typical.thinned(_AVERAGED_ROWS)
+        if not self.varies_by_row:
+            return self.marginal(0).below(y[:, None]).mean(1)
+        rows = self.typical.take(np.argsort(self.typical.y[0, 0])).thinned(_AVERAGED_ROWS)
         return self.fitted(rows).marginal(0).below(y[:, None]).mean(1)
 
     def residuals(self, column: int = 0) -> Array:

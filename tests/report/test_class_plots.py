@@ -125,6 +125,70 @@ def test_the_report_leads_with_a_picture_and_folds_long_tables(clustering, tmp_p
     assert "cov[0, a, h]" in page and "cov[0, a, h]" not in unfolded
 
 
+def test_the_table_of_candidates_holds_their_bic(table):
+    forms = ["EII", "VII", "EEI", "VVI", "EEE"]
+    result = fit(gaussians([1, 2], forms), table[::3], data={"observed": ["g", "b"]})
+    _, axes = result.plot("criteria").axes
+    rows, candidates = texts(axes.get_yticklabels()), result.to_dict()["candidates"]
+    shown = {text.get_position(): float(text.get_text()) for text in axes.texts}
+    assert len(shown) == len(candidates) == 10
+    for own in candidates:
+        cell = own["components"] - 1, rows.index(own["covariance"])
+        assert shown[cell] == approx(own["bic"] - result.bic, abs=0.5)
+
+
+@pytest.fixture(scope="module")
+def untidy(table):
+    """With empty cells, some labels, a covariate and three outliers."""
+    rng, kind = np.random.default_rng(1), np.repeat(["$x", "y", "y"], 50)
+    cells = table[["f", "g", "h"]].mask(
+        np.eye(3, dtype=bool)[np.arange(150) % 3] & (table[["b"]] > 1).values
+    )
+    cells.iloc[[7, 70, 140]] = [[30, 5, 0], [-30, 25, 0.2], [0, -30, -0.2]]
+    return cells.assign(
+        kind=pd.Series(kind).mask(np.arange(150) % 3 > 0),
+        x=(kind == "y") + rng.normal(size=150),
+        big=np.where(table["g"] > 1, "yes", "no"),
+    )
+
+
+def test_labels_noise_empty_cells_and_a_formula_together(untidy):
+    model = gaussians(2, "tied", w={"formula": "x"}) | {"noise": True}
+    result = fit(model, untidy, data={"observed": ["f", "g", "h"], "labels": "kind"})
+    figure = result.plot("projection")
+    whole, hollow = (own.get_offsets() for own in figure.axes[0].collections)
+    assert (len(whole), len(hollow)) == (len(untidy[["f", "g", "h"]].dropna()), 150 - len(whole))
+    assert np.isfinite(hollow.filled(np.nan)).all()
+    assert texts(figure.legends[0].texts) == [r"\$x (33%)", "y (65%)", "noise (2%)"]
+    first, second, noise = result.plot("weights").axes[0].lines
+    x, numbers = first.get_xdata(), result.parameters
+    log_odds = numbers["w[y, Intercept]"]["estimate"] + numbers["w[y, x]"]["estimate"] * x
+    assert np.log(second.get_ydata() / first.get_ydata()) == approx(log_odds)
+    assert first.get_ydata() + second.get_ydata() + noise.get_ydata() == approx(1)
+    for kind in ("pairs", "qq"):
+        lines = [line for axes in result.plot(kind).axes for line in axes.lines]
+        assert lines and all(np.isfinite(line.get_xydata()).all() for line in lines)
+
+
+def test_the_profiles_of_latent_classes_are_their_chances(untidy):
+    model = {"family": "latent_class", "components": 2, "columns": {"h": "normal"}}
+    result = fit(model, untidy[8:70], data={"observed": ["big", "kind", "h"]})
+    _, levels = result.plot("profiles").axes
+    assert texts(levels.get_yticklabels()) == ["kind: y", "big: yes"]
+    for k, dots in enumerate(levels.lines):
+        labels = f"p[{k}, kind, y]", f"p[{k}, big, yes]"
+        assert dots.get_xdata() == approx([result.parameters[own]["estimate"] for own in labels])
+    assert [axes.get_ylabel() for axes in result.plot("qq").axes] == ["h"]
+
+
+def test_the_fitted_cdf_averages_over_rows_that_alternate(rng):
+    x = np.tile([0.0, 1.0], 200)
+    table = pd.DataFrame({"x": x, "y": rng.normal(20 * x)})
+    result = fit(family("normal", mu={"formula": "x"}), table, data={"observed": "y"})
+    (line,) = result.plot("cdf").axes[0].lines
+    assert np.interp(10, *line.get_data()) == approx(0.5, abs=0.01)
+
+
 def test_dates_are_shown_as_dates(rng):
     days = pd.Timestamp("2021-07-01") + pd.to_timedelta(rng.normal(0, 400, 60).round(), "D")
     table = pd.DataFrame({"day": days, "y": rng.normal(size=60)})
