@@ -1,5 +1,6 @@
 """The one entry to `solve`: finds a model's estimate, and checks the objective against PyMC."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -32,7 +33,7 @@ def solve(
 ) -> Solution:
     """For a mixture, `effort` replaces the model's own, and `neighbours` give more starts."""
     objective = objective_for(model, dataset.sample)
-    if finding := _dependent_terms(model):
+    if finding := _dependent_terms(model) or _too_few_patterns(model):
         return checked(Solution(model, dataset, NOT_IDENTIFIED, (finding,)), objective)
     if finding := _support_without_width(objective):
         return checked(Solution(model, dataset, NO_MAXIMUM, (finding,)), objective)
@@ -88,6 +89,20 @@ def _dependent_terms(model: Model) -> Finding | None:
             )
             return Finding("collinear_terms", message)
     return None
+
+
+def _too_few_patterns(model: Model) -> Finding | None:
+    """Categorical columns give one free share for each pattern of levels but the last."""
+    if not model.parts or model.measured or model.mixing.labels or model.mixing.formula:
+        return None
+    patterns = math.prod(map(len, model.levels_by_column.values()))
+    if model.free_count < patterns:
+        return None
+    message = (
+        f"The columns have {patterns} patterns of levels, which can determine {patterns - 1} "
+        f"parameters, and the model has {model.free_count}. Use fewer classes, or more columns."
+    )
+    return Finding("too_few_patterns", message)
 
 
 def _support_without_width(objective: Objective) -> Finding | None:

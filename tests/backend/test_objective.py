@@ -16,7 +16,13 @@ ROUNDED = {name: np.round(column) for name, column in THREE[0].items()}
 SMOOTH = ["weighted counts", "rates", "censored", "intervals", "truncated", "one column"]
 SMOOTH += ["unlike parts", "censored mixture", "mixed lines"]
 PARTLY_TIED = [code for code in CODES if FORMS[code].is_partly_tied]
+MIXED = {"a": np.where(X > 1, np.nan, TWO), "b": np.where(Z > 1, np.nan, Z // 1 % 3), "c": X > 0}
 PROBLEMS = {
+    "latent classes": (
+        {"family": "latent_class", "components": 3, "columns": {"a": "student_t"}},
+        MIXED,
+        THREE[1],
+    ),
     "gamma": ("gamma", {"y": LIFE}, {}),
     "two formulas": (
         family("normal", mu={"formula": "x"}, sigma={"formula": "x"}),
