@@ -16,7 +16,8 @@ from pmle.solve.diagnosis import NOISY, diagnose, moved
 from pmle.solve.matrices import invert
 from pmle.solve.newton import MOVING, Optimum
 from pmle.solve.range_edges import on_edges
-from pmle.status import BOUNDARY, CONVERGED
+from pmle.solve.zero_levels import at_zero, end_of_ridge, zero_levels
+from pmle.status import BOUNDARY, CONVERGED, NOT_IDENTIFIED
 
 
 class _Limits(NamedTuple):
@@ -30,7 +31,6 @@ _PLAIN = _Limits(1e4, 30.0)  # within these a maximum needs no more evidence
 _POSSIBLE = _Limits(1e11, 1e4)  # up to these it must pass a probe
 _UNKNOWN_WEIGHT = 30.0  # the standard error of a weight, which lies between 0 and 1
 _PROBE = 1e-3  # standard errors
-_MOST_NAMED = 6
 _NUDGE = 1e-14  # changes theta's last digits, and so shows the log-likelihood's rounding
 
 
@@ -72,9 +72,13 @@ def judge(objective: Objective, optimum: Optimum, blocks: Blocks) -> Judged:
         if not is_maximum:
             status, finding = diagnose(objective, own, free, rounding)
             verdicts[member] = Verdict(status, (finding,))
+        elif ridge := end_of_ridge(objective, own, own_blocks):
+            verdicts[member] = Verdict(NOT_IDENTIFIED, (ridge,))
         elif edges or not free.all():
             findings = _on_bounds(objective, own.theta, on_bound[member])
-            findings += _at_edges(objective)
+            of_levels = zero_levels(objective)
+            others = (edge for edge in objective.held_edges if edge not in of_levels)
+            findings += [*(_at_edge(objective, edge) for edge in others), *at_zero(objective)]
             findings += edges.findings if edges else ()
             verdicts[member] = Verdict(BOUNDARY, tuple(findings))
     return Judged(verdicts, pinned, covariance)
@@ -178,20 +182,6 @@ def _on_floor(model: Model, values: Array) -> list[Finding]:
         "If a step is wrong, set data.step."
     )
     return [Finding("at_floor", message)]
-
-
-def _at_edges(objective: Objective) -> list[Finding]:
-    """Latent classes often have many probabilities of 0, which are told together."""
-    model, edges = objective.model, objective.held_edges
-    of_levels = [e for e in edges if model.parts and e.positions[0] in model.every_level.entries]
-    findings = [_at_edge(objective, edge) for edge in edges if edge not in of_levels]
-    if labels := [model.entries[edge.positions[0]].label for edge in of_levels]:
-        message = (
-            f"Some classes never have some levels. These probabilities are 0, and have no standard "
-            f"error: {listed(sorted(labels), _MOST_NAMED)}. The other errors take them as known."
-        )
-        findings.append(Finding("at_edge", message + USE_PROFILE))
-    return findings
 
 
 def _at_edge(objective: Objective, edge: Edge) -> Finding:
