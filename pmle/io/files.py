@@ -70,7 +70,7 @@ def read_file(path: Path, request: Request) -> Table:
     with _reading(path):
         if reader := _READERS.get(_kind(path)):
             return reader(path, request)
-        dialect = sniff(path, request.wanted, request.options)
+        dialect = sniff(path, request.named, request.options)
         size = extent(path, Extent(_ALL_COLUMNS_BYTES, _ALL_COLUMNS_BYTES)).size
         small = size < _ALL_COLUMNS_BYTES and len(dialect.header.names) < _ALL_COLUMNS_WIDTH
         return text.read(
@@ -111,7 +111,7 @@ def _parts(path: Path, request: Request) -> list[Part]:
         return formats.parquet_parts(path, request, _PART_ROWS)
     if kind in _READERS:
         return [partial(_whole, path, request)]
-    dialect = sniff(path, request.wanted, request.options)
+    dialect = sniff(path, request.named, request.options)
     if dialect.encoding.startswith(("utf-16", "utf-32")):
         name = dialect.encoding[:6].upper()
         raise PmleError(f"{path}: {name} cannot be streamed. Save it as UTF-8 or Parquet.")

@@ -139,6 +139,14 @@ def _fitted_to_rows(
     )
 
 
+def _may_be_names(grid: Grid) -> bool:
+    """As `country,2019,2020` may. A word that comes again in its column is a level."""
+    first, *rest = grid
+    words = [(i, cell) for i, cell in enumerate(first) if cell.strip() and not _is_value(cell)]
+    is_level = (list(row[i : i + 1]) == [cell] for i, cell in words for row in rest)
+    return bool(words) and len(first) > 2 and not any(is_level)
+
+
 def find_header(
     grid: Grid, wanted: Sequence[str], options: DataConfig, source: str, lines: Sequence[str] = ()
 ) -> Header:
@@ -155,6 +163,11 @@ def find_header(
     if options.columns or line is None:
         # A lone column can only be the one that the config asks for.
         names = options.columns or (list(wanted) if width == len(wanted) == 1 else [])
+        if not (wanted or names) and options.header is None and _may_be_names(grid[skip:]):
+            raise PmleError(
+                f"{source}, line {skip + 1}: it has both words and numbers, so it may be the "
+                f"header or a row. Set data.header to {skip + 1}, or to 0 if there is none."
+            )
         if wanted and not names and not all(re.fullmatch(r"column_\d+", n) for n in wanted):
             raise PmleError(
                 f"{source}: no line names the column '{wanted[0]}', and the file seems to have no "

@@ -15,5 +15,10 @@ class Request:
     excepted: tuple[str, ...] = ()  # not observed, whatever the file shows
 
     @property
+    def named(self) -> tuple[str, ...]:
+        """The names by which the header can be found."""
+        return (*self.wanted, *self.excepted)
+
+    @property
     def columns(self) -> tuple[str, ...] | None:
         return self.wanted if self.observed else None

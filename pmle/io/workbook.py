@@ -93,8 +93,8 @@ def _as_text(rows: Cells) -> Grid:
 
 
 def _line_naming(rows: Cells, request: Request) -> int | None:
-    for start in range(0, len(rows) if request.wanted else 0, HEAD_LINES):
-        line = line_naming(_as_text(rows[start : start + HEAD_LINES]), request.wanted)
+    for start in range(0, len(rows) if request.named else 0, HEAD_LINES):
+        line = line_naming(_as_text(rows[start : start + HEAD_LINES]), request.named)
         if line is not None:
             return start + line
     return None
@@ -105,7 +105,7 @@ def _header(rows: Cells, merges: list[Merge], request: Request, source: str) -> 
     first_filled = next((i for i, row in enumerate(rows) if any(c != "" for c in row)), 0)
     start = options.header or _line_naming(rows, request) or first_filled
     grid = _as_text(rows[: start + HEAD_LINES])
-    header = find_header(grid, request.wanted, options, source)
+    header = find_header(grid, request.named, options, source)
     # A name that is merged down over two rows makes the lower one part of the header.
     ends = [bottom + 1 for (top, _), (bottom, _) in merges if top < header.skip <= bottom]
     return Header(header.names, max(ends, default=header.skip), header.findings)
@@ -127,7 +127,7 @@ def _refuse_merged_observations(
 ) -> None:
     names = list(table.frame.columns)
     observed = {folded(name) for name in request.observed}
-    named = {folded(name) for name in (*request.wanted, *request.excepted)}
+    named = {folded(name) for name in request.named}
     for (top, left), (bottom, _) in merges:
         is_inside = skip <= top < min(bottom, skip + len(table.frame)) and left < len(names)
         if not is_inside or table.frame.iat[top - skip, left] == "":

@@ -89,6 +89,15 @@ def test_a_workbook_is_checked_in_the_chosen_columns_alone(tmp_path):
         observed(tmp_path / "t.xlsx", observed={"except": ["c"]})
 
 
+def test_a_header_of_years_is_never_fitted_as_a_row(tmp_path):
+    (tmp_path / "t.csv").write_text("land,2019,2020\nu,1,2\nv,3,5\nw,4,4\n")
+    assert observed(tmp_path / "t.csv", observed={"except": ["land"]}) == ("2019", "2020")
+    with pytest.raises(pmle.PmleError, match="may be the header or a row"):
+        observed(tmp_path / "t.csv", observed={"except": []})
+    (tmp_path / "t.csv").write_text("u,1,2\nv,3,5\nu,4,4\n")
+    assert observed(tmp_path / "t.csv", observed={"except": []}) == ("column_2", "column_3")
+
+
 def test_only_a_mixture_takes_an_all_numeric_frame_unasked(table):
     assert observed(table[["a", "b"]]) == ("a", "b")
     with pytest.raises(pmle.PmleError, match="name the column"):
