@@ -110,13 +110,12 @@ def check(options: Namespace) -> int:
 
 def init(options: Namespace) -> int:
     from pmle.cli.starter import starter_config
-    from pmle.config import load_config
 
-    reading = load_config({"model": {"family": "normal"}}, _overrides(options)).data
     if options.out and Path(options.out).is_dir():
         options.out = Path(options.out, f"{Path(options.data).name.split('.')[0]}.yaml")
     path = os.path.relpath(options.data, Path(options.out).parent) if options.out else options.data
-    output.write(starter_config(options.data, Path(path).as_posix(), reading), options.out)
+    config = starter_config(options.data, Path(path).as_posix(), _overrides(options))
+    output.write(config, options.out)
     return 0
 
 

@@ -129,11 +129,16 @@ def _key_lines(root: Node, source: str) -> dict[Key, int]:
     return lines
 
 
-def dump(value: Any) -> str:
+def inline(value: object) -> str:
+    """On one line, to stand after a key."""
+    return dump({"key": value}, is_flow=True).removeprefix("{key: ").removesuffix("}\n")
+
+
+def dump(value: Any, is_flow: bool = False) -> str:
     yaml = YAML(typ="safe", pure=True)
     yaml.Representer = _Representer
     yaml.width = MAX_BYTES  # folding a line can add a space to quoted text
-    yaml.default_flow_style = None
+    yaml.default_flow_style = is_flow or None
     yaml.representer.sort_base_mapping_type_on_output = False
     text = io.StringIO()
     yaml.dump(value, text)

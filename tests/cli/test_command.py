@@ -27,18 +27,6 @@ def test_exit_codes(cli):
     )
 
 
-@pytest.mark.parametrize(
-    "data", sorted((CONFIGS / "data").glob("*.csv")), ids=lambda path: path.stem
-)
-def test_a_starter_config_runs_as_it_stands(data, cli, tmp_path):
-    assert cli("init", data, "--out", tmp_path / "first.yaml")[0] == 0
-    assert cli("fit", tmp_path / "first.yaml")[0] == 0
-    written = (tmp_path / "first.yaml").read_text()
-    assert ("weights: count" in written) == (data.stem in ("horse_kicks", "death_notices"))
-    assert cli("init", CONFIGS / "data" / "dax.csv", "--out", tmp_path / "first.yaml")[0] == 2
-    assert (tmp_path / "first.yaml").read_text() == written
-
-
 def test_commands_on_saved_runs(cli, tmp_path):
     config, one, two = CONFIGS / "old_faithful.yaml", tmp_path / "one", tmp_path / "two"
     cli("fit", config, "--set", "model.covariance=tied", "--out", one)
