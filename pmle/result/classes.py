@@ -12,13 +12,13 @@ from pmle.result.schema import ClassProfile, Result
 _MOST_CLASSES = 10  # the nine that a usual search goes up to, and noise
 _TABLE_LINES = 18  # with the verdict and the rivals, about 40 lines in all
 _FEWEST_FEATURES = 2
+_MOST_LEVELS = 5  # of one column: a rating scale
 
 
 class _Feature(NamedTuple):
-    """A column, or one level of a categorical column."""
+    """One column of the data."""
 
-    label: str
-    cells: list[str]  # by class
+    lines: list[list[str]]  # a label, and then a cell for each class
     separation: float
 
 
@@ -32,7 +32,7 @@ def classes(result: Result) -> list[Block]:
     features = [*_measurements(shown), *_levels(shown)]
 
     def table(chosen: Sequence[_Feature]) -> Table:
-        rows = [[feature.label, *feature.cells] for feature in features if feature in chosen]
+        rows = [line for feature in features if feature in chosen for line in feature.lines]
         return Table(["class", *(own.name for own in shown)], [sizes, *rows])
 
     best = sorted(features, key=lambda feature: -feature.separation)[:_TABLE_LINES]
@@ -45,7 +45,9 @@ def classes(result: Result) -> list[Block]:
     if len(shown) < len(every):
         note += f" These are the {len(shown)} largest of {len(every)} classes."
     if len(best) < len(features):
-        note += f" Of {len(features)} lines, these {len(best)} differ most between the classes."
+        note += f" Of {len(features)} columns, these {len(best)} differ most between the classes."
+    if any(len(levels) > _MOST_LEVELS for levels in shown[0].levels.values()):
+        note += f" A column shows the {_MOST_LEVELS} levels that differ most."
     return [table(best), Text([note], "caption")]
 
 
@@ -65,17 +67,21 @@ def _measurements(shown: Sequence[ClassProfile]) -> Iterator[_Feature]:
             for mean, sd in zip(means, spreads)
         ]
         variances = [or_nan(sd) ** 2 for sd in spreads]
-        yield _Feature(column, cells, _separation(shown, list(map(or_nan, means)), variances))
+        separation = _separation(shown, list(map(or_nan, means)), variances)
+        yield _Feature([[column, *cells]], separation)
 
 
 def _levels(shown: Sequence[ClassProfile]) -> Iterator[_Feature]:
     """Of two levels, the second says all."""
     for column, levels in shown[0].levels.items():
+        lines, separations = {}, {}
         for level in list(levels)[1:] if len(levels) == 2 else levels:
             chances = [own.levels[column][level] if own.levels else math.nan for own in shown]
             cells = [ABSENT if math.isnan(p) else percent(p) for p in chances]
-            variances = [p * (1 - p) for p in chances]
-            yield _Feature(f"{column}: {level}", cells, _separation(shown, chances, variances))
+            lines[level] = [f"{column}: {level}", *cells]
+            separations[level] = _separation(shown, chances, [p * (1 - p) for p in chances])
+        best = sorted(lines, key=lambda level: -separations[level])[:_MOST_LEVELS]
+        yield _Feature([lines[level] for level in lines if level in best], separations[best[0]])
 
 
 def _separation(

@@ -34,7 +34,7 @@ def test_classes_have_the_sizes_means_and_spreads_of_their_rows(wide):
 def test_a_wide_clustering_shows_the_columns_that_separate_its_classes(wide):
     text = str(wide[1])
     assert len(text.splitlines()) <= SCREEN
-    assert "gauge 29" in text and "40 (33%)" in text and "Of 30 lines" in text
+    assert "gauge 29" in text and "40 (33%)" in text and "Of 30 columns" in text
     assert len(wide[1].summary()) == 2 * 61
 
 
