@@ -9,7 +9,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from pmle.arrays import Array
-from pmle.report.style import DATA, INK, MODEL, colour, heading, literal
+from pmle.report.style import DATA, MODEL, colour, heading, literal
 from pmle.report.view import View
 from pmle.result.encoding import or_nan
 from pmle.result.schema import CandidateFit, Result
@@ -65,7 +65,7 @@ def _lines(axes: Axes, forms: list[str], counts: list[int], gaps: Array) -> None
 
 def _table(axes: Axes, forms: list[str], counts: list[int], gaps: Array, failed: Array) -> None:
     shade = np.log1p(gaps) / np.log1p(max(np.nanmax(gaps), 1))
-    axes.imshow(shade, cmap="Blues_r", vmin=0, vmax=0.8, aspect="auto")
+    axes.imshow(shade, cmap="Blues_r", vmin=-0.7, vmax=0.85, aspect="auto")
     for (i, j), gap in np.ndenumerate(gaps):
         if failed[i, j] or (np.isfinite(gap) and len(counts) <= _MOST_NUMBERED_COUNTS):
             words = f"{gap / 1000:.0f}k" if gap >= 10_000 else f"{gap:.{int(0 < gap < 10)}f}"
@@ -73,7 +73,7 @@ def _table(axes: Axes, forms: list[str], counts: list[int], gaps: Array, failed:
                 j,
                 i,
                 "×" if failed[i, j] else words,
-                color="white" if shade[i, j] < 0.3 else INK,
+                color="black",
                 fontsize=7,
                 ha="center",
                 va="center",

@@ -5,7 +5,7 @@ from matplotlib.figure import FigureBase
 
 from pmle.arrays import Array
 from pmle.report.data_plots import scatter
-from pmle.report.style import BAND, DATA, INK, MODEL, Z_95, as_dates, grid, heading
+from pmle.report.style import BAND, DATA, INK, MODEL, Z_95, as_dates, grid, heading, literal
 from pmle.report.view import View
 from pmle.uncertainty.resample import product_limit
 
@@ -31,7 +31,11 @@ def qq(figure: FigureBase, view: View) -> None:
 
     columns, which = view.shown_columns(QQ_COLUMNS)
     for column, axes in zip(columns, grid(figure, len(columns))):
-        as_residuals = view.varies_by_row or view.is_censored or view.is_discrete(column)
+        if not len(view.seen(column)):  # a sample of the rows may miss a column's few cells
+            axes.set_axis_off()
+            continue
+        is_whole = not view.is_censored and len(view.seen(column)) == len(view.typical)
+        as_residuals = view.varies_by_row or view.is_discrete(column) or not is_whole
         seen = view.residuals(column) if as_residuals else view.seen(column)
         ranks, *levels = _band(len(seen))
         quantile = ndtri if as_residuals else view.marginal(column).quantile
@@ -40,8 +44,8 @@ def qq(figure: FigureBase, view: View) -> None:
         axes.plot(expected, expected, color=MODEL, linewidth=1)
         axes.plot(expected, np.sort(seen)[ranks], ".", color=INK, markersize=3.5)
         if as_residuals:
-            of = f" of {view.names[column]}" if len(view.names) > 1 else ""
-            axes.set(xlabel="normal quantile", ylabel=f"quantile residual{of}")
+            of = f"{literal(view.model.columns[column], 26)}\n" * (len(view.names) > 1)
+            axes.set(xlabel="normal quantile", ylabel=f"{of}quantile residual")
         else:
             axes.set_xlabel("fitted quantile")
             view.label(axes.yaxis, column, 26)

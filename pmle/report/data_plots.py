@@ -19,6 +19,8 @@ _MOST_IN_LEGEND = 6  # components
 
 def histogram(axes: Axes, view: View, column: int, sideways: bool = False) -> None:
     """Of the cells that were seen, under the fitted density and each class's part of it."""
+    if not len(view.seen(column)):  # a sample of the rows may miss a column's few cells
+        return
     low, high = view.span(column)
     seen = ~np.isnan(view.rows.y[0, column])
     y, weights = view.rows.y[0, column, seen], view.weights[seen]

@@ -79,7 +79,6 @@ def page(result: Result, pictures: Sequence[Picture], config: Json, manifest: Js
         autoescape=True, undefined=StrictUndefined, trim_blocks=True
     ).from_string(source)
     sections = {
-        "verdict": summary.verdict(result),
         "classes": [*classes(result), *rivals(result)] if result.classes else [],
         "estimates": summary.estimates(result),
         "posterior": summary.posterior(result),
@@ -93,5 +92,6 @@ def page(result: Result, pictures: Sequence[Picture], config: Json, manifest: Js
         pictures=[(picture, base64.b64encode(picture.png).decode()) for picture in pictures],
         config=yaml.dump(without_source(config)),
         manifest=manifest,
+        verdict=Markup(as_html(summary.verdict(result))),
         **{name: Markup("\n".join(map(_html, blocks))) for name, blocks in sections.items()},
     )

@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axis import Axis
 
 from pmle.arrays import Array
+from pmle.backend.conditional import given_the_rest, where_seen
 from pmle.backend.distribution import (
     Distribution,
     LatentClasses,
@@ -16,8 +17,6 @@ from pmle.backend.distribution import (
     Univariate,
     distribution,
 )
-from pmle.backend.gaussian.e_step import whitener
-from pmle.backend.gaussian.gaps import Completed
 from pmle.data.rows import CLASS, Rows, unweighted
 from pmle.fitting.classes import scores
 from pmle.fitting.state import FitState
@@ -111,15 +110,12 @@ class View:
     @cached_property
     def filled(self) -> Array:
         """(columns, typical rows), with each empty cell at its expected value."""
-        _, mu, cov = self.gaussians
-        y, chances = self.typical.y, self.memberships[:, None]
-        by_class = (
-            Completed(y, mu[None], whitener(cov[None], True), True).centred[0] + mu[..., None]
-        )
-        expected = (chances[: len(mu)] * by_class).sum(0)
-        if self.model.mixing.has_noise:
-            expected += chances[-1] * np.mean(self.model.mixing.box, 1, keepdims=True)
-        return np.where(np.isnan(y[0]), expected, y[0])
+        y, values = self.typical.y[0].copy(), self.state.values[None]
+        for column, empty in enumerate(np.isnan(y)):
+            if empty.any():
+                rows = self.typical.take(empty)
+                y[column, empty] = given_the_rest(self.model, values, rows, column).mean()[0]
+        return y
 
     @cached_property
     def profiles(self) -> list[Profile]:
@@ -190,8 +186,8 @@ class View:
         """Quantile residuals of the typical rows: standard normal if the model is right."""
         from scipy.special import ndtri
 
-        rows = self.typical.take(~np.isnan(self.typical.y[0, column]))
-        fitted, rng = self.fitted(rows).marginal(column), np.random.default_rng(0)
+        fitted, rows = where_seen(self.model, self.state.values[None], self.typical, column)
+        rng = np.random.default_rng(0)
         return ndtri(np.clip(uniform_residuals(fitted, rows, column, rng)[0], 1e-15, 1 - 1e-15))
 
     def span(self, column: int = 0) -> tuple[float, float]:

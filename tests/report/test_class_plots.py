@@ -178,7 +178,7 @@ def test_the_profiles_of_latent_classes_are_their_chances(untidy):
     for k, dots in enumerate(levels.lines):
         labels = f"p[{k}, kind, y]", f"p[{k}, big, yes]"
         assert dots.get_xdata() == approx([result.parameters[own]["estimate"] for own in labels])
-    assert [axes.get_ylabel() for axes in result.plot("qq").axes] == ["h"]
+    assert [axes.get_ylabel() for axes in result.plot("qq").axes] == ["h\nquantile residual"]
 
 
 def test_the_fitted_cdf_averages_over_rows_that_alternate(rng):
