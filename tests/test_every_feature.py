@@ -67,7 +67,8 @@ def test_posterior_plots_saving_and_prediction(kind, tmp_path):
 @pytest.mark.parametrize("kind", ["kink", "truncated", "full", "unlike parts", "median regression"])
 def test_simulated_rows_give_the_estimates_back(kind):
     result, (model, _, data) = fitted(kind), KINDS[kind]
-    again = fit(model, result.simulate(30_001), data=data)
+    drawn = result.simulate(30_001).drop(columns="class", errors="ignore")
+    again = fit(model, drawn, data=data)
     assert (np.abs(column(again) - column(result)) < 4.5 * column(again, "se")).all()
 
 
