@@ -222,7 +222,8 @@ class Fit:
         """
         from pmle.report.figures import kinds
 
-        return kinds(self.state)
+        with self._working() as state:
+            return kinds(state)
 
     def to_xarray(self, statistic: str = "estimate") -> xarray.Dataset:
         """The estimates as arrays with named dimensions.
