@@ -158,6 +158,17 @@ def test_a_spike_on_a_heap_is_not_a_class():
     assert min(result.parameters[f"sigma[{k}, y]"]["estimate"] for k in (0, 1)) > 3
 
 
+def test_the_zeros_of_a_hurdle_are_no_spike_and_an_edge_may_hold_in_one_class():
+    """The classes lie far apart in `y`, and the second has no zeros."""
+    rng = np.random.default_rng(5)
+    spend = rng.lognormal(3, 1, 150).round(2) * (np.arange(150) >= 60)
+    table = pd.DataFrame({"y": rng.normal(50 * (np.arange(150) >= 90)), "spend": spend})
+    result = fitted(latent(2, {"y": "normal", "spend": "hurdle_log_normal"}), table)
+    assert result.status == "boundary" and codes(result) == ["at_edge"]
+    psi = [result.parameters[f"psi[{k}, spend]"]["estimate"] for k in (0, 1)]
+    assert psi == approx([30 / 90, 1])
+
+
 def test_one_class_has_each_columns_own_estimate():
     trials = {"family": "binomial", "parameters": {"n": {"fixed": 20}}}
     result = fitted(latent(1, {"visits": trials, "mass": "normal"}), PATIENTS)

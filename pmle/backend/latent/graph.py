@@ -63,7 +63,11 @@ def _log_factor(factor: Factor, named: Mapping[str, Tensor], y: Tensor, is_seen:
         p = named[name][..., levels.start : levels.stop]
         log = pm.logp(pm.Categorical.dist(p), pt.switch(is_seen, y, 0).astype("int64"))
         return pt.switch(is_seen, log, 0.0)
-    given = {name: named[name][..., own.start] for name, own in factor.elements}
+    # PyMC's own mixtures for extra zeros do not broadcast their parameters against the rows.
+    y, *parameters = pt.broadcast_arrays(
+        y, *(named[n][..., own.start] for n, own in factor.elements)
+    )
+    given = {name: parameter for (name, _), parameter in zip(factor.elements, parameters)}
     log = None
     for family, classes in factor.families:
         cells = pt.switch(is_seen, y, np.float64(family.support.inner))
