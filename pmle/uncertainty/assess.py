@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.coordinates import FAR
 from pmle.config.schema import Config
 from pmle.data.rows import Rows
 from pmle.errors import USE_PROFILE, Finding, listed
@@ -121,6 +122,8 @@ def _first_steps(solution: Solution, count: int) -> Array:
     Off a link's edge the log-likelihood falls in a line, so a limit lies at about 1 / its slope.
     """
     point, dataset, steps = solution.estimate, solution.dataset, np.ones(count)
+    # A level's probability of 0 has its limit near one row's share, far from the end of the box.
+    steps[solution.model.every_level.entries] = max(FAR - np.log(dataset.total), 2) / 2
     if range_edges.touches(point.objective, point.theta[None], dataset.sample)[0]:
         lengths = np.linalg.norm(np.asarray(point.objective.jacobian(point.theta)), axis=1)
         coefficients = [i for i, entry in enumerate(solution.model.entries) if entry.index]

@@ -9,7 +9,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.conditional import where_seen
 from pmle.backend.distribution import Univariate, distribution
-from pmle.data.dataset import SAMPLE_ROWS
+from pmle.data.dataset import SAMPLE_ROWS, distinct
 from pmle.data.rows import Rows
 from pmle.errors import Finding
 from pmle.families import FAMILIES
@@ -116,10 +116,12 @@ def misfit(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
 def _of_latent_classes(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
     """Each column of numbers on its own. The levels' shares always fit."""
     findings: list[Finding | None] = [None] * len(values)
-    if model.mixing.formula:  # a column alone then differs from row to row
+    if model.mixing.formula or model.mixing.has_noise:  # a column is then no plain mixture
         return findings
     for own in model.measured:
-        for member, found in enumerate(misfit(own.model, values[:, own.entries], own.rows(rows))):
+        alone = own.rows(rows)
+        alone = distinct(alone) if len(alone.weights) == 1 else alone
+        for member, found in enumerate(misfit(own.model, values[:, own.entries], alone)):
             message = (
                 f"The fitted distribution clearly departs from column '{own.model.columns[0]}'. "
                 "Try another family for it in model.columns, or more classes."
