@@ -7,9 +7,11 @@ import pytest
 from models import ROOT, codes, column, family, fit, gaussians
 from pytest import approx
 from scipy import stats
+from unfitted import models_and_rows
 
 import pmle
 from pmle.runs import save
+from pmle.solve.spurious import Flaw, Screen
 
 RNG = np.random.default_rng(3)
 IS_LONG = np.arange(120) % 3 > 0
@@ -171,3 +173,24 @@ def test_a_run_of_the_first_release_still_drops_incomplete_rows():
     assert loaded.state.config.data.incomplete == "drop"
     assert len(loaded.assignments()) == 27  # of 30
     assert loaded.predict({"a": [0, 0], "b": [0, None]})["class"].isna().tolist() == [False, True]
+
+
+def test_columns_that_are_never_seen_together_have_no_covariance():
+    table = WHOLE.assign(a=WHOLE["a"].where(IS_LONG), b=WHOLE["b"].mask(IS_LONG), kind=IS_LONG)
+    with pytest.raises(pmle.PmleError, match="no row has values in both 'a' and 'b'"):
+        fit(gaussians(1), table, data=BOTH)
+    assert fit(gaussians(1, ["full", "diag"]), table, data=BOTH).status == "converged"
+    groups = fit(gaussians(1, "diag"), table, data=BOTH | {"group_by": "kind"}).groups
+    assert [codes(own) for own in groups.values()] == [["group_refused"]] * 2
+
+
+@pytest.mark.parametrize(("complete", "flaw"), [(2, "COLLAPSED"), (6, "CHANCE"), (40, "NONE")])
+def test_a_large_narrow_component_needs_rows_that_show_its_narrow_direction(complete, flaw, rng):
+    y = rng.normal(size=(2, 200))
+    y[1, :100] = y[0, :100]
+    y[:, 100:] += 20
+    y[1, complete:100] = np.nan
+    (model,), rows = models_and_rows(gaussians(2), dict(zip("ab", y)), BOTH)
+    values = np.array([[0.5, 0, 0, 1, 0.9999, 1, 0.5, 20, 20, 1, 0, 1]])
+    found = Screen(model, rows).flaws(values, np.full((1, 2), 100.0))
+    assert found.tolist() == [[Flaw[flaw], Flaw.NONE]]

@@ -235,6 +235,16 @@ class Multivariate:
     def log_joint(self, rows: Rows) -> list[Array]:
         return list(self._e_step().log_joint_by_block(rows).swapaxes(0, 1))
 
+    def least_seen(self, rows: Rows, memberships: Array) -> Array:
+        """The least share of its variance in any direction that the seen cells determine."""
+        e_step = self._e_step()
+        hidden = sum(
+            e_step.completed(rows.y[..., which]).scatter_in_gaps(memberships[..., which])
+            for which in rows.slices(e_step.width)
+        )
+        standardised = np.nan_to_num(e_step.whitener @ hidden @ e_step.whitener.mT)
+        return 1 - np.linalg.eigvalsh(standardised)[..., -1] / memberships.sum(-1)
+
     def regression(self, rows: Rows, column: int) -> tuple[Array, Array]:
         """An empty column's mean and spread given the seen cells: (batch, components, rows)"""
         e_step = self._e_step()

@@ -8,7 +8,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.data.clean import refuse
-from pmle.data.observations import Observations
+from pmle.data.observations import Observations, refuse_empty_columns
 from pmle.data.roles import Roles
 from pmle.data.rows import Rows, Totals
 from pmle.errors import PmleError
@@ -58,6 +58,8 @@ def check_suits(model: Model, observations: Observations) -> None:
                 f"{largest:.3g}, and sizes from {1 / LARGEST:g} to {LARGEST:g} can be fitted. "
                 "Change its units."
             )
+    if observations.dataset.sample.has_gaps:
+        _check_gaps(model, observations)
     families = model.univariate or [own.model.univariate[0] for own in model.measured]
     if not families:
         return
@@ -71,6 +73,27 @@ def check_suits(model: Model, observations: Observations) -> None:
         for column, wrong, problem in _faults(model, roles, observations.encoder.rows(table)):
             refuse(table, column, wrong[0], problem)
     raise PmleError(f"{observations.table.source} changed while it was being read. Fit it again.")
+
+
+def _check_gaps(model: Model, observations: Observations) -> None:
+    """Each column must be seen and, where they are correlated, each pair of them together."""
+    dataset, names = observations.dataset, model.columns
+    if _seen_together(dataset.sample)[0].all():
+        return
+    refuse_empty_columns(observations.table, observations.roles)
+    if not any(entry.name == "cov" and entry.fixed is None for entry in model.entries):
+        return
+    for a, b in np.argwhere(dataset.blocks.sum(_seen_together, len(names))[0] == 0):
+        raise PmleError(
+            f"{observations.table.source}: no row has values in both '{names[a]}' and "
+            f"'{names[b]}', so their covariance cannot be estimated. Leave one of them out, or "
+            "use covariance: diag."
+        )
+
+
+def _seen_together(rows: Rows) -> Totals:
+    seen = (~np.isnan(rows.y[0])).astype(float)
+    return (seen @ seen.T,)
 
 
 def _count_wrong(model: Model, roles: Roles, rows: Rows) -> Totals:

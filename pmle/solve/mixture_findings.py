@@ -3,7 +3,7 @@
 from pmle.errors import Finding, listed
 from pmle.model import Model
 from pmle.solve.local import Maxima
-from pmle.solve.spurious import Flaw, Screen, margin
+from pmle.solve.spurious import Flaw, Screen, few_rows, margin
 
 _NAMED_HEAP = (10, 0.04)  # rows, and their share of all: a heap worth naming has both
 _MOST_NAMED = 4
@@ -33,6 +33,8 @@ def _why(flawed: Maxima, screen: Screen) -> str:
     """Of the first of these maxima."""
     k = int(flawed.flaws[0].argmax())
     size = flawed.sizes[0, k]
+    if flawed.flaws[0, k] == Flaw.CHANCE and size >= screen.few[k] and screen.rows.has_gaps:
+        return "a component is narrow by chance, in a direction that most of its rows leave empty"
     if flawed.flaws[0, k] == Flaw.CHANCE:
         return f"a narrow component rests on about {size:.0f} rows, as happens by chance"
     column, value, _ = screen.commonest(flawed.values[0], k)
@@ -72,9 +74,11 @@ def rival(behind: float) -> Finding:
 
 def small(model: Model, k: int, size: float, flaw: int) -> Finding:
     kept = f" It is narrow too, but gains over {margin(model):g} in log-likelihood." if flaw else ""
+    why = f"is small: it rests on about {size:.1f} observations"
+    if size >= few_rows(model)[k]:
+        why = "rests on few rows in one direction, since its other rows have empty cells"
     message = (
-        f"Component {k} is small: it rests on about {size:.1f} observations.{kept} Look at those "
-        "rows, and treat its standard errors as rough."
+        f"Component {k} {why}.{kept} Look at those rows, and treat its standard errors as rough."
     )
     return Finding("small_component", message)
 
@@ -82,6 +86,8 @@ def small(model: Model, k: int, size: float, flaw: int) -> Finding:
 def no_sound_maximum(flawed: Maxima, screen: Screen, starts: int) -> Finding:
     model = screen.model
     code, why = "collapsed", "a component collapses onto an outlier or a few equal rows"
+    if screen.rows.has_gaps:
+        why += ", or onto the few of its rows that have no empty cell"
     if len(flawed.values):
         code, why = "spurious_maxima", _why(flawed, screen)
     advice = "Use fewer components"

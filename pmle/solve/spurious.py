@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.distribution import distribution
+from pmle.backend.distribution import Multivariate, distribution
 from pmle.backend.mixtures import softmax
 from pmle.backend.spreads import covariances, narrowest
 from pmle.data.precision import Heap, heaps, is_coarse, tally
@@ -22,6 +22,7 @@ _NARROW = 0.15  # of the pooled spread; chance alignments had up to 0.06, and re
 _UNRESOLVED = 2.0  # times the floor: about as narrow as one recording step
 _ONE_VALUE = 0.49  # in recording steps: a spread below that of two equal neighbours
 _ON_HEAP = 0.6  # of a component's rows; those that sat on heaps had 0.65 to 0.84
+_LOOKED_AT = 2500  # rows, which suffice for the share of them that show a direction
 
 
 class Flaw(IntEnum):
@@ -40,6 +41,11 @@ def few_rows(model: Model) -> Array:
     """For each component, the effective size below which it is small."""
     needed = model.rows_needed
     return np.where(needed > 0, np.maximum(_FEW_TIMES_NEEDED * needed, _FEW_ROWS), 0)
+
+
+def _pooled(cov: Array, sizes: Array) -> Array:
+    shares = (sizes / sizes.sum(1, keepdims=True))[..., None, None]
+    return (shares * cov).sum(1, keepdims=True)
 
 
 class Screen:
@@ -76,13 +82,23 @@ class Screen:
     @cached_property
     def beyond_doubt(self) -> Array:
         """The sizes from which components are sound, whatever else they are like."""
-        return np.maximum(self.few, self.heaps[0].size / _ON_HEAP if self.heaps else 0)
+        few = self.few
+        if self._has_gaps:  # only complete rows are sure to hold a component in every direction
+            weights = self.rows.weights[0]
+            complete = weights @ ~np.isnan(self.rows.y[0]).any(0)
+            few = few * weights.sum() / max(complete, 1)
+        return np.maximum(few, self.heaps[0].size / _ON_HEAP if self.heaps else 0)
+
+    @cached_property
+    def _has_gaps(self) -> bool:
+        return bool(self.model.form and self.is_unbounded.any() and self.rows.has_gaps)
 
     def flaws(self, values: Array, sizes: Array, scale: float = 1.0) -> Array:
         """(batch, components). `scale` is the observations that each of these rows stands for."""
         model, flaws = self.model, np.zeros(sizes.shape, int)
         is_small = sizes * scale < self.few
-        if not (is_small.any() or (self.is_unbounded.any() and (self.steps.any() or self.heaps))):
+        can_spike = self.is_unbounded.any() and (self.steps.any() or self.heaps)
+        if not (is_small.any() or can_spike or self._has_gaps):
             return flaws
         cov = covariances(model, values, self.rows)
         variances = cov.diagonal(0, -2, -1)
@@ -92,16 +108,28 @@ class Screen:
             is_spike[runs] |= on_heaps.max(-1) > _ON_HEAP * sizes[runs]
         is_collapsed = (self.lacks_floor & (variances < model.least_spreads**2)).any(-1)
         if len(runs := np.flatnonzero(is_small.any(1))):
-            shares = (sizes[runs] / sizes[runs].sum(1, keepdims=True))[..., None, None]
-            pooled = (shares * cov[runs]).sum(1, keepdims=True)
+            pooled = _pooled(cov[runs], sizes[runs])
             if model.univariate:  # a window or a long tail makes a family wider than its rows
                 pooled = np.fmin(pooled, self._variances)
             floors = narrowest(cov[runs], np.diag(model.least_spreads**2))
             is_collapsed[runs] |= is_small[runs] & (floors < _UNRESOLVED)
             flaws[runs] = is_small[runs] & (narrowest(cov[runs], pooled) < _NARROW)
+        if self._has_gaps:
+            is_narrow = narrowest(cov, _pooled(cov, sizes)) < _NARROW
+            if len(runs := np.flatnonzero(is_narrow.any(1))):
+                seen = sizes[runs] * scale * self._least_seen(values[runs])
+                flaws[runs] |= is_narrow[runs] & (seen < self.few)
+                is_collapsed[runs] |= is_narrow[runs] & (seen < model.rows_needed)
         flaws[is_spike & self.is_unbounded] = Flaw.SPIKE
         flaws[is_collapsed & self.is_unbounded & (is_small | ~is_spike)] = Flaw.COLLAPSED
         return flaws
+
+    def _least_seen(self, values: Array) -> Array:
+        """The share of a component's rows that show the direction which gaps hide the most."""
+        model, rows = self.model, self.rows.thinned(_LOOKED_AT)
+        normals = distribution(model.plain, model.to_plain(values), rows)
+        assert isinstance(normals, Multivariate)
+        return normals.least_seen(rows, self._memberships(values, rows)[:, : model.count])
 
     def commonest(self, values: Array, k: int) -> Heap:
         """The value of a fine scale on which a component has the most rows."""

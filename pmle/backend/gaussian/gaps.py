@@ -107,8 +107,15 @@ class Completed:
         """The expected sums of 1, x and x xᵀ, with weights (batch, components, rows)."""
         weighted = self.centred * shares[:, :, None]
         second = weighted @ self.centred.mT
-        size = second.shape[-1]
-        if self.has_gaps and not self.correlated:
+        if self.has_gaps:
+            second += self.scatter_in_gaps(shares)
+        return shares.sum(-1), weighted.sum(-1), second
+
+    def scatter_in_gaps(self, shares: Array) -> Array:
+        """The weighted sum of the rows' conditional covariances."""
+        size = len(self.empty)
+        second = np.zeros((*self.centred.shape[:-1], size))
+        if not self.correlated:
             variances = (shares @ self.empty.T) / self.whitener.diagonal(0, -2, -1) ** 2
             second[..., range(size), range(size)] += variances
         for patterns, cov in self.patterns:
@@ -116,7 +123,7 @@ class Completed:
             cells = patterns.columns[:, None] * size + patterns.columns
             places = np.arange(0, second.size, size**2)[:, None] + cells.ravel()
             second += np.bincount(places.ravel(), terms.ravel(), second.size).reshape(second.shape)
-        return shares.sum(-1), weighted.sum(-1), second
+        return second
 
     def of_column(self, column: int) -> Array:
         """Its conditional means and variances, if correlated: (2, batch, components, rows)"""
