@@ -51,7 +51,8 @@ def _is_clustering(result: Result) -> bool:
 
 
 def _is_search_among_mixtures(result: Result) -> bool:
-    return sum(bool(c.components) for c in result.candidates) > _SHOWN_MIXTURES
+    mixtures = sum(bool(c.components) for c in result.candidates)
+    return mixtures > (0 if len(result.model.observed) > 1 else _SHOWN_MIXTURES)
 
 
 def _is_long(result: Result) -> bool:

@@ -64,6 +64,13 @@ def test_failed_candidates_are_counted_by_reason(wide):
     assert "for 75: 70 had a component collapse, 5 had only spurious" in " ".join(text.split())
 
 
+def test_a_clustering_with_no_estimate_counts_its_candidates_too(wide):
+    result = wide[1].state.result
+    lost = [replace(c, status="no_maximum", cause="collapsed") for c in result.candidates]
+    failed = replace(result, status="no_maximum", classes=(), candidates=tuple(lost))
+    assert "None of the 2 candidates has an estimate: 2 had a" in as_text(summarise(failed))
+
+
 def test_a_failed_candidate_has_the_code_of_its_finding():
     values = [1.0, 1.1, 1.4, 9.0]
     (alone, *_) = fit(gaussians(2), values).findings
