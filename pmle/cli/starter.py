@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,9 +25,7 @@ from pmle.result.encoding import Json
 
 _COUNTS_START_BY = 5  # whole numbers that all lie above this are more likely rounded measurements
 _LEAST_FOR_MIXTURE = 30  # distinct values of one column, or rows of several
-_MOST_COMPONENTS = 9  # as in mclust
 _ROWS_PER_COMPONENT = 10
-_FOUR_FORMS = ["spherical", "diag", "tied", "full"]
 _MIXTURE_KEYS = {"components", "covariance", "search", "noise"}
 _HINTS = {
     "uncertainty": "{intervals: bootstrap}  # a check on the default intervals",
@@ -34,6 +33,24 @@ _HINTS = {
     "posterior": "{}  # compare with the Bayesian answer",
 }
 _WIDTH = 96
+
+
+class _Search(NamedTuple):
+    """What to try on a table of up to this size."""
+
+    rows: float
+    columns: float
+    components: int
+    covariance: str | list[str]
+
+
+# Timed on real tables, so that a first fit takes well under a minute. A correlated component of
+# its own is the costly part in many columns, and the forms with an iterative M-step more so.
+_SEARCHES = (
+    _Search(500, 5, 6, "all"),
+    _Search(5000, 15, 5, ["spherical", "diag", "tied", "full"]),
+    _Search(np.inf, np.inf, 3, ["spherical", "diag", "tied"]),
+)
 
 
 @dataclass
@@ -248,10 +265,14 @@ def _rivals(y: Array, is_censored: bool, settings: Json) -> list[Json]:
 def _search(family: str, observed: list[str], columns: Columns) -> Json:
     """As wide a search as ends soon."""
     rows = len(columns.table.frame)
-    most = int(np.clip(rows // _ROWS_PER_COMPONENT, 2, _MOST_COMPONENTS))
+    gaps = np.isnan([columns.numeric[name] for name in observed if name in columns.numeric])
+    has_gaps = (gaps.any(0) & ~gaps.all(0)).any()  # they slow every step
+    searches = _SEARCHES[1:] if has_gaps else _SEARCHES
+    search = next(own for own in searches if rows <= own.rows and len(observed) <= own.columns)
+    most = int(np.clip(rows // _ROWS_PER_COMPONENT, 2, search.components))
     model: Json = {"family": family, "components": [*range(1, most + 1)]}
     if family == GAUSSIAN_MIXTURE:
-        model["covariance"] = "all"
+        model["covariance"] = search.covariance
     elif measured := [name for name in observed if name in columns.measurements]:
         model["columns"] = {name: _families(_values([name], columns))[0] for name in measured}
     return model
@@ -274,5 +295,8 @@ def _model_lines(models: Json | list[Json]) -> list[str]:
         return [title, *(f"  - {yaml.inline(model)}" for model in models)]
     model = models[0] if isinstance(models, list) else models
     is_search = isinstance(model.get("components"), list) and model["family"] != "mixture"
-    title = "  # each combination is fitted, and the best by BIC is reported" * is_search
+    title = (
+        "  # each combination is fitted, and the best by BIC is reported; add more if time allows"
+        * is_search
+    )
     return [f"model:{title}", *_section(model, {})]

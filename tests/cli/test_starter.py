@@ -67,6 +67,15 @@ def test_many_measurements_are_named_by_exception(propose, rng):
     assert propose(columns, "data.header=1")["data"]["observed"] == {"except": ["1.10"]}
 
 
+def test_the_search_narrows_as_the_table_widens(propose, rng):
+    narrow, wide = (
+        propose(pd.DataFrame(rng.normal(size=(80, size))).add_prefix("x"))["model"]
+        for size in (2, 20)
+    )
+    assert narrow["covariance"] == "all" and "full" not in wide["covariance"]
+    assert max(wide["components"]) < max(narrow["components"])
+
+
 def test_names_stay_text(propose, rng):
     names = ["true", "a: b # c", "x: [y", "größe, {cm}"]
     config = propose(
