@@ -14,6 +14,8 @@ from pmle.result.document import Block, Table, Text
 from pmle.result.numbers import brief
 from pmle.result.summary import count
 
+_DESCRIBED = 8  # candidates
+
 
 def explain(config: Config, data: Any) -> list[Block]:
     with numerics():
@@ -24,6 +26,7 @@ def explain(config: Config, data: Any) -> list[Block]:
         "observed": roles.observed,
         "weights": [roles.weights],
         "event": [roles.event],
+        "labels": [roles.labels],
         "groups": roles.groups,
         "id": roles.carried,
     }
@@ -51,7 +54,7 @@ def explain(config: Config, data: Any) -> list[Block]:
         blocks.append(Text([f"Not observed, since not numeric: {listed(roles.passed_over)}."]))
     if findings := observations.findings:
         blocks.append(Text([finding.message for finding in findings], "findings"))
-    for candidate in candidates:
+    for candidate in candidates[:_DESCRIBED]:
         model = candidate.model
         free = [entry.label for entry in model.entries if entry.fixed is None]
         held = [
@@ -62,4 +65,7 @@ def explain(config: Config, data: Any) -> list[Block]:
         lines += [f"Fixed: {listed(held)}"] if held else []
         lines += [f"Left out: {candidate.unsuitable}"] if candidate.unsuitable else []
         blocks.append(Text(lines))
+    if rest := candidates[_DESCRIBED:]:
+        titles = listed((candidate.model.title for candidate in rest), 3)
+        blocks.append(Text([f"{count(len(rest), 'more candidate')}: {titles}"]))
     return blocks
