@@ -5,6 +5,7 @@ neighbours, and only those that come near the lead get the full one.
 """
 
 import math
+from dataclasses import replace
 
 from pmle.config.schema import Config
 from pmle.data.observations import Observations
@@ -18,6 +19,7 @@ from pmle.solve.solver import solve
 from pmle.status import USABLE
 
 _QUICK_FROM = 4  # mixtures; fewer all get the full search at once
+_QUICK_NEIGHBOURS = 4  # with as many components, whose fits start a quick search
 # In BIC, the lead that a full search may still overturn: a constant, and a part for each parameter.
 _WITHIN_REACH = (15.0, 0.5)
 
@@ -43,11 +45,18 @@ def choose(
         unfinished.clear()
     solutions: dict[int, Solution] = {}
     with progress("Candidates", len(models)) as advance:
-        for number in sorted(models, key=lambda number: models[number].count):
-            near = _neighbours(models[number], solutions)
-            effort = QUICK if number in unfinished else None
-            solutions[number] = solve(models[number], dataset, config.seed, effort, near)
-            advance(1)
+        for count in sorted({model.count for model in models.values()}):
+            alike = [number for number, model in models.items() if model.count == count]
+            # The forms that have done best so far go first, and so give starts to the others.
+            for number in sorted(alike, key=lambda n: _best_of_form(models[n], solutions)):
+                model = models[number]
+                if twin := _twin(model, solutions):
+                    solutions[number] = replace(twin, model=replace(twin.model, form=model.form))
+                else:
+                    effort = QUICK if number in unfinished else None
+                    near = _neighbours(model, solutions, _QUICK_NEIGHBOURS if effort else None)
+                    solutions[number] = solve(model, dataset, config.seed, effort, near)
+                advance(1)
     while contenders := [n for n in sorted(unfinished) if _may_win(solutions[n], solutions)]:
         number = min(contenders, key=lambda number: _bic(solutions[number]))
         unfinished.remove(number)
@@ -61,15 +70,30 @@ def choose(
     return candidates, solutions, min(solutions, key=lambda number: _bic(solutions[number]))
 
 
-def _neighbours(model: Model, solutions: dict[int, Solution]) -> list[Solution]:
-    """Mixtures with as many components, or of this form with one more or fewer."""
-    return [
-        solution
-        for solution in solutions.values()
-        if solution.status in USABLE
-        and solution.model.count > 1
-        and abs(solution.model.count - model.count) <= (solution.model.form == model.form)
-    ]
+def _twin(model: Model, solutions: dict[int, Solution]) -> Solution | None:
+    """The fit of the same single normal under another form's name."""
+    if model.count > 1 or not model.form:
+        return None
+    for solution in solutions.values():
+        other = solution.model
+        is_same = (other.observation, other.entries) == (model.observation, model.entries)
+        if other.form and is_same and other.components == model.components:
+            return solution
+    return None
+
+
+def _best_of_form(model: Model, solutions: dict[int, Solution]) -> float:
+    return min((_bic(s) for s in solutions.values() if s.model.form == model.form), default=0.0)
+
+
+def _neighbours(
+    model: Model, solutions: dict[int, Solution], most: int | None = None
+) -> list[Solution]:
+    """The best mixtures with as many components, and those of this form with one more or fewer."""
+    usable = [s for s in solutions.values() if s.status in USABLE and s.model.count > 1]
+    as_many = sorted((s for s in usable if s.model.count == model.count), key=_bic)
+    of_form = (s for s in usable if s.model.form == model.form)
+    return as_many[:most] + [s for s in of_form if abs(s.model.count - model.count) == 1]
 
 
 def _may_win(solution: Solution, solutions: dict[int, Solution]) -> bool:

@@ -1,5 +1,6 @@
 """Takes a mixture's starts to local maxima: by EM where there is an M-step, and by Newton."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ _SINGLE_PRECISION_FROM = 2000  # rows: it is three times as fast, and tells larg
 _NEWTON_ENTRIES, _NEWTON_COMPONENTS = 250, 12
 _COARSE, _MEDIUM, _FINE = 0.05, 2e-3, 1e-4  # tolerances in log-likelihood
 _EM_CYCLES, _EM_CYCLES_ON_SAMPLE, _EM_CYCLES_TO_POLISH = 20, 6, 30
+_EARLY_CYCLES, _LEADERS, _LEADING_CYCLES = 2, 3, 10  # in a quick search
 _NEWTON_STEPS, _NEWTON_STEPS_TO_POLISH = 60, 200
 
 
@@ -41,7 +43,9 @@ class LocalSearch:
     objective: Objective
     is_sampled: bool  # the rows that it gets are a sample, so its results need not be precise
 
-    def from_partitions(self, labels: Array, screen: Screen, is_first: bool = False) -> Maxima:
+    def from_partitions(
+        self, labels: Array, screen: Screen, is_first: bool = False, cycles: int = _EM_CYCLES
+    ) -> Maxima:
         """The first starts are matched to any held values, and joined by the config's own."""
         objective, rows = self.objective, screen.rows
         values = objective.starting_values(labels, rows, match_held=is_first)
@@ -54,10 +58,26 @@ class LocalSearch:
         tolerance = _MEDIUM
         if len(rows) > _SINGLE_PRECISION_FROM:
             steps, tolerance = steps.in_single_precision(), _COARSE
-        cycles = _EM_CYCLES_ON_SAMPLE if self.is_sampled else _EM_CYCLES
+        cycles = min(cycles, _EM_CYCLES_ON_SAMPLE) if self.is_sampled else cycles
         return _screened(
             em.run(steps, values, rows, tolerance, cycles, screen.beyond_doubt), screen
         )
+
+    def from_leading_partitions(
+        self, labels: Array, screen: Screen, score: Callable[[Maxima], Array], is_first: bool
+    ) -> Maxima:
+        """Every start gets a few EM steps, and the best go on (Biernacki and others, 2003)."""
+        steps = self.objective.densities.em
+        if steps is None:
+            return self.from_partitions(labels, screen, is_first)
+        runs = self.from_partitions(labels, screen, is_first, _EARLY_CYCLES)
+        scores = score(runs)
+        leaders = np.argsort(-scores)[: min(_LEADERS, np.isfinite(scores).sum())]
+        if len(leaders):
+            further = em.run(steps, runs.values[leaders], screen.rows, _COARSE, _LEADING_CYCLES)
+            for whole, own in zip(runs, _screened(further, screen)):
+                whole[leaders] = own
+        return runs
 
     def polish(self, values: Array, screen: Screen) -> Maxima:
         objective, model, rows = self.objective, self.objective.model, screen.rows

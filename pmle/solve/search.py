@@ -43,9 +43,10 @@ class Effort(NamedTuple):
     starts: float  # relative to the standard number
     least_rounds: int
     most_rounds: int
+    is_quick: bool = False  # no moves, and only the starts that lead early are followed
 
 
-QUICK = Effort(0.25, 1, 1)  # enough to show that a candidate cannot win
+QUICK = Effort(0, 1, 1, True)  # with starts from neighbours, it shows that a candidate cannot win
 STANDARD = Effort(1, 1, 5)
 THOROUGH = Effort(2, 10, 40)
 
@@ -121,7 +122,7 @@ class Search:
         points, weights = self._points(rows), rows.weights[0]
         swap = len(self.model.exchangeable) > 1
         most = max(tries // (partitions.STYLES * self.model.count**2), 1)
-        for _ in range(_MOVES):
+        for _ in range(0 if self.effort.is_quick else _MOVES):
             best = self.score(runs).max(initial=-np.inf)
             labels = [
                 partitions.moves(
@@ -138,6 +139,11 @@ class Search:
                 break
         return runs
 
+    def _climbed(self, labels: Array, screen: Screen, is_first: bool = False) -> Maxima:
+        if not self.effort.is_quick:
+            return self.local.from_partitions(labels, screen, is_first)
+        return self.local.from_leading_partitions(labels, screen, self.score, is_first)
+
     def _first_runs(self, screen: Screen, starts: int, is_first: bool) -> tuple[Maxima, int, bool]:
         """The runs, how many of them began afresh, and whether most of those collapsed."""
         model, rng, rows = self.model, self.rng, screen.rows
@@ -152,7 +158,7 @@ class Search:
             labels = np.concatenate([labels, resized])
         if len(model.exchangeable) > 1:
             labels = partitions.with_random_roles(rng, labels, model.count)
-        runs = self.local.from_partitions(labels, screen, is_first=True)
+        runs = self._climbed(labels, screen, is_first=True)
         if np.isfinite(self.score(runs)).mean() >= 0.5:
             return runs, fresh, False
         # An outlier captures a component from most starts, so try harder to keep it in a crowd.
@@ -160,7 +166,7 @@ class Search:
         crowds = [
             partitions.islands(rng, x, weights, model.count, _SMALL_ISLANDS) for _ in range(starts)
         ]
-        return runs.plus(self.local.from_partitions(np.array(crowds), screen)), fresh, True
+        return runs.plus(self._climbed(np.array(crowds), screen)), fresh, True
 
     def _rounds(
         self, screen: Screen, budget: float, advance: Callable[[int], object]
@@ -196,7 +202,8 @@ class Search:
             scores = self.score(runs)
             reached = int((scores > scores.max() - _REACHED).sum())
             if on_few is screen:
-                maxima, set_aside = self._polished(runs, screen, _POLISHED, _CONTENDER), runs
+                most = 1 if self.effort.is_quick else _POLISHED
+                maxima, set_aside = self._polished(runs, screen, most, _CONTENDER), runs
             else:  # a small component may show only on more rows
                 polished = self._polished(runs, screen, _POLISHED // 2, _CONTENDER * model.count)
                 tries = self._affordable(sample, budget, model.count)

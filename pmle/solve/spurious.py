@@ -114,6 +114,9 @@ class Screen:
             floors = narrowest(cov[runs], np.diag(model.least_spreads**2))
             is_collapsed[runs] |= is_small[runs] & (floors < _UNRESOLVED)
             flaws[runs] = is_small[runs] & (narrowest(cov[runs], pooled) < _NARROW)
+        if model.form and model.is_partly_tied and model.form.code[2] == "V":
+            # Fewer rows than columns leave a component's own axes undetermined.
+            is_collapsed |= np.round(sizes * scale) < len(model.columns)
         if self._has_gaps:
             is_narrow = narrowest(cov, _pooled(cov, sizes)) < _NARROW
             if len(runs := np.flatnonzero(is_narrow.any(1))):

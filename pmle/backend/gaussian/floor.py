@@ -39,7 +39,11 @@ def at_least(cov: Array, floor: Array) -> Array:
 
 def is_above(cov: Array, floor: Array) -> Array:
     """For each matrix, in every direction."""
-    return np.isfinite(whitener(cov - floor, True)).all((-1, -2))
+    try:
+        root = np.linalg.cholesky(cov - floor)
+    except np.linalg.LinAlgError:
+        root = whitener(cov - floor, True)
+    return np.isfinite(root).all((-1, -2))
 
 
 def is_on_floor(cov: Array, floor: Array) -> Array:
