@@ -9,13 +9,13 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pmle.arrays import Array
-from pmle.backend import kernels
+from pmle.backend import form_prior, kernels
 from pmle.backend.graphs import Tensor
 from pmle.families.priors import PRIORS
 from pmle.model import Model
 from pmle.model.parameters import UNBOUNDED
 from pmle.model.priors import Prior, Priors
-from pmle.model.variables import is_free
+from pmle.model.variables import is_free, partly_tied
 
 
 class _Alike:
@@ -62,6 +62,7 @@ def prior_names(priors: Priors, positions: Array) -> list[str]:
     names = [PRIORS[p.family][0] for p in priors.scalars if p.positions[0] in index]
     names += ["Dirichlet" for p in priors.simplexes if p.positions[0] in index]
     names += ["LKJCorr" for p in priors.correlations if p.variances[0] in index]
+    names += ["LogNormal" for p in priors.forms if p.positions.flat[0] in index]
     return list(dict.fromkeys(names)) or ["Flat"]
 
 
@@ -83,6 +84,9 @@ def prior_logp(priors: Priors, positions: Array, variable: Tensor) -> Tensor:
     for correlation in priors.correlations:
         if correlation.variances[0] in index:
             total += _correlation_logp(values[np.vectorize(index.get)(correlation.positions)])
+    for form in priors.forms:
+        if form.positions.flat[0] in index:
+            total += form_prior.logp(form, variable)
     return total
 
 
@@ -107,6 +111,8 @@ def prior_draw(
     `limits` (2, entries) truncate the priors. `start` gives the held entries.
     """
     index, values = _elements(positions), pt.as_tensor(start)
+    if index.keys() & set(partly_tied(model).flat):
+        return form_prior.draw(priors.forms[0]) if priors.forms else None
     free = index.keys() & np.flatnonzero(is_free(model)).tolist()
     scalars = [prior for prior in priors.scalars if prior.positions[0] in index]
     drawn = [prior.positions[0] for prior in scalars]
@@ -124,10 +130,8 @@ def prior_draw(
         values = values[own].set(start[own].sum() * pm.Dirichlet.dist(np.array(simplex.a)))
         drawn += own
     for correlation in (p for p in priors.correlations if p.variances[0] in index):
-        # The correlations of a Wishart matrix with size + 1 degrees of freedom are uniform.
         size = len(correlation.variances)
-        factor = pm.Normal.dist(np.float64(0), shape=(size, size + 1))
-        factor = factor / pt.sqrt((factor**2).sum(1, keepdims=True))
+        factor = form_prior.uniform_correlations(size)
         factor = pt.sqrt(values[correlation.variances])[:, None] * factor
         above = np.triu_indices(size, 1)
         values = values[correlation.positions[above]].set((factor @ factor.T)[above])
@@ -166,7 +170,8 @@ class PriorDensity:
         ]
         # Uniform correlations leave only the Jacobian from them to the covariances.
         self._variances = np.array([p.variances for p in priors.correlations], int)
-        self.is_flat = not (self._terms or priors.correlations)
+        self._forms = priors.forms
+        self.is_flat = not (self._terms or priors.correlations or priors.forms)
 
     def __call__(self, values: Array) -> Array:
         """(batch, entries) -> (batch,)"""
@@ -176,6 +181,8 @@ class PriorDensity:
             total += kernel(subjects, *alike.parameters.values())[0].sum(-1)
             if alike.is_truncated:
                 total[((subjects < alike.lower) | (subjects > alike.upper)).any(-1)] = -np.inf
+        for form in self._forms:
+            total += form_prior.log_density(form, values)
         if self._variances.size:
             columns = self._variances.shape[1]
             total -= (columns - 1) / 2 * np.log(values[:, self._variances]).sum((1, 2))

@@ -13,9 +13,11 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 
 from pmle.arrays import Array
+from pmle.backend.gaussian.decomposed import Decomposed
 from pmle.backend.graphs import Tensor
 from pmle.model import Model
-from pmle.model.variables import covariance_matrices, simplexes
+from pmle.model.gaussians import GaussianStructure
+from pmle.model.variables import covariance_matrices, partly_tied, simplexes
 
 _RIDGE = 1e-9  # of each coordinate's own spread; it keeps the axes invertible
 _BELOW_FLOOR = 1 - 1e-8  # so that an estimate on the floor lies inside the transform's range
@@ -96,7 +98,69 @@ class _Covariance:
         return (self.floor + factor @ factor.T).ravel(), logs @ powers + self.columns * np.log(2)
 
 
-_Block = _Interval | _Simplex | _Covariance
+@dataclass(frozen=True)
+class _PartlyTied:
+    """Volumes, shapes and orientations about the start, as `Decomposed` describes them."""
+
+    entries: Array  # the whole variable, flattened
+    about: Decomposed
+
+    @property
+    def size(self) -> int:
+        return len(np.unique(self.about.owners))
+
+    def forward(self, values: Tensor) -> Tensor:
+        about, (count, columns) = self.about, self.about.logs.shape
+        values, cells = values.reshape((count, -1)), []
+        for k in range(count):
+            own = k % len(about.frame)
+            if not about.structure.is_correlated:
+                logs, x = pt.log(values[k]), pt.as_tensor(about.eye)
+            elif about.has_axes:
+                cov = values.reshape((count, columns, columns))
+                if k == own:
+                    blend = np.sqrt(np.arange(1, count + 1)) / pt.trace(cov, axis1=1, axis2=2)
+                    is_common = len(about.frame) == 1
+                    axes = pt.linalg.eigh(pt.tensordot(blend, cov, 1) if is_common else cov[k])[1]
+                    turn = about.inverse_frame[own] @ axes
+                    x = -4 * pt.linalg.inv(about.eye + turn * pt.sign(pt.diagonal(turn)))
+                logs = pt.log((axes * (cov[k] @ axes)).sum(0)) / 2
+            else:
+                factor = pt.linalg.cholesky(values[k].reshape((columns, columns)))
+                logs = pt.log(pt.diagonal(factor))
+                x = about.inverse_frame[own] @ factor / pt.diagonal(factor)
+            cells += [np.linalg.inv(about.design) @ (logs - about.logs[k])]
+            cells += [x[about.below] / about.units[own]] if about.structure.is_correlated else []
+        return pt.concatenate(cells)[np.unique(self._owners, return_index=True)[1]]
+
+    @property
+    def _owners(self) -> Array:
+        """By component: those of its volume and shape, and then those of its orientation."""
+        return self.about.owners[:, np.argsort(~self.about.on_diagonal, kind="stable")]
+
+    def backward(self, free: Tensor) -> tuple[Tensor, Tensor]:
+        about, columns = self.about, len(self.about.eye)
+        places = np.unique(self._owners, return_inverse=True)[1]
+        logs = about.logs + free[places[:, :columns]] @ about.design.T
+        log_jacobian = pt.constant(np.float64(0))
+        if not about.structure.is_correlated:
+            return pt.exp(logs).ravel(), log_jacobian
+        frames, powers = [], 2.0 * (columns - np.arange(columns))
+        for k, (frame, units) in enumerate(zip(about.frame, about.units)):
+            x = pt.as_tensor(0 * about.eye)[about.below].set(free[places[k, columns:]] * units)
+            if about.has_axes:
+                half = about.eye - (x - x.T) / 2
+                frames.append(frame @ pt.linalg.solve(half, half.T))
+                log_jacobian -= (columns - 1) * pt.log(pt.linalg.det(half))
+            else:
+                frames.append(frame @ (about.eye + x))
+                variances = frames[k] ** 2 @ pt.exp(2 * logs[k])
+                log_jacobian += logs[k] @ powers - (columns + 1) * pt.log(variances).sum() / 2
+        factors = pt.stack(frames) * pt.exp(logs)[:, None]
+        return (factors @ factors.mT).ravel(), log_jacobian
+
+
+_Block = _Interval | _Simplex | _Covariance | _PartlyTied
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -159,7 +223,7 @@ def standardised(
     `start`, along each axis of the estimate's covariance.
     """
     sources = model.sources[positions]
-    blocks = _blocks(model, np.unique(sources), limits)
+    blocks = _blocks(model, np.unique(sources), limits, start)
     free = np.concatenate([block.entries for block in blocks])
     held = np.setdiff1d(sources, free)
     order = [*free.tolist(), *held.tolist()]
@@ -175,7 +239,10 @@ def standardised(
     return replace(unscaled, origin=origin, axes=axes * np.sign(np.diag(axes)))
 
 
-def _blocks(model: Model, own: Array, limits: Array) -> list[_Block]:
+def _blocks(model: Model, own: Array, limits: Array, start: Array) -> list[_Block]:
+    if own[0] in (tied := partly_tied(model)):
+        structure = GaussianStructure(model)
+        return [_PartlyTied(tied.ravel(), Decomposed(structure, structure.from_values(start).cov))]
     blocks: list[_Block] = [
         _Simplex(entries, total) for entries, total in simplexes(model) if entries[0] in own
     ]

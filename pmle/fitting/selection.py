@@ -1,7 +1,7 @@
 """Fits a config's candidates, and chooses among them by BIC.
 
 Most of a list of mixtures cannot win. So each gets a quick search, helped by the fits of its
-neighbours, and only those that come near the lead get the full one.
+neighbours. Those that come near the lead get a longer one, and the nearest the full one.
 """
 
 import math
@@ -13,15 +13,16 @@ from pmle.fitting import prepare
 from pmle.fitting.estimates import Criteria, criteria
 from pmle.model import Model
 from pmle.parallel.progress import progress
-from pmle.solve.search import QUICK
+from pmle.solve.search import BRIEF, QUICK
 from pmle.solve.solution import Solution
 from pmle.solve.solver import solve
 from pmle.status import USABLE
 
 _QUICK_FROM = 4  # mixtures; fewer all get the full search at once
 _QUICK_NEIGHBOURS = 4  # with as many components, whose fits start a quick search
-# In BIC, the lead that a full search may still overturn: a constant, and a part for each parameter.
-_WITHIN_REACH = (15.0, 0.5)
+# Each further search, with the lead in BIC that it may still overturn: a constant, and a part for
+# each parameter. None is the model's own full search.
+_FURTHER = ((BRIEF, (15.0, 0.5)), (None, (6.0, 0.05)))
 
 
 def criteria_of(solution: Solution) -> Criteria:
@@ -57,15 +58,17 @@ def choose(
                     near = _neighbours(model, solutions, _QUICK_NEIGHBOURS if effort else None)
                     solutions[number] = solve(model, dataset, config.seed, effort, near)
                 advance(1)
-    while contenders := [n for n in sorted(unfinished) if _may_win(solutions[n], solutions)]:
-        number = min(contenders, key=lambda number: _bic(solutions[number]))
-        unfinished.remove(number)
-        again = solve(
-            models[number], dataset, config.seed, None, _neighbours(models[number], solutions)
-        )
-        solutions[number] = (
-            again if _bic(again) <= _bic(solutions[number]) + 0.01 else solutions[number]
-        )
+    for effort, reach in _FURTHER:
+        searched: set[int] = set()
+        while contenders := [
+            n for n in sorted(unfinished - searched) if _may_win(solutions[n], solutions, reach)
+        ]:
+            number = min(contenders, key=lambda number: _bic(solutions[number]))
+            searched.add(number)
+            near = _neighbours(models[number], solutions)
+            again = solve(models[number], dataset, config.seed, effort, near)
+            if _bic(again) <= _bic(solutions[number]) + 0.01:
+                solutions[number] = again
     solutions = dict(sorted(solutions.items()))
     return candidates, solutions, min(solutions, key=lambda number: _bic(solutions[number]))
 
@@ -96,11 +99,12 @@ def _neighbours(
     return as_many[:most] + [s for s in of_form if abs(s.model.count - model.count) == 1]
 
 
-def _may_win(solution: Solution, solutions: dict[int, Solution]) -> bool:
+def _may_win(
+    solution: Solution, solutions: dict[int, Solution], reach: tuple[float, float]
+) -> bool:
     """One with no estimate yet is judged by its neighbours of the same form."""
     model, bic = solution.model, _bic(solution)
     if math.isinf(bic):
         alike = (other for other in solutions.values() if other.model.form == model.form)
         bic = min(_bic(other) for other in alike if abs(other.model.count - model.count) <= 1)
-    reach = _WITHIN_REACH[0] + _WITHIN_REACH[1] * model.free_count
-    return bic <= min(map(_bic, solutions.values())) + reach
+    return bic <= min(map(_bic, solutions.values())) + reach[0] + reach[1] * model.free_count

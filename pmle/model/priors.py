@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.model.covariance import CovarianceForm
 from pmle.model.parameters import UNBOUNDED
 
 
@@ -49,12 +50,32 @@ class CorrelationPrior:
 
 
 @dataclass(frozen=True)
+class FormPrior:
+    """For partly tied covariances: log-normal volumes and shapes, and uniform orientations."""
+
+    form: CovarianceForm
+    positions: Array  # of the whole variable, `cov` or `sigma`
+    volume: float  # the mean logarithm of a component's typical standard deviation
+    volume_sd: float
+    shape: Array  # the mean logarithms of its standard deviations, against their own mean
+    shape_sd: float
+    least: Array  # the floor's standard deviations
+
+    @property
+    def text(self) -> str:
+        turned = "axes" if self.form.has_axes else "correlations"
+        rest = f", uniform {turned}" if self.positions.ndim == 3 else ""
+        return f"log-normal volume and shape{rest}"
+
+
+@dataclass(frozen=True)
 class Priors:
     """Positions are those of free entries that share no earlier entry's value."""
 
     scalars: tuple[Prior, ...] = ()
     simplexes: tuple[SimplexPrior, ...] = ()
     correlations: tuple[CorrelationPrior, ...] = ()
+    forms: tuple[FormPrior, ...] = ()
 
 
 def prior_text(family: str, parameters: Mapping[str, float]) -> str:

@@ -59,9 +59,18 @@ def _by_label(name: str, positions: Array, entries: list[Entry]) -> Variable:
 
 
 def is_free(model: Model) -> Array:
-    """For each entry, whether it is estimated and shares no earlier entry's value."""
+    """For each entry, whether it is estimated, and is not tied to others by the covariance form."""
     estimated = np.array([entry.fixed is None for entry in model.entries], bool)
+    estimated[partly_tied(model)] = False
     return estimated & (model.sources == np.arange(len(estimated)))
+
+
+def partly_tied(model: Model) -> Array:
+    """The entries of `cov` or `sigma`, in its shape, if they are partly tied. Otherwise none."""
+    if not model.is_partly_tied:
+        return np.zeros(0, int)
+    named = variables(model)
+    return named["cov" if "cov" in named else "sigma"].positions
 
 
 def simplexes(model: Model) -> list[tuple[Array, float]]:

@@ -1,17 +1,21 @@
 """Holds the sampler's target to the PyMC model with its priors, in value and in slope."""
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from pmle.arrays import Array
 from pmle.backend import check
+from pmle.backend.form_prior import matrices, volumes_and_shapes
+from pmle.backend.objective import Objective
 from pmle.data.rows import Rows
-from pmle.model.variables import is_free, simplexes
+from pmle.model.variables import is_free, partly_tied, simplexes
 from pmle.posterior.target import GRADIENT_STEP, Target
 
 # Of the two points, in posterior standard deviations. The later ones avoid a prior's limit.
 _OFFSETS = np.array([0.4, -0.3, 0.1, -0.1, 0.02, -0.02])
 _STEP = 1e-3
 _BOUND_STEP = 1e-4
+_SURFACE_NOISE = 1e-5  # in the logarithm of a determinant of differences
 _NUDGE = 1 + 1e-14
 _STEERING = 1e-3  # the error allowed in the target's slope, which is itself a difference
 
@@ -74,9 +78,30 @@ def _log_jacobian(target: Target, z: Array) -> tuple[Array, float]:
     )
     is_bounded = np.isfinite(target.prior.bounds).any(0)
     moves = np.abs(after - before)[:, is_bounded]
-    determinants = [
-        np.linalg.slogdet(objective.jacobian(point)[np.flatnonzero(free)] @ np.eye(len(point)))[1]
-        for point in theta
-    ]
+    determinants = []
+    for point in theta:
+        slopes = objective.jacobian(point)[np.flatnonzero(free)] @ np.eye(len(point))
+        if model.is_partly_tied:
+            of_form = ~slopes.any(0)
+            surface = np.linalg.qr(_surface_slopes(objective, point, of_form), "r")
+            slopes = block_diag(slopes[:, ~of_form], surface)
+        determinants.append(np.linalg.slogdet(slopes)[1])
     noise = 4 * (np.spacing(np.abs(theta[:, is_bounded])) / moves).sum(1).max()
-    return determinants + np.log(moves).sum(1), noise
+    return determinants + np.log(moves).sum(1), noise + model.is_partly_tied * _SURFACE_NOISE
+
+
+def _surface_slopes(objective: Objective, theta: Array, which: Array) -> Array:
+    """By differences: the slopes of all that partly tied covariances have their prior on."""
+    form, shifts = objective.model.form, _BOUND_STEP * np.eye(len(theta))[which]
+    assert form
+    values = objective.values(np.concatenate([theta + shifts, theta - shifts]))
+    cov = matrices(partly_tied(objective.model), values)
+    if form.has_axes:
+        axes = np.linalg.eigh(cov)[1]
+        orientations = axes[..., None, :] * axes[..., None, :, :]  # free of each axis's sign
+    else:
+        spreads = np.sqrt(cov.diagonal(0, -2, -1))
+        orientations = cov / spreads[..., None] / spreads[..., None, :]
+    parts = (*volumes_and_shapes(cov, form.has_axes), orientations)
+    ahead, behind = np.split(np.hstack([part.reshape(len(cov), -1) for part in parts]), 2)
+    return (ahead - behind).T

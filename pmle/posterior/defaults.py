@@ -13,8 +13,8 @@ from pmle.families.links import IDENTITY, POSITIVE, REAL
 from pmle.families.sample import Sample
 from pmle.model import Model
 from pmle.model.mixing import WEIGHT
-from pmle.model.priors import Prior
-from pmle.model.variables import is_free
+from pmle.model.priors import FormPrior, Prior
+from pmle.model.variables import is_free, partly_tied
 from pmle.posterior.collapse import without_collapse
 from pmle.solve.solution import Solution
 from pmle.status import USABLE
@@ -54,6 +54,20 @@ def weak_priors(solution: Solution, requested: set[int]) -> dict[int, Prior]:
     free = is_free(model)
     priors = without_collapse([prior for prior in priors if free[prior.positions[0]]], solution)
     return {prior.positions[0]: prior for prior in priors}
+
+
+def form_priors(solution: Solution) -> tuple[FormPrior, ...]:
+    """Centred on the columns' own spreads. Axes have no order, so theirs are alike, and wider."""
+    model = solution.model
+    if not (model.form and model.is_partly_tied):
+        return ()
+    rows = solution.dataset.sample
+    logs = np.log(Sample.of_seen(rows.y[0], rows.weights).sd[:, 0])
+    shape, shape_sd = logs - logs.mean(), _LOG_SPREAD
+    if model.form.has_axes:
+        shape, shape_sd = np.zeros(len(logs)), float(np.hypot(_LOG_SPREAD, logs.std()))
+    positions, least = partly_tied(model), model.least_spreads
+    return (FormPrior(model.form, positions, logs.mean(), _LOG_SPREAD, shape, shape_sd, least),)
 
 
 def _prior(family: str, position: int, mu: float, sigma: float) -> Prior:

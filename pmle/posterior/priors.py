@@ -1,6 +1,7 @@
 """The joint prior: the user's where given, flat where that is proper, and otherwise weak."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from pmle.families.priors import DIRICHLET
 from pmle.model import Model
 from pmle.model.priors import CorrelationPrior, Prior, Priors, SimplexPrior, prior_text
 from pmle.model.variables import covariance_matrices, is_free, simplexes
-from pmle.posterior.defaults import flat_is_proper, weak_priors
+from pmle.posterior.defaults import flat_is_proper, form_priors, weak_priors
 from pmle.posterior.requests import Requested
 from pmle.solve.solution import Solution
 from pmle.status import USABLE
@@ -41,6 +42,8 @@ def _texts(model: Model, priors: Priors) -> dict[str, str]:
     texts: dict[int, str] = {}
     for correlation in priors.correlations:
         texts |= dict.fromkeys(correlation.positions.flat, "uniform correlation matrix")
+    for form in priors.forms:
+        texts |= dict.fromkeys(form.positions.flat, form.text)
     for simplex in priors.simplexes:
         texts |= {i: prior_text(DIRICHLET, {"a": a}) for i, a in zip(simplex.positions, simplex.a)}
     texts |= {prior.positions[0]: prior.text for prior in priors.scalars}
@@ -92,7 +95,8 @@ class JointPrior:
     def __init__(self, solution: Solution, requests: Mapping[int, Requested]) -> None:
         model = solution.model
         defaults = {} if flat_is_proper(solution) else weak_priors(solution, set(requests))
-        self.records = with_requests(model, defaults, requests)
+        records = with_requests(model, defaults, requests)
+        self.records = replace(records, forms=form_priors(solution))
         self.requests = requests
         self.texts = _texts(model, self.records)
         self.log_density = PriorDensity(self.records, len(model.entries))

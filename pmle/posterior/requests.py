@@ -13,7 +13,7 @@ from pmle.families.priors import DIRICHLET, PRIORS, UNIFORM
 from pmle.model import Model
 from pmle.model.priors import prior_text
 from pmle.model.settings import check_range
-from pmle.model.variables import simplexes
+from pmle.model.variables import partly_tied, simplexes
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,12 @@ def _named(name: str, model: Model) -> list[int]:
 
 def _read(prior: Prior, position: int, model: Model, at: Key) -> Requested:
     entry = model.entries[position]
+    if position in partly_tied(model):
+        raise ConfigError(
+            at,
+            f"covariance: {model.covariance} ties the values of {entry.name} together, so they "
+            "cannot have priors of their own. Remove this, or use full, tied, diag or spherical.",
+        )
     _, ranges, support = PRIORS[prior.family]
     given = dict(prior.model_extra or {})
     for name in given:

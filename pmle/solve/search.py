@@ -43,10 +43,13 @@ class Effort(NamedTuple):
     starts: float  # relative to the standard number
     least_rounds: int
     most_rounds: int
-    is_quick: bool = False  # no moves, and only the starts that lead early are followed
+    moves: int = _MOVES
+    is_quick: bool = False  # only the starts that lead early are followed
 
 
-QUICK = Effort(0, 1, 1, True)  # with starts from neighbours, it shows that a candidate cannot win
+# With starts from neighbours, the first two show that a candidate cannot win.
+QUICK = Effort(0, 1, 1, moves=0, is_quick=True)
+BRIEF = Effort(0.25, 1, 1, moves=4, is_quick=True)
 STANDARD = Effort(1, 1, 5)
 THOROUGH = Effort(2, 10, 40)
 
@@ -122,7 +125,7 @@ class Search:
         points, weights = self._points(rows), rows.weights[0]
         swap = len(self.model.exchangeable) > 1
         most = max(tries // (partitions.STYLES * self.model.count**2), 1)
-        for _ in range(0 if self.effort.is_quick else _MOVES):
+        for _ in range(self.effort.moves):
             best = self.score(runs).max(initial=-np.inf)
             labels = [
                 partitions.moves(

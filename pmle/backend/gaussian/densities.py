@@ -26,6 +26,7 @@ from pmle.parallel.threads import in_threads
 
 _NEGLIGIBLE = 1e-4  # a product of responsibilities, relative to the smaller weight
 _FEATURES_PER_SOFTMAX = 60  # as many as cost what one component's softmax does (measured)
+_COST_OF_AXES = 2  # of a step that must find them, against one that need not (measured)
 _DIRECT_UP_TO = 10_000  # cells × components; below it, setting up features costs more (measured)
 _THREADED_FROM = 1000  # coordinates
 
@@ -38,6 +39,7 @@ class GaussianDensities(GaussianCoordinates, Densities):
         self.em = em
         self.exact_em = em.exact_on_floor() if em.structure.form.is_partly_tied else None
         self.cost = em.structure.count * (1 + em.features.count / _FEATURES_PER_SOFTMAX)
+        self.cost *= _COST_OF_AXES if em.structure.form.has_axes else 1
 
     @classmethod
     def for_rows(cls, model: Model, rows: Rows) -> Self:
