@@ -94,7 +94,8 @@ def no_sound_maximum(flawed: Maxima, screen: Screen, starts: int) -> Finding:
     if model.form and not model.form.is_tied:
         advice += ", or covariance: tied"
     scales = {c.family.scale for c in model.univariate if c.family.scale and c.family.location}
-    if bounded := sorted(scales | {"sigma"}.intersection(e.name for e in model.entries)):
+    bounded = sorted(scales | {"sigma"}.intersection(e.name for e in model.entries))
+    if bounded and not model.is_partly_tied:
         advice += f", or give {listed(bounded)} a lower bound"
     message = f"In {starts:,} starts, no maximum was sound. At the highest, {why}. {advice}."
     return Finding(code, message)

@@ -65,14 +65,14 @@ def likeliest_above(
         return cov
     low = np.flatnonzero(is_low & np.isfinite(scatter + previous).all((1, 2, 3)))
     scatter, sizes, own = scatter[low], sizes[low], previous[low]
-    # In this frame the floor and the multiplier are both near 1 in the directions that matter.
+    if not form.is_correlated(scatter.shape[-1]):
+        scatter = scatter * np.eye(scatter.shape[-1])
     frame = scatter / sizes[..., None, None] + floor
-    inward = whitener(frame, True)
-    outward = frame @ inward.mT
     shortfall, added = sizes[..., None, None] * floor - scatter, np.zeros(scatter.shape)
     for _ in range(rounds):
+        inward = whitener(frame, True)  # there, the covariance and the floor are both diagonal
         amounts, axes = principal_axes(inward @ (added + shortfall) @ inward.mT)
-        directions = outward @ axes
+        directions = frame @ inward.mT @ axes
         added = (directions * np.maximum(amounts, 0)[..., None, :]) @ directions.mT
         before, own = own, likeliest(form, scatter + added, sizes, own)
         standardise = whitener(own, True)
@@ -80,6 +80,7 @@ def likeliest_above(
             break
         squares = (standardise.mT @ standardise * (scatter + added)).sum(-1).mean(-1)
         shortfall = np.minimum(squares, sizes)[..., None, None] * (floor - own)
+        frame = own + floor
     scale = principal_axes(standardise @ floor @ standardise.mT)[0][..., -1]
     scale = np.where(amounts[..., -1] > 0, scale, np.maximum(scale, 1))
     if form.code[0] == "E":
