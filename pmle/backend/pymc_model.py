@@ -14,14 +14,14 @@ from pmle.backend.graphs import Tensor
 from pmle.backend.objective import Objective
 from pmle.backend.observed import implied_weights, observe
 from pmle.backend.priors import prior_draw, prior_logp, prior_names
-from pmle.backend.spreads import columns_on_floor
+from pmle.backend.spreads import held_on_floor
 from pmle.backend.structure import Y, formulas, row_data, structure_of
 from pmle.backend.transforms import standardised
 from pmle.data.rows import Rows
 from pmle.model import Model
 from pmle.model.mixing import WEIGHT
 from pmle.model.priors import Priors
-from pmle.model.variables import partly_tied, variables
+from pmle.model.variables import variables
 
 OBSERVATION = "observation"
 _PROBE = 0.05  # standard errors: short enough to be linear, long enough to outlast rounding
@@ -52,9 +52,7 @@ def pymc_model(start: Start, rows: Rows, designs: Mapping[str, Array], priors: P
             built.add_coords(variable.coords)
             positions = variable.positions
             is_held = all(model.entries[position].fixed is not None for position in positions.flat)
-            if positions.flat[0] in partly_tied(model):  # on the floor, as in the fit
-                is_held = bool(columns_on_floor(model, values[0]))
-            if is_held:
+            if is_held or positions.flat[0] in held_on_floor(model, values[0]):
                 held = np.asarray(values[0, positions])
                 named[name] = pm.Data(name, held, dims=tuple(variable.coords), shape=held.shape)
             else:

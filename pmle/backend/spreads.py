@@ -9,6 +9,7 @@ from pmle.backend.gaussian.floor import ON_FLOOR, floor_shares
 from pmle.data.rows import Rows
 from pmle.model import Model
 from pmle.model.gaussians import GaussianStructure
+from pmle.model.variables import partly_tied
 
 _NAMED = 0.25  # of the largest part that a column has in the directions on the floor
 
@@ -50,6 +51,12 @@ def narrowest(cov: Array, yardstick: Array) -> Array:
     is_defined = np.isfinite(against).all((-1, -2))
     largest = np.linalg.eigvalsh(np.where(is_defined[..., None, None], against, 0))[..., -1]
     return np.where(is_defined, 1 / np.sqrt(largest), 0)
+
+
+def held_on_floor(model: Model, values: Array) -> Array:
+    """The entries of partly tied covariances, which are all held once one reaches the floor."""
+    is_held = model.is_partly_tied and columns_on_floor(model, values)
+    return partly_tied(model).ravel() if is_held else np.zeros(0, int)
 
 
 def columns_on_floor(model: Model, values: Array) -> dict[int, list[int]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.backend.check import Disagreement
-from pmle.backend.spreads import columns_on_floor
+from pmle.backend.spreads import held_on_floor
 from pmle.config.schema import Config, Posterior
 from pmle.errors import Finding
 from pmle.posterior import diagnostics
@@ -65,7 +65,7 @@ def analyse(
     if not (solution.status in USABLE or separated) or not len(solution.estimate.theta):
         message = "The posterior was not sampled, since no free parameter has an estimate."
         return _not_sampled("posterior_skipped", message)
-    if model.is_partly_tied and columns_on_floor(model, solution.estimate.values):
+    if held_on_floor(model, solution.estimate.values).size:
         message = (
             "The posterior was not sampled, since the covariances are held on the recording "
             "step's floor. Use full, tied, diag or spherical, or fewer components."

@@ -7,6 +7,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend.coordinates import FAR
+from pmle.backend.spreads import held_on_floor
 from pmle.config.schema import Config
 from pmle.data.rows import Rows
 from pmle.errors import USE_PROFILE, Finding, listed
@@ -35,6 +36,8 @@ class Assessment:
     findings: tuple[Finding, ...] = ()
 
     def using(self, intervals: Intervals, method: str) -> Self:
+        for column in intervals:  # no method moves them, so none has found their limits
+            column[held_on_floor(self.solution.model, self.solution.estimate.values)] = np.nan
         return replace(self, intervals=intervals, method=replace(self.method, method=method))
 
     def noting(self, *findings: Finding) -> Self:

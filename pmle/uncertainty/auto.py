@@ -1,6 +1,7 @@
 """What `intervals: auto` goes by: where Wald intervals are poor, and what it can afford instead."""
 
 from pmle.arrays import Array
+from pmle.backend.spreads import held_on_floor
 from pmle.errors import Finding
 from pmle.model import Model
 from pmle.solve.solution import Solution
@@ -30,6 +31,8 @@ def can_profile(solution: Solution) -> bool:
     """Where a parameter is the end of the support, the likelihood ratio is not chi-square."""
     objective, dataset = solution.estimate.objective, solution.dataset
     if dataset.is_sampled or objective.support_bounds or not 0 < objective.size <= CHECKED_UP_TO:
+        return False
+    if held_on_floor(solution.model, solution.estimate.values).size:
         return False
     return len(dataset.sample) * objective.size**2 * solution.model.count <= _PROFILE_WORK
 

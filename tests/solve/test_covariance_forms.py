@@ -85,16 +85,16 @@ def test_the_m_step_under_a_floor_against_a_general_optimiser(code):
     assert deviance(cov[0]) <= 100 * best.fun + 1e-3
 
 
-@pytest.mark.parametrize("code", ["EVI", "VVE"])
-def test_covariances_that_reach_the_floor_are_held_there(code, rng):
+@pytest.mark.parametrize(("code", "intervals"), [("EVI", "auto"), ("VVE", "profile")])
+def test_covariances_that_reach_the_floor_are_held_there(code, intervals, rng):
     table = TABLE.assign(c=np.r_[np.zeros(20), rng.integers(5, 12, 30)])
-    fitted = fit(gaussians(2, code), table)
+    fitted = fit(gaussians(2, code), table, uncertainty={"intervals": intervals})
     narrow = fitted.parameters["sigma[0, c]" if code == "EVI" else "cov[0, c, c]"]
     assert fitted.status == "boundary"
     assert "at_floor" in codes(fitted)
     assert "at_edge" not in codes(fitted)
     assert narrow["estimate"] == approx(LEAST_SPREAD ** (1 if code == "EVI" else 2), rel=0.05)
-    assert narrow["se"] is None
+    assert narrow["se"] is narrow["lower"] is narrow["upper"] is None
     assert fitted.parameters["mu[0, a]"]["se"] > 0
 
 
