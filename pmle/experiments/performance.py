@@ -10,6 +10,7 @@ from pmle.backend.distribution import component_order
 from pmle.config.schema import Config
 from pmle.data.rows import unweighted
 from pmle.fitting.simulated import truth_of
+from pmle.model.ordering import reordered_values
 from pmle.result.encoding import Json
 from pmle.result.schema import Result
 from pmle.status import USABLE
@@ -38,7 +39,7 @@ class TrueValues(NamedTuple):
 def true_values(config: Config) -> TrueValues:
     model, values = truth_of(config)
     if model.is_mixture:
-        values = model.reordered_values(values, component_order(model, values))
+        values = reordered_values(model, values, component_order(model, values))
     quantities = Quantities(
         model, config.uncertainty.derived, unweighted(np.zeros((1, 1, 1))), values
     )

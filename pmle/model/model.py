@@ -20,7 +20,7 @@ from pmle.model.mixing import SHARE, WEIGHT, Mixing
 from pmle.model.observation import Observation, Window
 from pmle.model.parameters import Entry, Parameter
 
-_SPREADS = ("sigma", "cov")  # the parameters that a covariance form constrains
+SPREADS = ("sigma", "cov")  # the parameters that a covariance form constrains
 _FLAT = 1e-20  # a rate times a window's width, at which the density is flat to every digit
 # In recording steps. Any narrower, and a normal density would give one step a chance above 1.
 LEAST_SPREAD = 1 / math.sqrt(2 * math.pi)
@@ -319,7 +319,7 @@ class Model:
 
     def is_shared(self, name: str) -> bool:
         """Whether all components have the same value of this parameter."""
-        return self.form is not None and self.form.is_tied and name in _SPREADS
+        return self.form is not None and self.form.is_tied and name in SPREADS
 
     @cached_property
     def entries(self) -> tuple[Entry, ...]:
@@ -400,52 +400,13 @@ class Model:
         )
         if self.form and self.is_partly_tied:
             own += self.form.free_count(self.count, len(self.columns))
-            own -= sum(entry.name in _SPREADS for entry in self.entries)
+            own -= sum(entry.name in SPREADS for entry in self.entries)
         summing_to_one = self.count * sum(len(x) > 1 for x in self.levels_by_column.values())
         return own - summing_to_one + self.free_weights
 
     @property
     def free_weights(self) -> int:
         return int(self.is_weight.sum()) if self.mixing.formula else self.mixing.free_count
-
-    @cached_property
-    def rows_needed(self) -> Array:
-        """For each component, the rows without which it collapses; 0 if it cannot."""
-        if not self.mixing.is_plain:  # labelled rows hold their class in place
-            return self.plain.rows_needed * (np.arange(self.count) >= len(self.mixing.named))
-        needed = np.zeros(self.count)
-        if self.parts:
-            return np.max([needed, *(own.model.rows_needed for own in self.measured)], 0)
-        for k, component in enumerate(self.components if self.can_collapse else ()):
-            free = [
-                e
-                for e in self.entries[self.weight_positions[k] + 1 :]
-                if e.component == k and e.fixed is None
-            ]
-            own = {e.name for e in free if not self.is_shared(e.name)}
-            if isinstance(component, Univariate):
-                can_narrow = len(component.parameters) > 1 and not self.is_discrete
-                if can_narrow and own - {component.family.location}:
-                    needed[k] = max(len(free), 2)
-            elif own.intersection(_SPREADS):
-                can_flatten = "cov" in own and self.form is not None and "V" in self.form.code[1:]
-                needed[k] = len(self.columns) + 1 if can_flatten else 2
-        return needed
-
-    @property
-    def sorting_groups(self) -> list[list[int]]:
-        """Components that are reported in the order of their means."""
-        return _alike(self._with_names([None] * self.count if self.form else self.components))
-
-    def _with_names(self, kinds: Sequence[object]) -> list[object]:
-        """A class with a name is like no other."""
-        return [*self.mixing.named, *kinds[len(self.mixing.named) :]]
-
-    @cached_property
-    def exchangeable(self) -> list[list[int]]:
-        """Components that can trade places without changing the likelihood."""
-        weights = np.nan_to_num(self.mixing.held, nan=-1.0).tolist()
-        return _alike(self._with_names(list(zip(self.components, weights))))
 
     def reordered(self, order: Sequence[int]) -> Self:
         """The model of these components, in this order."""
@@ -455,34 +416,3 @@ class Model:
             mixing=self.mixing.reordered(order),
             order=tuple(self.order[k] for k in order),
         )
-
-    def reordered_values(self, values: Array, order: Sequence[int]) -> Array:
-        """This model's values, as those of `reordered(order)`."""
-        classes = [*order, *[self.count] * self.mixing.has_noise]
-        owners = np.array([entry.component for entry in self.entries])
-        if self.mixing.formula is None:
-            return np.concatenate([values[..., owners == k] for k in classes], -1)
-        # The log-odds are now against another class.
-        odds = [values[..., self.is_weight & (owners == k)] if k else 0.0 for k in classes]
-        parts: list[Array | float] = []
-        for k, own in zip(classes, odds):
-            parts += [own - odds[0]] if parts else []
-            parts.append(values[..., ~self.is_weight & (owners == k)])
-        return np.concatenate(parts, -1)
-
-    def with_angles_wrapped(self, values: Array) -> Array:
-        """With each free angle from -π to π."""
-        values = values.copy()
-        for k, component in enumerate(self.univariate):
-            name = component.family.periodic
-            if name and component[name].is_free and not component[name].formula:
-                values[self.places[k, name]] = np.angle(np.exp(1j * values[self.places[k, name]]))
-        return values
-
-
-def _alike(items: Sequence[object]) -> list[list[int]]:
-    """The positions of equal items, in groups."""
-    groups: dict[int, list[int]] = {}
-    for position, item in enumerate(items):
-        groups.setdefault(items.index(item), []).append(position)
-    return list(groups.values())

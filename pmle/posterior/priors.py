@@ -10,6 +10,7 @@ from pmle.backend.priors import PriorDensity
 from pmle.errors import ConfigError
 from pmle.families.priors import DIRICHLET
 from pmle.model import Model
+from pmle.model.ordering import exchangeable
 from pmle.model.priors import CorrelationPrior, Prior, Priors, SimplexPrior, prior_text
 from pmle.model.variables import covariance_matrices, is_free, simplexes
 from pmle.posterior.defaults import flat_is_proper, form_priors, weak_priors
@@ -113,6 +114,6 @@ class JointPrior:
         ]
         return [
             [k for k in group if texts[k] == kind]
-            for group in solution.model.exchangeable
+            for group in exchangeable(solution.model)
             for kind in dict.fromkeys(texts[k] for k in group)
         ]

@@ -10,6 +10,7 @@ from pmle.result.numbers import ABSENT, brief, percent, to_precision
 from pmle.result.schema import ClassProfile, Result
 
 _MOST_CLASSES = 10  # the nine that a usual search goes up to, and noise
+_NEGLIGIBLE = 1e-4  # of a standard deviation
 _TABLE_LINES = 18  # with the verdict and the rivals, about 40 lines in all
 _FEWEST_FEATURES = 2
 _MOST_LEVELS = 5  # of one column: a rating scale
@@ -63,7 +64,9 @@ def _measurements(shown: Sequence[ClassProfile]) -> Iterator[_Feature]:
         spreads = [own.sd.get(column) for own in shown]
         least = min(filter(None, spreads), default=None)
         cells = [
-            ABSENT if mean is None else "{} ({})".format(*to_precision([mean, sd], least))
+            ABSENT
+            if mean is None
+            else "{} ({})".format(*to_precision([_without_rounding(mean, sd), sd], least))
             for mean, sd in zip(means, spreads)
         ]
         variances = [or_nan(sd) ** 2 for sd in spreads]
@@ -99,3 +102,8 @@ def _separation(
     between = sum(share * (mean - centre) ** 2 for share, mean, _ in known)
     within = sum(share * variance for share, _, variance in known)
     return between / (between + within) if between else 0.0
+
+
+def _without_rounding(mean: float, sd: float | None) -> float:
+    """A mean that is next to nothing against its spread reads better as 0."""
+    return 0.0 if sd and abs(mean) < _NEGLIGIBLE * sd else mean

@@ -10,6 +10,8 @@ from pmle.backend.distribution import component_order
 from pmle.backend.objective import Objective, objective_for
 from pmle.data.dataset import Dataset
 from pmle.errors import Finding
+from pmle.model.collapse import rows_needed
+from pmle.model.ordering import reordered_values, with_angles_wrapped
 from pmle.result.schema import Evidence
 from pmle.solve import em
 from pmle.solve import mixture_findings as findings
@@ -113,12 +115,12 @@ def _same_roles(objective: Objective, best: Solution) -> bool:
 
 def _in_order(objective: Objective, dataset: Dataset, values: Array) -> tuple[Objective, Array]:
     model = objective.model
-    values = model.with_angles_wrapped(values)
+    values = with_angles_wrapped(model, values)
     order = component_order(model, values, dataset.sample)
     if order == sorted(order):
         return objective, values
     reordered = objective_for(model.reordered(order), dataset.sample)
-    return reordered, model.reordered_values(values, order)
+    return reordered, reordered_values(model, values, order)
 
 
 def _finish_in_order(objective: Objective, dataset: Dataset, values: Array) -> Solution:
@@ -149,7 +151,7 @@ def _finish_in_order(objective: Objective, dataset: Dataset, values: Array) -> S
 def _screened(solution: Solution, screen: Screen) -> tuple[Array, Array]:
     """Each component's effective number of observations, and its flaw."""
     model, dataset = solution.model, solution.dataset
-    if solution.status not in USABLE or not model.rows_needed.any():
+    if solution.status not in USABLE or not rows_needed(model).any():
         return np.full(model.count, np.inf), np.zeros(model.count, int)
     point, scale = solution.estimate, dataset.total / dataset.sample.weights.sum()
     sizes = point.objective.sizes(point.theta[None], dataset.sample)[:, : model.count]

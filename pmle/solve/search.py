@@ -14,6 +14,8 @@ from pmle.arrays import Array
 from pmle.backend.distribution import distribution
 from pmle.data.rows import Rows
 from pmle.model import Model
+from pmle.model.collapse import rows_needed
+from pmle.model.ordering import exchangeable
 from pmle.parallel.progress import progress
 from pmle.solve import partitions
 from pmle.solve.local import LocalSearch, Maxima
@@ -123,7 +125,7 @@ class Search:
         """Split-and-merge moves from the best fits, for as long as they find a better one."""
         rows = screen.rows
         points, weights = self._points(rows), rows.weights[0]
-        swap = len(self.model.exchangeable) > 1
+        swap = len(exchangeable(self.model)) > 1
         most = max(tries // (partitions.STYLES * self.model.count**2), 1)
         for _ in range(self.effort.moves):
             best = self.score(runs).max(initial=-np.inf)
@@ -159,7 +161,7 @@ class Search:
             log_joint = _log_joint(other.model, other.estimate.values, rows)
             resized = partitions.resized(rng, points, weights, log_joint, model.count)
             labels = np.concatenate([labels, resized])
-        if len(model.exchangeable) > 1:
+        if len(exchangeable(model)) > 1:
             labels = partitions.with_random_roles(rng, labels, model.count)
         runs = self._climbed(labels, screen, is_first=True)
         if np.isfinite(self.score(runs)).mean() >= 0.5:
@@ -195,7 +197,7 @@ class Search:
         if model.count == 1 or (model.mixing.known_classes(sample) >= 0).all():
             only = self.local.from_partitions(np.zeros((1, len(sample)), np.int8), screen)
             return Found(self._distinct(only, 1), _set_aside(only), 1, 1)
-        size = max(_SEARCHED_ROWS, model.count * _SEARCHED_ROWS_NEEDED * model.rows_needed.max())
+        size = max(_SEARCHED_ROWS, model.count * _SEARCHED_ROWS_NEEDED * rows_needed(model).max())
         on_few = screen
         if len(sample) > size:
             on_few = Screen(model, sample.take(self.rng.permutation(len(sample))[: int(size)]))

@@ -16,6 +16,7 @@ from pmle.data.precision import Heap, heaps, is_coarse, tally
 from pmle.data.rows import Rows
 from pmle.families.sample import Sample
 from pmle.model import Model
+from pmle.model.collapse import rows_needed
 
 _FEW_TIMES_NEEDED, _FEW_ROWS = 3.0, 10.0  # the larger of these is "few rows"
 _NARROW = 0.15  # of the pooled spread; chance alignments had up to 0.06, and real groups from 0.45
@@ -39,7 +40,7 @@ def margin(model: Model) -> float:
 
 def few_rows(model: Model) -> Array:
     """For each component, the effective size below which it is small."""
-    needed = model.rows_needed
+    needed = rows_needed(model)
     return np.where(needed > 0, np.maximum(_FEW_TIMES_NEEDED * needed, _FEW_ROWS), 0)
 
 
@@ -52,7 +53,7 @@ class Screen:
     def __init__(self, model: Model, rows: Rows) -> None:
         self.model, self.rows, self.few = model, rows, few_rows(model)
         self.steps = np.array(model.steps or [0.0] * len(model.columns))
-        self.is_unbounded = model.rows_needed > 0  # the config lets it shrink without limit
+        self.is_unbounded = rows_needed(model) > 0  # the config lets it shrink without limit
         self.lacks_floor = np.full((model.count, len(model.columns)), len(model.columns) == 1)
         for entry in model.plain.entries:
             if entry.bounds[0] > 0 and entry.name != "mu":
@@ -61,7 +62,7 @@ class Screen:
                 self.lacks_floor[entry.component or 0] = False
         if alone := {own.column: Screen(own.model, rows) for own in model.measured}:
             can_shrink = np.any([own.is_unbounded for own in alone.values()], 0)
-            self.is_unbounded = can_shrink & (model.rows_needed > 0)
+            self.is_unbounded = can_shrink & (rows_needed(model) > 0)
             for column, own in alone.items():
                 self.lacks_floor[:, column] = own.lacks_floor[:, 0] & own.is_unbounded
 
@@ -122,7 +123,7 @@ class Screen:
             if len(runs := np.flatnonzero(is_narrow.any(1))):
                 seen = sizes[runs] * scale * self._least_seen(values[runs])
                 flaws[runs] |= is_narrow[runs] & (seen < self.few)
-                is_collapsed[runs] |= is_narrow[runs] & (seen < model.rows_needed)
+                is_collapsed[runs] |= is_narrow[runs] & (seen < rows_needed(model))
         flaws[is_spike & self.is_unbounded] = Flaw.SPIKE
         flaws[is_collapsed & self.is_unbounded & (is_small | ~is_spike)] = Flaw.COLLAPSED
         return flaws

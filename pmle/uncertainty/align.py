@@ -7,6 +7,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.model import Model
+from pmle.model.ordering import reordered_values
 
 
 def align(
@@ -34,7 +35,7 @@ def align(
             whole, which = np.arange(model.count), (order == own_order).all(1)
             whole[list(group)] = whole[list(group)][own_order]
             if (whole != np.arange(model.count)).any():
-                draws[which] = model.reordered_values(draws[which], whole.tolist())
+                draws[which] = reordered_values(model, draws[which], whole.tolist())
     return draws
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.data.rows import Rows
+from pmle.model.ordering import exchangeable
 from pmle.parallel.workers import Workers
 from pmle.solve.solution import Point
 from pmle.uncertainty.align import align
@@ -48,4 +49,4 @@ def _aligned(
     rng: np.random.Generator,
 ) -> Array:
     model = quantities.model
-    return quantities.of(align(model, values, estimate, se, model.exchangeable))
+    return quantities.of(align(model, values, estimate, se, exchangeable(model)))

@@ -12,6 +12,7 @@ from pmle.arrays import Array
 from pmle.backend.densities import Sums
 from pmle.backend.objective import Objective
 from pmle.data.rows import Blocks
+from pmle.model.ordering import exchangeable
 from pmle.solve import range_edges
 from pmle.solve.newton import newton
 from pmle.solve.nonsmooth import ROUGH
@@ -121,7 +122,7 @@ class FitProfiler(Profiler):
         if model.count == 1:
             return np.zeros(len(theta), bool)
         values = point.objective.values(theta)
-        aligned = align(model, values, point.values, point.standard_errors, model.exchangeable)
+        aligned = align(model, values, point.values, point.standard_errors, exchangeable(model))
         leading = np.flatnonzero(~model.is_weight)[
             model.plain.weight_positions - np.arange(model.count)
         ]  # each component's first parameter

@@ -9,6 +9,7 @@ from unfitted import models_and_rows
 
 from pmle.model.mixing import Mixing
 from pmle.model.nesting import BOOTSTRAP, CHI_SQUARE, nesting
+from pmle.model.ordering import reordered_values
 
 TABLE = {"y": LIFE, "x": X, "z": TWO}
 NORMAL = family("normal")
@@ -63,7 +64,7 @@ def test_a_tied_covariance_repeats_the_first_components():
 def test_reordering_moves_components_held_weights_and_values_together():
     model = declared(mixture("exponential", "normal", w={"fixed": [0.3, 0.7]}))
     swapped = model.reordered([1, 0])
-    values = model.reordered_values(np.array([0.3, 1, 0.7, 2, 3]), [1, 0])
+    values = reordered_values(model, np.array([0.3, 1, 0.7, 2, 3]), [1, 0])
     by_label = dict(zip((entry.label for entry in swapped.entries), values))
     assert by_label == {"w[0]": 0.7, "mu[0]": 2, "sigma[0]": 3, "w[1]": 0.3, "lam[1]": 1}
     assert swapped.mixing.held.tolist() == [0.7, 0.3] and swapped.order == (1, 0)

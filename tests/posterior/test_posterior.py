@@ -13,6 +13,7 @@ from pmle.config import load_config
 from pmle.data.encoder import Encoder
 from pmle.data.roles import roles_of
 from pmle.model.declare import declare
+from pmle.model.ordering import exchangeable
 from pmle.posterior import analysis, target
 from pmle.uncertainty.align import align
 
@@ -170,5 +171,7 @@ def test_alignment_undoes_any_switch(count, rng):
     estimate = np.c_[np.full(count, 1 / count), np.zeros(count), 1 + np.arange(count)]
     draws = estimate + rng.normal(0, 0.05, (50, count, 3))
     switched = np.array([rng.permutation(draw) for draw in draws]).reshape(50, -1)
-    aligned = align(model, switched, estimate.ravel(), np.full(3 * count, 0.05), model.exchangeable)
+    aligned = align(
+        model, switched, estimate.ravel(), np.full(3 * count, 0.05), exchangeable(model)
+    )
     assert (aligned == draws.reshape(50, -1)).all()

@@ -8,6 +8,7 @@ from pmle.backend.gaussian.em import GaussianEM
 from pmle.data.rows import Rows
 from pmle.errors import Finding, listed
 from pmle.model.gaussians import Gaussians, GaussianStructure
+from pmle.model.ordering import exchangeable
 
 _POOLED_ROWS = 2  # this many rows' worth of the pooled spread keeps a start from being collapsed
 _LEAST_VARIANCE = 1e-10  # of a column's own
@@ -32,7 +33,7 @@ def pooled(em: GaussianEM) -> Gaussians:
 def from_members(em: GaussianEM, members: Array, rows: Rows, match_held: bool) -> Gaussians:
     """An M-step from known classes. The weights are left as the classes' sizes."""
     centres, moments = partition_moments(em.features, rows, members)
-    if match_held and len(em.structure.model.exchangeable) > 1:
+    if match_held and len(exchangeable(em.structure.model)) > 1:
         moments = _matched(em, centres, moments)
     sizes = np.maximum(moments.size, _TINY)[..., None, None]
     within = moments.second - moments.first[..., None] * moments.first[..., None, :] / sizes

@@ -1,0 +1,196 @@
+"""A mixture of families for one column: densities, tails, quantiles, means and draws."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pmle.arrays import Array
+from pmle.backend.mixtures import log_sum
+from pmle.backend.univariate import rowwise
+from pmle.backend.univariate.rowwise import Part
+from pmle.data.rows import BLOCK_FLOATS, Rows
+from pmle.model.observation import Window
+
+_SUMMED_COUNTS = 5000
+_EVERYTHING = np.full((1, 1), -np.inf), np.full((1, 1), np.inf)
+
+
+@dataclass(frozen=True)
+class Univariate:
+    """Parameters, arguments and results all broadcast to (batch, rows)."""
+
+    parts: list[Part]
+    limits: Window | None = None
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.parts[0].family.support.whole
+
+    @property
+    def has_atom_at_zero(self) -> bool:
+        return any(part.family.atom_at_zero for part in self.parts)
+
+    def marginal(self, column: int) -> "Univariate":
+        return self
+
+    def _log_by_part(self, lower: Array, upper: Array) -> list[Array]:
+        """log P(component, lower < Y <= upper), without truncation."""
+        return [
+            rowwise.probability(part, lower, upper, 0).value + part.log_weight
+            for part in self.parts
+        ]
+
+    def shares(self) -> list[Array]:
+        """Each component's part of what is seen."""
+        if self.limits is None:
+            return [part.weight for part in self.parts]
+        return list(log_sum(self._log_by_part(*self.limits))[1])
+
+    def _log_untruncated(self, lower: Array, upper: Array) -> Array:
+        logs = self._log_by_part(lower, upper)
+        return logs[0] if len(logs) == 1 else log_sum(logs)[0]
+
+    def _log_kept(self) -> Array | float:
+        return self._log_untruncated(*self.limits) if self.limits else 0.0
+
+    def log_joint(self, rows: Rows) -> list[Array]:
+        """log P(component, row)"""
+        y, kept = rows.y[:, 0], self._log_kept()
+        each = rowwise.log_likelihoods(self.parts, rows, self.limits)
+        logs = [own.value + (part.log_weight - kept) for part, own in zip(self.parts, each)]
+        if self.limits is None:
+            return logs
+        lower, upper = self.limits
+        outside = rows.exact & ((y <= lower if self.is_discrete else y < lower) | (y > upper))
+        return [np.where(outside, -np.inf, log) for log in logs]
+
+    def log_density(self, rows: Rows) -> Array:
+        return log_sum(self.log_joint(rows))[0]
+
+    def log_between(self, lower: Array, upper: Array) -> Array:
+        if self.limits:
+            lower, upper = np.clip(lower, *self.limits), np.clip(upper, *self.limits)
+        return np.minimum(self._log_untruncated(lower, upper) - self._log_kept(), 0)
+
+    def below(self, y: Array) -> Array:
+        """P(Y <= y)"""
+        return np.exp(self.log_between(_EVERYTHING[0], y))
+
+    def above(self, y: Array) -> Array:
+        return np.exp(self.log_between(y, _EVERYTHING[1]))
+
+    def quantile(self, level: Array) -> Array:
+        return first_reaching(lambda y: self.below(y) >= level)
+
+    def moments(self) -> tuple[Any, Any]:
+        """The mean and variance without truncation; NaN where they do not exist."""
+        each = [part.family.moments(**part.values()) for part in self.parts]
+        weights = [part.weight for part in self.parts]
+        mean = sum(w * own for w, (own, _) in zip(weights, each))
+        return mean, sum(
+            w * (spread + (own - mean) ** 2) for w, (own, spread) in zip(weights, each)
+        )
+
+    def mean(self) -> Array:
+        """Under truncation: median + ∫ P(Y > y) above it - ∫ P(Y <= y) below it."""
+        mean = self.moments()[0]
+        if self.limits is None:
+            return mean
+        levels = np.array([1e-13, 0.25, 0.5, 0.75, 1 - 1e-13])[:, None, None]
+        first, lower, middle, upper, last = self.quantile(levels)
+        total = middle
+        for side, quartile, end, tail in (
+            (1, upper, last, self.above),
+            (-1, lower, first, self.below),
+        ):
+            for distance, width in self._grid(
+                np.abs(quartile - middle), np.abs(end - middle), side
+            ):
+                total = total + side * (width * tail(middle + side * distance)).sum(0)
+        bounded = np.isfinite(self.limits[0]) & np.isfinite(self.limits[1])
+        return np.where(np.isnan(mean) & ~bounded, np.nan, total)
+
+    def _grid(self, unit: Array, length: Array, side: int) -> Iterator[tuple[Array, Array]]:
+        """Points and widths to integrate from 0 to `length`, a few at a time along a new axis."""
+        is_sum = self.is_discrete and length.max() < _SUMMED_COUNTS
+        nodes, weights = np.polynomial.legendre.leggauss(64)
+        if is_sum:
+            nodes = weights = np.arange(length.max()) + (side < 0)
+        size, span = max(BLOCK_FLOATS // (8 * length.size), 1), np.log1p(length / unit)
+        for start in range(0, len(nodes), size):
+            node, weight = (array[start : start + size, None, None] for array in (nodes, weights))
+            distance = node if is_sum else unit * np.expm1(span * (node + 1) / 2)
+            yield distance, np.ones(1) if is_sum else weight * span / 2 * (distance + unit)
+
+    def pick(self, chosen: Array) -> "Univariate":
+        """The distributions of the chosen cells of a (batch, rows) array, as one row each."""
+
+        def flat(values: Array) -> Array:
+            return (
+                values if values.size == 1 else np.broadcast_to(values, chosen.shape)[chosen][None]
+            )
+
+        parts = [
+            replace(
+                part,
+                inputs={name: flat(values) for name, values in part.inputs.items()},
+                log_weight=flat(part.log_weight),
+            )
+            for part in self.parts
+        ]
+        return Univariate(parts, self.limits and (flat(self.limits[0]), flat(self.limits[1])))
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int], tries: int = 20) -> Array:
+        """(batch, 1, rows)"""
+        y = np.empty(shape)
+        if len(self.parts) == 1:
+            y[:] = self.parts[0].family.draw(rng, shape, **self.parts[0].values())
+        else:
+            chosen = choose_classes(rng, self.shares(), shape)
+            for k, part in enumerate(self.parts):
+                alone = replace(part, log_weight=np.zeros((1, 1)))
+                own = Univariate([alone], self.limits).pick(chosen == k)
+                y[chosen == k] = own.draw(rng, (1, int((chosen == k).sum()))).ravel()
+            return y[:, None]
+        if self.limits and (refused := (y <= self.limits[0]) | (y > self.limits[1])).any():
+            again, size = self.pick(refused), (1, int(refused.sum()))
+            if tries and refused.mean() < 0.95:
+                y[refused] = again.draw(rng, size, tries - 1).ravel()
+            else:
+                y[refused] = again.quantile(rng.random(size)).ravel()
+        return y[:, None]
+
+
+def mixed_by_shares(parts: list[Part], window: Window) -> Univariate:
+    """From parts whose weights are shares of the window: w[k] ∝ share[k] / P[k](window)."""
+    logs = []
+    for part in parts:
+        inside = rowwise.probability(part, *window, 0).value
+        logs.append(np.where(inside == -np.inf, -np.inf, part.log_weight - inside))
+    total = log_sum(logs)[0]
+    return Univariate([replace(p, log_weight=log - total) for p, log in zip(parts, logs)], window)
+
+
+def choose_classes(rng: np.random.Generator, weights: list[Array], shape: tuple[int, int]) -> Array:
+    uniform = rng.random(shape)
+    return (uniform > np.cumsum(np.broadcast_arrays(*weights), 0)[:-1]).sum(0)
+
+
+def first_reaching(reached: Callable[[Array], Array]) -> Array:
+    """The least float at which a monotone condition holds, by bisection on the floats' order."""
+
+    def as_float(rank: Array) -> Array:
+        return np.sign(rank) * np.abs(rank).view(float)
+
+    # Each round tries several points at once along a new axis, as far as that comes cheap.
+    shape = reached(np.zeros((1, 1))).shape
+    bits = 4 if np.prod(shape) <= 200 else 1
+    probes = np.arange(1, 2**bits).reshape(-1, *[1] * len(shape))
+    top = np.array(1e150).view(np.int64)
+    below = np.full(shape, -(2**63), np.int64)  # the greatest rank at which it does not hold
+    for shift in range(64 - bits, -1, -bits):  # sums wrap around only where they end in range
+        failing = (~reached(as_float(np.clip(below + (probes << shift), -top, top)))).sum(0)
+        below = below + (failing << shift)
+    return as_float(np.minimum(np.maximum(below, -top), top - 1) + 1)
