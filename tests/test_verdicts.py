@@ -61,6 +61,8 @@ SPREADS = [n for n, f in FAMILIES.items() if not f.support.whole and len(f.param
     ],
 )
 def test_no_estimate_is_invented(model, table, data, status, word):
+    if model == "von_mises":
+        pytest.importorskip("pymc", "6.5", reason="its earlier density overflows as kappa grows")
     result = fit(model, table, data=data)
     assert result.status == status
     assert word in said(result)

@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytest
 from models import gaussians, mixture
+from pytensor.compile.mode import Mode
 from pytest import approx
 from scipy import optimize, stats
 
@@ -69,6 +71,7 @@ def test_no_form_goes_below_the_floor(form, rng):
     assert spread == approx(LEAST_SPREAD ** (2 if form in ("full", "tied") else 1))
 
 
+@pytest.mark.filterwarnings("ignore:`find_MAP` will:FutureWarning")
 def test_a_floor_across_columns_against_a_general_optimiser(rng):
     a = np.r_[rng.normal(0, 3, 60), rng.normal(5, 3, 60)].round()
     y = np.c_[a, np.r_[a[:60], rng.normal(0, 3, 60).round()]]  # the first class has b = a
@@ -86,10 +89,9 @@ def test_a_floor_across_columns_against_a_general_optimiser(rng):
     best = optimize.minimize(loss, start, bounds=[(0.2, 0.8)] + [(None, None)] * 10, tol=1e-12)
     assert fitted.status == "boundary" and fitted.log_likelihood == approx(-best.fun, abs=1e-5)
     model = pmle.build_model({"model": gaussians(2)}, y)
-    with pytest.warns(FutureWarning):
-        assert pm.find_MAP(model=model, progressbar=False)["cov"][0, 0, 1] == approx(
-            list(estimates(fitted).values())[4], rel=1e-3
-        )
+    with pytensor.config.change_flags(cxx="", mode=Mode("py", "fast_compile")):
+        found = pm.find_MAP(model=model, progressbar=False)
+    assert found["cov"][0, 0, 1] == approx(list(estimates(fitted).values())[4], rel=1e-3)
 
 
 @pytest.mark.parametrize("method", ["bootstrap", "profile", "sandwich"])
