@@ -67,6 +67,8 @@ def is_singular(choice, table):
         centred = ((rows - rows.mean()) / table.std()).to_numpy()
         if form in ("full", "VVV", "EVV") and np.linalg.matrix_rank(centred) < table.shape[1]:
             return True
+        if form in ("EEV", "VEV") and len(rows) < table.shape[1]:
+            return True
         if form in ("diag", "VVI", "EVI") and (rows.nunique() == 1).any():
             return True
     return False
