@@ -241,8 +241,9 @@ def standardised(
 
 def _blocks(model: Model, own: Array, limits: Array, start: Array) -> list[_Block]:
     if own[0] in (tied := partly_tied(model)):
-        structure = GaussianStructure(model)
-        return [_PartlyTied(tied.ravel(), Decomposed(structure, structure.from_values(start).cov))]
+        structure = GaussianStructure(model.plain)
+        cov = structure.from_values(model.to_plain(start)).cov
+        return [_PartlyTied(tied.ravel(), Decomposed(structure, cov))]
     blocks: list[_Block] = [
         _Simplex(entries, total) for entries, total in simplexes(model) if entries[0] in own
     ]

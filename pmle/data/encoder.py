@@ -103,9 +103,12 @@ def learn(
             offset = formula.offset_expression(text)
             raise PmleError(f"The offset {offset} must give one number for each row.")
         designs[text] = encoded
+    return Encoder(roles, designs, learn_levels(roles, table), weight_scale)
+
+
+def learn_levels(roles: Roles, table: Table) -> dict[str, list[str]]:
     named = (*roles.categorical, *filter(None, [roles.labels]))
-    levels = {name: design.levels_of(table, name) for name in named}
-    return Encoder(roles, designs, levels, weight_scale)
+    return {name: design.levels_of(table, name) for name in named}
 
 
 def _repeated(table: Table, roles: Roles, weight_scale: float) -> Table:

@@ -15,7 +15,7 @@ from pmle.data import dataset
 from pmle.data.clean import clean, left_out_finding, lookalike_findings
 from pmle.data.dataset import Dataset
 from pmle.data.design import Design
-from pmle.data.encoder import Encoder, learn
+from pmle.data.encoder import Encoder, learn, learn_levels
 from pmle.data.groups import group_members
 from pmle.data.measurements import with_observed
 from pmle.data.readings import Survey, decided, has_lost_spelling, over
@@ -69,7 +69,8 @@ class Observations:
     @cached_property
     def encoder(self) -> Encoder:
         if self.designs:
-            return Encoder(self.roles, self.designs, weight_scale=self.weight_scale)
+            levels = learn_levels(self.roles, self.table)
+            return Encoder(self.roles, self.designs, levels, self.weight_scale)
         return self._learn()
 
     def _learn(self) -> Encoder:

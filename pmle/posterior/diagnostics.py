@@ -69,10 +69,13 @@ def loo(
     thinning = math.ceil(values[..., 0].size / _LOO_DRAWS)
     values = values[:, ::thinning]
     pointwise = pointwise_log_likelihood(model, values, rows)
-    constant = np.ptp(pointwise, axis=(0, 1)) < 1e-12
-    elpd, k, effective = pointwise[0, 0].copy(), *np.zeros((2, len(rows)))
-    varying = np.moveaxis(pointwise[..., ~constant], -1, 0)
-    elpd[~constant], k[~constant], effective[~constant] = stats.loo(varying)
+    # A row that noise alone explains has a floor under its density, so its weights have no tail.
+    ordered = np.sort(pointwise.reshape(-1, len(rows)), 0)
+    is_bounded = ordered[math.isqrt(len(ordered))] - ordered[0] < 1e-12
+    elpd = ordered[0] - np.log(np.exp(ordered[0] - ordered).mean(0))
+    effective = ordered[-1] + np.log(np.exp(ordered - ordered[-1]).mean(0)) - elpd
+    k, varying = np.zeros(len(rows)), np.moveaxis(pointwise[..., ~is_bounded], -1, 0)
+    elpd[~is_bounded], k[~is_bounded], effective[~is_bounded] = stats.loo(varying)
     weights = rows.weights[0] * dataset.total / rows.weights.sum()
     total = weights @ elpd
     if is_partial := dataset.is_sampled or len(rows) < len(dataset.sample):

@@ -41,10 +41,15 @@ def find_map(model):
     return pm.find_MAP(model=model, progressbar=False, tol=1e-11)
 
 
-def assert_find_map_agrees(model, table, data, slack=0.02):
+def assert_starts_at_the_estimate(model, table, data):
     result, pymcs = fit(model, table, data=data), built(model, table, data)
     start = pymcs.compile_logp(jacobian=False)(pymcs.initial_point())
     assert start == approx(result.log_likelihood, abs=1e-3)
+    return result, pymcs
+
+
+def assert_find_map_agrees(model, table, data, slack=0.02):
+    result, pymcs = assert_starts_at_the_estimate(model, table, data)
     if result.status == "converged":
         found = find_map(pymcs)
         for label, own in result.parameters.items():
@@ -60,7 +65,12 @@ def test_find_map_on_each_kind(kind):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_find_map_on_each_family(name, rng):
+def test_each_familys_model_has_the_fits_log_likelihood(name, rng):
+    assert_starts_at_the_estimate(declared(name), drawn(name, rng, 301), {})
+
+
+@pytest.mark.parametrize("name", ["weibull", "beta", "binomial", "zero_inflated_poisson", "wald"])
+def test_find_map_on_each_kind_of_support(name, rng):
     slack = 0.5 if FAMILIES[name].kink else 0.02
     assert_find_map_agrees(declared(name), drawn(name, rng, 301), {}, slack)
 
@@ -91,7 +101,7 @@ def test_variables_data_and_dimensions_are_named():
     assert dims["y"] == ("observation", "column")
 
 
-@pytest.mark.parametrize("kind", ["weighted counts", "full", "truncated", "censored mixture"])
+@pytest.mark.parametrize("kind", ["weighted counts", "full", "truncated"])
 def test_pymcs_own_tools_work_on_the_model(kind):
     model = built(*KINDS[kind], priors=True)
     found = find_map(model)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from models import column, fit
+from models import codes, column, fit
 from pytest import approx
 from workloads import STREAMED
 
@@ -19,7 +19,8 @@ def test_streaming_gives_the_fit_in_memory(model, data, large, small_parts):
         assert column(streamed, "se") == approx(column(whole, "se"), rel=0.02)
         if model["family"] == "laplace":
             assert column(streamed)[0] == approx(column(whole)[0], abs=1e-12)
-        assert ("missing_values" in str(streamed.findings)) == ("x" in data["observed"])
+        about_gaps = {"missing_values", "incomplete_rows"}.intersection(codes(streamed))
+        assert bool(about_gaps) == ("x" in data["observed"])
 
 
 def test_a_streamed_fault_has_its_line(large, small_parts, tmp_path):

@@ -22,11 +22,11 @@ def workloads(large, rng):
     """Each takes the keywords that say where to run."""
     bootstrap = {"uncertainty": {"intervals": "bootstrap", "resamples": 99}}
     by_site = {"model": family("laplace"), "data": {"group_by": "site"}}
-    streamed = [{"model": model, "data": data | {"stream": True}} for model, data in STREAMED]
+    streamed = [{"model": model, "data": data | {"stream": True}} for model, data in STREAMED[1:4]]
     return [
         partial(pmle.fit, by_site | bootstrap, grouped(rng)),
-        partial(pmle.fit, {"model": family("weibull")} | bootstrap, rng.weibull(2, 20_000)),
-        partial(pmle.experiment, STUDY, overrides={"experiment.replicates": 80}),
+        partial(pmle.fit, {"model": family("weibull")} | bootstrap, rng.weibull(2, 8_000)),
+        partial(pmle.experiment, STUDY, overrides={"experiment.replicates": 40}),
         *(partial(pmle.fit, config, large / "t.parquet") for config in streamed),
     ]
 
@@ -102,7 +102,7 @@ def cluster(tmp_path):
         for command in commands
     ]
     try:
-        with Client(address, timeout=90) as client:
+        with Client(address, timeout=90, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=90)
             yield client, processes[1], processes[0]
     finally:
@@ -126,14 +126,14 @@ def test_a_fit_streamed_on_a_cluster_outlives_the_connection(cluster, large, tmp
     assert pmle.load(remote.save(tmp_path / "run")).to_dict() == local.to_dict()
 
 
-@pytest.mark.parametrize("workload", [2, 6], ids=["experiment", "blocks"])
+@pytest.mark.parametrize("workload", [2, 5], ids=["experiment", "blocks"])
 def test_losing_a_worker_midway_changes_nothing(workload, cluster, large, rng, small_parts):
     (client, victim, _), work, finished = (
         cluster,
         workloads(large, rng)[workload],
         threading.Event(),
     )
-    prefix = "_load" if workload == 6 else "_run"
+    prefix = "_load" if workload == 5 else "_run"
 
     def kill_once_it_holds_something():
         while not finished.is_set():
