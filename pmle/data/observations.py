@@ -69,9 +69,12 @@ class Observations:
     @cached_property
     def encoder(self) -> Encoder:
         if self.designs:
-            levels = learn_levels(self.roles, self.table)
+            levels = learn_levels(self.roles, self._with_every_level())
             return Encoder(self.roles, self.designs, levels, self.weight_scale)
         return self._learn()
+
+    def _with_every_level(self) -> Table:
+        return self.table
 
     def _learn(self) -> Encoder:
         return learn(self.roles, self.table, lambda term: term(self.table), self.weight_scale)

@@ -122,6 +122,9 @@ class Streamed(Observations):
     def weight_tally(self) -> Tally:
         return self.survey.weights
 
+    def _with_every_level(self) -> Table:
+        return join([self.table, self.survey.levels])
+
     def _learn(self) -> Encoder:
         def over_all(term: Callable[[Table], Totals]) -> Totals:
             return add_up(self.workers.map(partial(_over_tables, term), self.parts, "Encoding"))
