@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -9,6 +10,10 @@ from pmle.io import files
 from pmle.parallel.threads import numerics
 
 os.environ["MPLBACKEND"] = "agg"
+# The tests build thousands of graphs. Recording where each node was made, and collecting garbage
+# among them all, are a large part of that work.
+os.environ.setdefault("PYTENSOR_FLAGS", "traceback__limit=0")
+gc.set_threshold(100_000, 50, 50)
 
 
 @pytest.fixture

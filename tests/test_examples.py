@@ -14,11 +14,11 @@ import pmle
 def test_every_example_runs(config, cli):
     code, out, err = cli("fit", config, "--json")
     assert (code, err) == (0, "")
-    assert json.loads(out) == pmle.fit(config).to_dict()
-    for command in ("fit", "check"):
-        code, out, _ = cli(command, config)
-        assert code == 0
-        assert max(map(len, out.splitlines())) <= 80
+    fit = pmle.fit(config)
+    assert json.loads(out) == fit.to_dict()
+    code, checked, _ = cli("check", config)
+    assert code == 0
+    assert max(map(len, f"{fit}\n{checked}".splitlines())) <= 80
 
 
 def test_the_readme_shows_the_real_output(cli):

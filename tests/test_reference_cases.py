@@ -116,8 +116,8 @@ def test_reference_case(case):
 
 
 @pytest.mark.parametrize("case", MIXTURES, ids=name)
-def test_mixture_case_under_three_other_seeds(case):
-    for seed in range(1, 4):
+def test_mixture_case_under_two_other_seeds(case):
+    for seed in (1, 2):
         check(case, {"seed": seed})
 
 

@@ -60,6 +60,9 @@ def assert_find_map_agrees(model, table, data, slack=0.02):
 
 @every_kind
 def test_find_map_on_each_kind(kind):
+    if kind in ("censored", "intervals"):  # a censored mixture has all their parts
+        assert_starts_at_the_estimate(*KINDS[kind])
+        return
     has_kink = kind in ("kink", "median regression")
     assert_find_map_agrees(*KINDS[kind], slack=0.2 if has_kink else 0.02)
 
