@@ -70,8 +70,13 @@ def _mixing_within(small: Model, large: Model, rows: Rows) -> bool:
         rows.designs[formula] if formula else np.ones((1, len(rows)))
         for formula in (ours.formula, theirs.formula)
     )
-    rest = own.T - other.T @ np.linalg.lstsq(other.T, own.T)[0]
-    return bool(theirs.free.all() and np.abs(rest).max() < _SPANNED)
+    return bool(theirs.free.all()) and _is_spanned(own, other)
+
+
+def _is_spanned(needed: Array, design: Array) -> bool:
+    """Whether each line of `needed` is a combination of the design's terms."""
+    rest = needed.T - design.T @ np.linalg.lstsq(design.T, needed.T)[0]
+    return bool(np.abs(rest).max() < _SPANNED)
 
 
 def _within(small: Component, large: Component, rows: Rows) -> str | None:
@@ -177,5 +182,4 @@ def _offset(p: Parameter, rows: Rows) -> Array:
 def _spans(design: Array, needed: Array) -> bool:
     if not np.isfinite(needed).all():  # no coefficient undoes the offset of a zero exposure
         return False
-    rest = needed.T - design.T @ np.linalg.lstsq(design.T, needed.T)[0]
-    return bool(np.abs(rest).max() < _SPANNED)
+    return _is_spanned(needed, design)
