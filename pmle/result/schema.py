@@ -63,6 +63,8 @@ class IntervalMethod(Record):
     resample: str | None = optional()  # a bootstrap's source: model or rows
     resamples: int | None = optional()
     failed: int | None = optional()
+    clusters: int | None = optional()  # how many, with `data.cluster`
+    df: float | None = optional()  # of the reference t distribution; None is the normal
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Wald intervals, and a check of whether they can be trusted."""
 
+import math
 from statistics import NormalDist
 
 import numpy as np
@@ -14,8 +15,22 @@ from pmle.uncertainty.quantities import Intervals, Quantities, Scales
 CHECKED_UP_TO = 30  # free parameters; beyond that the check costs more than the fit
 
 
-def critical(level: float) -> float:
-    return NormalDist().inv_cdf((1 + level) / 2)
+def critical(level: float, df: float | None = None) -> float:
+    """Of Student's t or, without `df`, of the normal."""
+    if df is None:
+        return NormalDist().inv_cdf((1 + level) / 2)
+    from scipy.special import stdtrit
+
+    return float(stdtrit(df, (1 + level) / 2))
+
+
+def p_value(statistic: float, df: float | None = None) -> float:
+    """Two-sided, for an estimate over its standard error. It agrees with `critical`."""
+    if df is None:
+        return math.erfc(abs(statistic) / math.sqrt(2))
+    from scipy.special import stdtr
+
+    return float(2 * stdtr(df, -abs(statistic)))
 
 
 def limits(scales: Scales, estimates: Array, se: Array, level: float) -> Intervals:
