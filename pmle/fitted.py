@@ -97,6 +97,17 @@ class Fit:
         return {label: own.estimate for label, own in self._result.parameters.items()}
 
     @property
+    def vcov(self) -> pd.DataFrame:
+        """The covariance of the estimates, by label, from the method that gave `se`.
+
+        Held values are left out, and NaN stands where there is no standard error.
+        """
+        from pmle.postestimation.arrays import vcov
+
+        with self._working() as state:
+            return vcov(state)
+
+    @property
     def config(self) -> Config:
         """The config that was fitted, with overrides and defaults applied."""
         return self.state.config

@@ -39,5 +39,8 @@ def run(
     if origin and is_pipe(origin.pattern, Path(origin.folder)):
         origin = None  # it cannot be read again
     draws = {name: outcome.draws for name, outcome in outcomes.items() if outcome.draws}
+    covariances = {
+        name: own.covariance for name, own in outcomes.items() if own.covariance is not None
+    }
     solved = None if result.groups else outcomes[""].solution
-    return FitState(config, result, InMemory(observations, draws), origin, solved)
+    return FitState(config, result, InMemory(observations, draws, covariances), origin, solved)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from pmle.arrays import Array
 from pmle.config.schema import Config
 from pmle.data.observations import Observations
 from pmle.data.rows import Rows
@@ -33,6 +34,7 @@ from pmle.uncertainty.goodness import goodness
 from pmle.uncertainty.misfit import misfit
 
 UNSUITABLE = "unsuitable"
+_KEPT_ENTRIES = 500  # a larger mixture's covariance takes megabytes, so it waits until it is needed
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Outcome:
     result: Result
     solution: Solution | None = None
     draws: Draws | None = None
+    covariance: Array | None = None
 
 
 def _rank(bic: float | None) -> float:
@@ -56,7 +59,7 @@ def fit_one(
         return _fit_counts(config, observations, workers, before_sampling)
     outcome = _fit_counts(for_estimates_only(config), observations, workers)
     result = without_sample_size(outcome.result, shares, observations.roles.weights)
-    return replace(outcome, result=result)
+    return replace(outcome, result=result, covariance=None)
 
 
 def _fit_counts(
@@ -71,12 +74,14 @@ def _fit_counts(
     parameters = estimates(solution.model.reported_entries, None)
     derived: dict[str, Estimate] = {}
     findings: list[Finding] = []
-    tests = None
+    tests = covariance = None
     classes: tuple[ClassProfile, ...] = ()
     if solution.status in USABLE:
         assessed = assess(solution, config, workers)
         solution = solutions[best] = assessed.solution
         method = assessed.method
+        if not solution.model.is_mixture or len(solution.model.entries) <= _KEPT_ENTRIES:
+            covariance = assessed.covariance
         derived = estimates(assessed.quantities.entries, (assessed.estimates, *assessed.intervals))
         derived = without_intervals(assessed.quantities) | derived
         parameters = {e.label: derived.pop(e.label) for e in solution.model.reported_entries}
@@ -116,11 +121,11 @@ def _fit_counts(
         candidates=_ranking(candidates, solutions, best) if len(candidates) > 1 else (),
     )
     if not config.posterior:
-        return Outcome(result, solution)
+        return Outcome(result, solution, covariance=covariance)
     requests = requested_priors(config.posterior, model, [model, *(c.model for c in candidates)])
     summary, draws, notes = analyse(solution, config, requests, result, before_sampling)
     result = replace(result, posterior=summary, findings=(*result.findings, *notes))
-    return Outcome(with_weights(result, model, draws), solution, draws)
+    return Outcome(with_weights(result, model, draws), solution, draws, covariance)
 
 
 def _ranking(

@@ -22,11 +22,12 @@ from pmle.fitting.groups import group_config
 from pmle.io.files import find_files
 from pmle.model import Model
 from pmle.model.declare import declare
+from pmle.parallel.workers import Workers
 from pmle.posterior.sampler import Draws
 from pmle.result.schema import Result
-from pmle.solve.solution import Solution
+from pmle.solve.solution import Point, Solution
 from pmle.solve.solver import resume
-from pmle.uncertainty.sandwich import with_sandwich
+from pmle.uncertainty.assess import assess
 from pmle.uncertainty.wald import normal_draws
 
 _APPROXIMATE_SHAPE = (4, 250)  # chains, draws
@@ -61,11 +62,16 @@ class Source(Protocol):
     def draws(self, group: str, model: Model) -> Draws:
         """`group` is "" for a fit without groups."""
 
+    @property
+    def covariances(self) -> Mapping[str, Array]:
+        """By group. One that was not kept is found again from the data."""
+
 
 @dataclass(frozen=True)
 class InMemory:
     data: Observations
     draws_by_group: Mapping[str, Draws]
+    covariances: Mapping[str, Array]
     is_at_hand = True
 
     def observations(self) -> Observations:
@@ -89,6 +95,10 @@ class _OneGroup:
 
     def draws(self, group: str, model: Model) -> Draws:
         return self.whole.source.draws(group, model)
+
+    @property
+    def covariances(self) -> Mapping[str, Array]:
+        return self.whole.source.covariances
 
 
 @dataclass
@@ -116,13 +126,18 @@ class FitState:
         """Each group or, if there are none, the fit itself."""
         return {name: self.group(name) for name in self.result.groups} or {self.name: self}
 
+    def kept_covariances(self) -> dict[str, Array]:
+        """Those of `parts` that need no work."""
+        kept = self.source.covariances
+        return {name: kept[name] for name in self.result.groups or [self.name] if name in kept}
+
     def __getstate__(self) -> dict[str, object]:
         """A copy carries its own data and draws, so it needs no run folder and no other group."""
         kept = {field.name: getattr(self, field.name) for field in fields(self)}
         if self.source.is_at_hand:
             sampled = {name: part for name, part in self.parts().items() if part.result.posterior}
             draws = {name: part.draws for name, part in sampled.items()}
-            kept["source"] = InMemory(self.observations, draws)
+            kept["source"] = InMemory(self.observations, draws, self.kept_covariances())
         return kept
 
     @cached_property
@@ -185,6 +200,39 @@ class FitState:
         return self.solved or resume(self.model, self.observations.dataset, values)
 
     @cached_property
+    def covariance(self) -> Array:
+        """Of `values`, by the method that gave the reported standard errors.
+
+        It is zero for a value that is held or on an edge, and NaN where a bootstrap gave none.
+        """
+        _ = self.values  # a fit with groups, or with no estimate, says so
+        if not self.result.has_sample_size:
+            raise PmleError(
+                "The weights are shares, and a covariance needs a sample size. Give counts."
+            )
+        if self.name in self.source.covariances:
+            return self.source.covariances[self.name]
+        if self._has_model_errors:
+            return self.solution.estimate.covariance_of_values
+        return assess(self.solution, self.config, Workers()).covariance
+
+    @property
+    def _has_model_errors(self) -> bool:
+        return self.result.intervals.method in ("wald", "profile")
+
+    @cached_property
+    def point(self) -> Point:
+        """The estimate in the solver's coordinates, with `covariance`. This needs the data."""
+        if self._has_model_errors:
+            return self.solution.estimate
+        if not np.isfinite(self.covariance).all():
+            raise PmleError(
+                "The bootstrap gave no covariance of the estimates. Fit again with "
+                "uncertainty.intervals: sandwich."
+            )
+        return self.solution.estimate.with_covariance_of_values(self.covariance)
+
+    @cached_property
     def draws(self) -> Draws:
         """The posterior's if it was sampled, and otherwise the normal approximation's."""
         if self.result.posterior:
@@ -192,9 +240,7 @@ class FitState:
         if not self.result.has_sample_size:
             raise PmleError("The weights are shares, and draws need a sample size. Give counts.")
         rng = np.random.default_rng([self.config.seed, 5])
-        is_sandwich = self.result.intervals.method == "sandwich"
-        point = with_sandwich(self.solution) if is_sandwich else self.solution.estimate
-        values = normal_draws(point, rng, math.prod(_APPROXIMATE_SHAPE))
+        values = normal_draws(self.point, rng, math.prod(_APPROXIMATE_SHAPE))
         return Draws(values.reshape(*_APPROXIMATE_SHAPE, -1), {})
 
     @cached_property

@@ -1,4 +1,4 @@
-"""The table of estimates as arrays with named dimensions."""
+"""The estimates and their covariance, as labelled arrays."""
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,16 @@ def to_xarray(state: FitState, statistic: str) -> xarray.Dataset:
         raise PmleError("No group has an estimate.")
     each = [_arrays(state.group(name), statistic) for name in names]
     return xarray.concat(each, pd.Index(names, object, name="group"), data_vars="all", join="outer")
+
+
+def vcov(state: FitState) -> pd.DataFrame:
+    """Held values are left out. NaN stands where the table has no standard error."""
+    labels = pd.Index([entry.label for entry in state.model.entries], object, name="parameter")
+    reported = [state.result.parameters[label] for label in labels]
+    has_error = np.array([own.se is not None for own in reported])
+    is_free = np.array([not own.fixed for own in reported])
+    covariance = np.where(np.outer(has_error, has_error), state.covariance, np.nan)
+    return pd.DataFrame(covariance, labels, labels.rename(None)).loc[is_free, is_free]
 
 
 def _arrays(state: FitState, statistic: str) -> xarray.Dataset:

@@ -21,6 +21,7 @@ MANIFEST, RESULT, CONFIG, DATA, DESIGNS = (
     "data.parquet",
     "designs.json",
 )
+COVARIANCES = "covariance.npz"  # a matrix for each group, by its number; 0 if there are no groups
 
 
 @dataclass(frozen=True)

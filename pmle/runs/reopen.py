@@ -1,10 +1,14 @@
 """A saved run as the state of a fit."""
 
+import io
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
+from pmle.arrays import Array
 from pmle.config import formula, yaml
 from pmle.config.load import parse_config, read_config
 from pmle.config.schema import Config
@@ -50,6 +54,19 @@ class _SavedRun:
         if self.is_at_hand:
             return replace(found, index=pd.read_parquet(run.path / folder.DATA, columns=[]).index)
         return found
+
+    @cached_property
+    def covariances(self) -> dict[str, Array]:
+        if folder.COVARIANCES not in self.run.manifest.checksums:
+            return {}
+        file, names = self.run.path / folder.COVARIANCES, list(self.run.result.groups) or [""]
+        try:
+            content = file.read_bytes()
+        except OSError:
+            raise PmleError(f"{file}: it is missing. Restore it, or fit again.") from None
+        self.run.verify(file.name, content)
+        with np.load(io.BytesIO(content), allow_pickle=False) as saved:
+            return {names[int(number)]: saved[number] for number in saved}
 
     def draws(self, group: str, model: Model) -> Draws:
         import xarray

@@ -1,11 +1,13 @@
 """Writes a run folder."""
 
+import io
 import json
 import platform
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from pmle.config import yaml
@@ -67,12 +69,14 @@ def save(state: FitState, path: Path) -> Path:
     classes = class_count(result)
     if classes and observations.row_count * (classes + _OTHER_COLUMNS) <= MAX_SAVED_CELLS:
         texts["assignments.csv"] = to_csv(_assignments(state))
-    posteriors = {
+    binaries = {
         folder.posterior_file(result, name): _posterior(part)
         for name, part in parts.items()
         if part.result.posterior
     }
-    files = {name: text.encode() for name, text in texts.items()} | posteriors
+    if state.kept_covariances():
+        binaries[folder.COVARIANCES] = _covariances(state)
+    files = {name: text.encode() for name, text in texts.items()} | binaries
     files |= {f"figures/{image.kind}.png": image.png for image in images}
     if keeps_data:
         files[folder.DATA] = _data(state, with_index=bool(classes))
@@ -80,7 +84,7 @@ def save(state: FitState, path: Path) -> Path:
         folder.RESULT: json.loads(texts[folder.RESULT]),
         folder.DESIGNS: json.loads(texts[folder.DESIGNS]),
         folder.CONFIG: settings,
-        **posteriors,
+        **binaries,
     }
     manifest["files"] = sorted(files)
     manifest["checksums"] = {name: checksum(content) for name, content in read_back.items()}
@@ -129,6 +133,14 @@ def _designs(part: FitState) -> Json:
     if not (roles and (roles.formulas or roles.offsets)):
         return {}
     return {text: design.to_json() for text, design in part.encoder.designs.items()}
+
+
+def _covariances(state: FitState) -> bytes:
+    kept, content = state.kept_covariances(), io.BytesIO()
+    names = enumerate(state.result.groups or [state.name])
+    matrices = {str(number): kept[name] for number, name in names if name in kept}
+    np.savez(content, allow_pickle=False, **matrices)
+    return content.getvalue()
 
 
 def _posterior(part: FitState) -> bytes:

@@ -31,6 +31,21 @@ class Point:
         assert self.covariance is not None
         return self.covariance
 
+    @property
+    def covariance_of_values(self) -> Array:
+        """(entries, entries), by the delta method. It is zero for a held or pinned value."""
+        jacobian, moves = self.objective.jacobian(self.theta), self.standard_errors > 0
+        covariance = jacobian @ (jacobian @ self.known_covariance).T
+        return np.where(np.outer(moves, moves), (covariance + covariance.T) / 2, 0.0)
+
+    def with_covariance_of_values(self, covariance: Array) -> Self:
+        """The other way: the point whose values have this covariance."""
+        moves = self.standard_errors > 0
+        errors, jacobian = self.standard_errors[moves], self.objective.jacobian(self.theta)
+        dense = jacobian if isinstance(jacobian, np.ndarray) else jacobian.toarray()
+        back = np.linalg.pinv(dense[moves] * ~self.pinned / errors[:, None]) / errors
+        return replace(self, covariance=back @ covariance[np.ix_(moves, moves)] @ back.T)
+
     @cached_property
     def standard_errors(self) -> Array:
         jacobian, covariance = self.objective.jacobian(self.theta), self.known_covariance

@@ -14,7 +14,7 @@ from pmle.errors import USE_PROFILE, Finding, listed
 from pmle.parallel.workers import Workers
 from pmle.result.schema import IntervalMethod
 from pmle.solve import range_edges
-from pmle.solve.solution import Solution
+from pmle.solve.solution import Point, Solution
 from pmle.solve.solver import resume
 from pmle.status import BOUNDARY, CONVERGED
 from pmle.uncertainty import auto, resample, wald
@@ -34,6 +34,15 @@ class Assessment:
     intervals: Intervals
     method: IntervalMethod
     findings: tuple[Finding, ...] = ()
+    robust: Point | None = None  # the estimate with a sandwich as its covariance, if one was used
+    resampled: Array | None = None  # the covariance of a bootstrap's refits
+
+    @property
+    def covariance(self) -> Array:
+        """Of the model's entries, by the method that gave their standard errors."""
+        if self.resampled is not None:
+            return self.resampled
+        return (self.robust or self.solution.estimate).covariance_of_values
 
     def using(self, intervals: Intervals, method: str) -> Self:
         for column in intervals:  # no method moves them, so none has found their limits
@@ -110,7 +119,7 @@ def _by_sandwich(by_wald: Assessment, config: Config) -> Assessment:
     point = with_sandwich(solution)
     intervals = wald.wald(point, by_wald.quantities, by_wald.estimates, level, config.seed)
     findings = auto.thin_tail(solution) if auto.is_quantile_regression(solution) else []
-    return by_wald.using(intervals, method="sandwich").noting(*findings)
+    return replace(by_wald, robust=point).using(intervals, method="sandwich").noting(*findings)
 
 
 def _instead_of_profile(solution: Solution) -> str:
@@ -164,12 +173,14 @@ def _by_bootstrap(by_wald: Assessment, config: Config, workers: Workers) -> Asse
     assert isinstance(rows, Rows)
     options, source = config.uncertainty, resampling_source(config, rows)
     plan = resample.from_rows(rows) if source == "rows" else resample.from_model(point, rows)
-    intervals, failed = bootstrap(
+    intervals, covariance, failed = bootstrap(
         point, by_wald.quantities, plan, options.resamples, options.level, config.seed, workers
     )
     method = replace(by_wald.method, resample=source, resamples=options.resamples, failed=failed)
     findings = [failed_refits(failed, options.resamples, "intervals")] if failed else []
-    return replace(by_wald, intervals=intervals, method=method).noting(*findings)
+    return replace(by_wald, intervals=intervals, method=method, resampled=covariance).noting(
+        *findings
+    )
 
 
 def _parabola_check(solution: Solution, level: float) -> list[Finding]:

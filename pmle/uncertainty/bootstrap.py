@@ -24,20 +24,23 @@ def bootstrap(
     level: float,
     seed: int,
     workers: Workers,
-) -> tuple[Intervals, int]:
-    """The intervals, and the number of refits that failed."""
+) -> tuple[Intervals, Array, int]:
+    """The intervals, the covariance of the model's entries, and how many refits failed."""
     se = point.standard_errors
     statistic = partial(_aligned, quantities, point.values, se)
     replicates = replicate(point, plan, count, statistic, [seed, 1], workers)
     failed = count - len(replicates)
     if failed > MOST_FAILED * count:
-        return Intervals(*np.full((3, len(quantities.entries)), np.nan)), failed
+        unknown = np.full((len(se), len(se)), np.nan)
+        return Intervals(*np.full((3, len(quantities.entries)), np.nan)), unknown, failed
     ordered = np.sort(replicates, 0)
     rank = max(int((len(ordered) + 1) * (1 - level) / 2 + 1e-9), 1)
     # Resamples at an edge, or of a held value, show no uncertainty and so give no interval.
     valid = (ordered[-1] > ordered[0]) & np.r_[se > 0, np.ones(ordered.shape[1] - len(se), bool)]
     found = replicates.std(0, ddof=1), ordered[rank - 1], ordered[-rank]
-    return Intervals(*np.where(valid, found, np.nan)), failed
+    moving = np.where(se > 0, replicates[:, : len(se)], 0.0)
+    covariance = np.atleast_2d(np.cov(moving, rowvar=False))
+    return Intervals(*np.where(valid, found, np.nan)), covariance, failed
 
 
 def _aligned(
