@@ -24,7 +24,7 @@ from pydantic import (
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, core_schema
 
-from pmle.config import formula
+from pmle.config import expression, formula
 from pmle.config.faults import explained
 from pmle.errors import ConfigError, Key, PmleError, suggest
 from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, LATENT_CLASS, MIXTURE, registered
@@ -51,6 +51,21 @@ def _numbers(value: Any) -> Any:
 
 def _formula(text: str) -> str:
     formula.inspect(text)
+    return text
+
+
+def _expressions(named: dict[str, str]) -> dict[str, str]:
+    for name in named:
+        if not name.isidentifier() or name in ("chain", "draw"):  # the posterior's own dimensions
+            raise ValueError(
+                f"'{name[:80]}' cannot name an expression. Use letters, digits and _, starting "
+                "with a letter, and neither chain nor draw."
+            )
+    return named
+
+
+def _expression(text: str) -> str:
+    expression.parse(text)
     return text
 
 
@@ -317,8 +332,18 @@ class DataConfig(Section):
 
 class Derived(Section):
     mean: bool = key(False, "Report the fitted distribution's mean.")
+    sd: bool = key(False, "Report its standard deviation.")
     quantiles: list[Share] = key([], "Report these quantiles.", max_length=100)
     above: list[Number] = key([], "Report the chance of exceeding each value.", max_length=100)
+    below: list[Number] = key([], "Report the chance of each value or less.", max_length=100)
+    expressions: Annotated[
+        dict[str, Annotated[str, AfterValidator(_expression)]], AfterValidator(_expressions)
+    ] = key({}, "By name: arithmetic on labels, such as exp(-mu).", max_length=100)
+
+    @property
+    def needs_numbers(self) -> bool:
+        """Whether anything is asked of the distribution, which levels do not have."""
+        return bool(self.mean or self.sd or self.quantiles or self.above or self.below)
 
 
 class Uncertainty(Section):

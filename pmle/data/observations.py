@@ -41,6 +41,7 @@ class Observations:
     are_shares: bool | None = None
     designs: Mapping[str, Design] | None = None
     index: pd.Index | None = None  # each row's label in the user's frame, or its place from 0
+    is_group: bool = False  # one of a larger table's
 
     def weight_tally(self) -> Tally:
         return tally(self.table.frame[self.roles.weights].to_numpy())
@@ -118,7 +119,8 @@ class Observations:
         table = Table(frame, f"group '{name}'", self.table.unit)
         index = None if self.index is None else self.index[self.members[name]]
         seed = derived_seed(self.seed, name)
-        return Observations(roles, table, seed, are_shares=bool(self.shares), index=index)
+        are_shares = bool(self.shares)
+        return Observations(roles, table, seed, are_shares=are_shares, index=index, is_group=True)
 
     @cached_property
     def digest(self) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pmle.arrays import Array
 from pmle.config import formula
-from pmle.config.schema import Config, Derived, Event, Except, Interval
+from pmle.config.schema import Config, Event, Except, Interval
 from pmle.data.exposure import exposure_offsets
 from pmle.errors import ConfigError, listed
 from pmle.families import CATEGORICAL, GAUSSIAN_MIXTURE, LATENT_CLASS
@@ -184,8 +184,8 @@ def _is_categorical(config: Config) -> bool:
     if keys and (config.data.event or isinstance(config.data.observed, Interval)):
         problem = "levels have no order, so they cannot be censored. Name one observed column."
         raise ConfigError(("data", "event" if config.data.event else "observed"), problem)
-    if keys and config.uncertainty.derived != Derived():
-        problem = "levels have no mean or quantiles. Remove this."
+    if keys and config.uncertainty.derived.needs_numbers:
+        problem = "levels have no mean or quantiles. Remove this, or keep only expressions."
         raise ConfigError(("uncertainty", "derived"), problem)
     if all_latent and config.goodness:
         problem = f"{LATENT_CLASS} has no such test. Remove this, and compare numbers of classes."

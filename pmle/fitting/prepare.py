@@ -19,6 +19,7 @@ from pmle.model.declare import declare
 from pmle.model.suitability import Measure, check_suits, measures
 from pmle.parallel.workers import Workers
 from pmle.posterior.requests import requested_priors
+from pmle.uncertainty.quantities import check_labels
 
 MAX_DRAWN_ROWS = 20_000_000
 
@@ -78,6 +79,8 @@ def candidates(config: Config, observations: Observations) -> list[Candidate]:
     if not suited:
         reasons = " ".join(dict.fromkeys(str(candidate.unsuitable) for candidate in found))
         raise PmleError(f"{observations.table.source}: no candidate suits the data. {reasons}")
+    if not observations.is_group:  # a group may lack a level that the others have
+        check_labels(config.uncertainty.derived, suited, observations.dataset.sample)
     if not observations.shares:  # shares give estimates alone, whatever else is asked for
         _check_methods(config, observations)
     elif len({model.free_count for model in suited}) > 1:

@@ -10,7 +10,7 @@ from pmle.backend.coordinates import FAR
 from pmle.backend.spreads import held_on_floor
 from pmle.config.schema import Config
 from pmle.data.rows import Rows
-from pmle.errors import USE_PROFILE, Finding, listed
+from pmle.errors import USE_PROFILE, Finding
 from pmle.parallel.workers import Workers
 from pmle.result.schema import IntervalMethod
 from pmle.solve import range_edges
@@ -73,9 +73,7 @@ def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
     intervals = wald.wald(point, quantities, estimates, options.level, config.seed)
     method = method_of(config, solution.model.has_kink)
     assessed = Assessment(solution, quantities, estimates, intervals, method)
-    if absent := [e.label for e, value in zip(quantities.entries, estimates) if np.isnan(value)]:
-        message = f"The fitted distribution has no {listed(absent)}. Ask for a quantile instead."
-        assessed = assessed.noting(Finding("no_mean", message))
+    assessed = assessed.noting(*quantities.absences(estimates))
     match options.intervals:
         case "auto":
             return _automatic(assessed, config, workers)

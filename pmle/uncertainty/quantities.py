@@ -1,6 +1,6 @@
 """Everything that gets an interval: the model's parameters, then the derived quantities."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -9,8 +9,10 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend.distribution import Univariate, distribution, first_reaching
+from pmle.config import expression
 from pmle.config.schema import Derived
 from pmle.data.rows import Rows
+from pmle.errors import ConfigError, Finding, listed, suggest
 from pmle.families.links import IDENTITY, LOG, LOGIT, POSITIVE, PROBABILITY, REAL
 from pmle.model import Model
 from pmle.model.parameters import Entry
@@ -26,6 +28,15 @@ class Intervals(NamedTuple):
     se: Array
     lower: Array
     upper: Array
+
+
+class _Named(NamedTuple):
+    """One of the config's expressions."""
+
+    entry: Entry
+    expression: expression.Expression
+    inputs: list[int]  # each label's position among the quantities
+    unknown: list[str]  # the labels that this model does not have
 
 
 @dataclass(frozen=True)
@@ -71,6 +82,8 @@ class Quantities:
             of = (name,) if len(model.columns) > 1 else ()
             if wanted.mean:
                 derived.append((Entry("mean", scale, index=of), column, self._mean))
+            if wanted.sd:
+                derived.append((Entry("sd", POSITIVE, index=of), column, self._sd))
             for level in dict.fromkeys(wanted.quantiles):
                 entry = Entry(
                     "quantile", REAL if model.is_discrete else scale, index=(f"{level:.15g}", *of)
@@ -79,16 +92,39 @@ class Quantities:
             for y in dict.fromkeys(wanted.above):
                 entry = Entry("above", PROBABILITY, index=(f"{y:.15g}", *of))
                 derived.append((entry, column, partial(self._above, y)))
+            for y in dict.fromkeys(wanted.below):
+                entry = Entry("below", PROBABILITY, index=(f"{y:.15g}", *of))
+                derived.append((entry, column, partial(self._below, y)))
         return derived
 
     @cached_property
+    def _named(self) -> list[_Named]:
+        """Each may use the parameters, the other derived quantities and the expressions above."""
+        entries, named = [*self.model.entries, *(entry for entry, _, _ in self._derived)], []
+        for name, text in self.wanted.expressions.items():
+            parsed = expression.parse(text)
+            places = {expression.unspaced(e.label): place for place, e in enumerate(entries)}
+            found = [places.get(expression.unspaced(label)) for label in parsed.labels]
+            unknown = [label for label, place in zip(parsed.labels, found) if place is None]
+            inputs = [place for place in found if place is not None]
+            used = [entries[place] for place in inputs]
+            entries.append(Entry(name, REAL) if unknown else _entry_of(name, parsed, used))
+            named.append(_Named(entries[-1], parsed, inputs, unknown))
+        return named
+
+    @cached_property
     def entries(self) -> tuple[Entry, ...]:
-        return (*self.model.entries, *(entry for entry, _, _ in self._derived))
+        derived = (entry for entry, _, _ in self._derived)
+        return (*self.model.entries, *derived, *(own.entry for own in self._named))
 
     @cached_property
     def stepwise(self) -> Array:
-        """Quantiles of counts move in steps, so they have no slope and no standard error."""
-        return np.array([self.model.is_discrete and e.name == "quantile" for e in self.entries])
+        """Quantiles of counts and comparisons move in steps, so they have no standard error."""
+        steps = [False] * len(self.model.entries)
+        steps += [self.model.is_discrete and e.name == "quantile" for e, _, _ in self._derived]
+        for own in self._named:
+            steps.append(own.expression.has_comparison or any(steps[i] for i in own.inputs))
+        return np.array(steps)
 
     @cached_property
     def _rows(self) -> Rows:
@@ -102,6 +138,9 @@ class Quantities:
     def _above(self, y: float, fitted: Univariate) -> Array:
         return self._average(fitted.above(np.full((1, 1), y)))
 
+    def _below(self, y: float, fitted: Univariate) -> Array:
+        return self._average(fitted.below(np.full((1, 1), y)))
+
     def _quantile(self, level: float, fitted: Univariate) -> Array:
         if level > 0.5:
             return first_reaching(lambda y: self._average(fitted.above(y)) <= 1 - level)
@@ -110,19 +149,100 @@ class Quantities:
     def _mean(self, fitted: Univariate) -> Array:
         return self._average(fitted.mean())
 
+    def _sd(self, fitted: Univariate) -> Array:
+        """By the law of total variance, over the rows."""
+        mean, variance = fitted.seen_moments()
+        sd = np.sqrt(self._average(variance + (mean - self._average(mean)) ** 2))
+        return np.where(np.isfinite(sd), sd, np.nan)
+
     def of(self, values: Array, only: int | None = None) -> Array:
         """(batch, quantities), or with `only`, (batch,) for the quantity at that position."""
-        count = values.shape[1]
+        count, first_named = values.shape[1], values.shape[1] + len(self._derived)
         if only is not None and only < count:
             return values[:, only]
-        wanted = self._derived if only is None else [self._derived[only - count]]
-        if not wanted:
+        if count == len(self.entries):
             return values
-        fitted = distribution(self.model, values, self._rows)
-        derived = [
-            find(fitted.marginal(column)) + np.zeros((len(values), 1)) for _, column, find in wanted
+        needed = set(range(count, len(self.entries))) if only is None else {only}
+        for position, own in reversed(list(enumerate(self._named, first_named))):
+            needed.update(own.inputs if position in needed else ())
+        table = np.column_stack([values, np.full((len(values), len(self.entries) - count), np.nan)])
+        if derived := needed.intersection(range(count, first_named)):
+            fitted = distribution(self.model, values, self._rows)
+            for position in derived:
+                _, column, find = self._derived[position - count]
+                table[:, position, None] = find(fitted.marginal(column))
+        for position, own in enumerate(self._named, first_named):
+            if position in needed and not own.unknown:
+                table[:, position] = own.expression.at([table[:, i] for i in own.inputs])
+        return table if only is None else table[:, only]
+
+    def absences(self, estimates: Array) -> list[Finding]:
+        """Why some quantities have no estimate."""
+        first_named, findings = len(self.entries) - len(self._named), []
+        absent = [e.label for e, x in zip(self.entries[:first_named], estimates) if np.isnan(x)]
+        if absent:
+            message = (
+                f"The fitted distribution has no {listed(absent)}. Ask for a quantile instead."
+            )
+            findings.append(Finding("no_mean", message))
+        causes = [
+            f"{own.entry.name} uses {listed(own.unknown)}, which this fit does not have"
+            if own.unknown
+            else f"{own.entry.name} is not a finite number at the estimate"
+            for own, estimate in zip(self._named, estimates[first_named:])
+            if np.isnan(estimate)
         ]
-        return np.concatenate([values, *derived], 1) if only is None else derived[0][:, 0]
+        if causes:
+            message = (
+                f"An expression has no value: {'; '.join(causes)}. Change it in "
+                "uncertainty.derived.expressions."
+            )
+            findings.append(Finding("no_value", message))
+        return findings
+
+
+def _entry_of(name: str, parsed: expression.Expression, used: list[Entry]) -> Entry:
+    """An expression's interval is on the log or logit scale if its form keeps it in that range."""
+    held = [np.array(entry.fixed) for entry in used if entry.fixed is not None]
+    if len(held) == len(used) and np.isfinite(value := parsed.at(held)):
+        return Entry(name, REAL, fixed=float(value))
+    lower, upper = parsed.bounds([(entry.range.lower, entry.range.upper) for entry in used])
+    if (lower, upper) == (0, 1):
+        return Entry(name, PROBABILITY)
+    return Entry(name, POSITIVE if lower >= 0 else REAL, bounds=(lower, upper))
+
+
+def check_labels(wanted: Derived, models: Sequence[Model], rows: Rows) -> None:
+    """Refuses a name that is taken, and an expression that no candidate can give."""
+    if wanted == Derived():
+        return
+    at, each = ("uncertainty", "derived"), [Quantities(model, wanted, rows) for model in models]
+    for own in each:
+        parameters = {entry.name for entry in own.model.reported_entries}
+        derived = {entry.name for entry, _, _ in own._derived}
+        for name in sorted(parameters & derived):
+            raise ConfigError(at, f"{name} is a parameter of this model already. Remove it here.")
+        for name in sorted(wanted.expressions.keys() & (parameters | derived)):
+            problem = f"the fit reports {name} already. Give the expression another name."
+            raise ConfigError((*at, "expressions", name), problem)
+    for number, name in enumerate(wanted.expressions):
+        # Which implied weights have an interval is known only after the fit.
+        lacking = [
+            [x for x in own._named[number].unknown if x not in _implied_labels(own.model)]
+            for own in each
+        ]
+        if all(lacking):
+            nearest = min(range(len(each)), key=lambda k: len(lacking[k]))
+            label, later = lacking[nearest][0], len(wanted.expressions) - number
+            known = [entry.label for entry in each[nearest].entries[:-later]]
+            problem = f"the fit has no '{label}'. {suggest(label, known, 'labels')}"
+            if label.partition("[")[0] in ("mean", "sd", "quantile", "above", "below"):
+                problem += " To use a derived quantity, ask for it too."
+            raise ConfigError((*at, "expressions", name), problem)
+
+
+def _implied_labels(model: Model) -> list[str]:
+    return [entry.label for entry in model.implied_entries]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from pmle.data.rows import BLOCK_FLOATS, Rows
 from pmle.model.observation import Window
 
 _SUMMED_COUNTS = 5000
+_FAR_TAIL = 1e-13  # the probability at which an integral stops, and a power law gives the rest
+_INDEX_ERROR = 1e-3  # a tail index this near a moment's order counts as equal to it
 _EVERYTHING = np.full((1, 1), -np.inf), np.full((1, 1), np.inf)
 
 
@@ -87,42 +89,42 @@ class Univariate:
     def moments(self) -> tuple[Any, Any]:
         """The mean and variance without truncation; NaN where they do not exist."""
         each = [part.family.moments(**part.values()) for part in self.parts]
-        weights = [part.weight for part in self.parts]
-        mean = sum(w * own for w, (own, _) in zip(weights, each))
-        return mean, sum(
-            w * (spread + (own - mean) ** 2) for w, (own, spread) in zip(weights, each)
-        )
+        return _pooled([part.weight for part in self.parts], each)
+
+    def seen_moments(self) -> tuple[Array, Array]:
+        """The mean and variance with any truncation; NaN where they do not exist."""
+        if self.limits is None:
+            return self.moments()
+        shares, each = self.shares(), []
+        for part, share in zip(self.parts, shares):
+            alone = Univariate([replace(part, log_weight=np.zeros((1, 1)))], self.limits)
+            mean, variance = alone._integrated_moments()
+            each.append((np.where(share == 0, 0, mean), np.where(share == 0, 0, variance)))
+        return _pooled(shares, each)
 
     def mean(self) -> Array:
-        """Under truncation: median + ∫ P(Y > y) above it - ∫ P(Y <= y) below it."""
-        mean = self.moments()[0]
-        if self.limits is None:
-            return mean
-        levels = np.array([1e-13, 0.25, 0.5, 0.75, 1 - 1e-13])[:, None, None]
+        return self.seen_moments()[0]
+
+    def _integrated_moments(self) -> tuple[Array, Array]:
+        """On each side of the median m, E |Y − m|ᵏ = ∫ k tᵏ⁻¹ P(|Y − m| > t) dt."""
+        levels = np.array([_FAR_TAIL, 0.25, 0.5, 0.75, 1 - _FAR_TAIL])[:, None, None]
         first, lower, middle, upper, last = self.quantile(levels)
-        total = middle
+        shift = square = np.zeros(())
         for side, quartile, end, tail in (
             (1, upper, last, self.above),
             (-1, lower, first, self.below),
         ):
-            for distance, width in self._grid(
-                np.abs(quartile - middle), np.abs(end - middle), side
-            ):
-                total = total + side * (width * tail(middle + side * distance)).sum(0)
-        bounded = np.isfinite(self.limits[0]) & np.isfinite(self.limits[1])
-        return np.where(np.isnan(mean) & ~bounded, np.nan, total)
-
-    def _grid(self, unit: Array, length: Array, side: int) -> Iterator[tuple[Array, Array]]:
-        """Points and widths to integrate from 0 to `length`, a few at a time along a new axis."""
-        is_sum = self.is_discrete and length.max() < _SUMMED_COUNTS
-        nodes, weights = np.polynomial.legendre.leggauss(64)
-        if is_sum:
-            nodes = weights = np.arange(length.max()) + (side < 0)
-        size, span = max(BLOCK_FLOATS // (8 * length.size), 1), np.log1p(length / unit)
-        for start in range(0, len(nodes), size):
-            node, weight = (array[start : start + size, None, None] for array in (nodes, weights))
-            distance = node if is_sum else unit * np.expm1(span * (node + 1) / 2)
-            yield distance, np.ones(1) if is_sum else weight * span / 2 * (distance + unit)
+            length = np.abs(end - middle)
+            is_sum = self.is_discrete and length.max() < _SUMMED_COUNTS
+            for distance, width in _grid(np.abs(quartile - middle), length, side, is_sum):
+                area = width * tail(middle + side * distance)
+                shift = shift + side * area.sum(0)
+                square = square + (area * (2 * distance + side * is_sum)).sum(0)
+            at_end, beyond = tail(end), tail(end + side * length)
+            shift = shift + side * _power_law_rest(1, length, at_end, beyond)
+            square = square + _power_law_rest(2, length, at_end, beyond)
+        is_known = np.isfinite(self._log_kept())
+        return np.where(is_known, middle + shift, np.nan), square - shift**2
 
     def pick(self, chosen: Array) -> "Univariate":
         """The distributions of the chosen cells of a (batch, rows) array, as one row each."""
@@ -161,6 +163,33 @@ class Univariate:
             else:
                 y[refused] = again.quantile(rng.random(size)).ravel()
         return y[:, None]
+
+
+def _pooled(weights: list[Array], each: list[tuple[Array, Array]]) -> tuple[Any, Any]:
+    """A mixture's mean and variance, from those of its components."""
+    mean = sum(w * own for w, (own, _) in zip(weights, each))
+    return mean, sum(w * (spread + (own - mean) ** 2) for w, (own, spread) in zip(weights, each))
+
+
+def _grid(unit: Array, length: Array, side: int, is_sum: bool) -> Iterator[tuple[Array, Array]]:
+    """Points and widths to integrate from 0 to `length`, a few at a time along a new axis."""
+    nodes, weights = np.polynomial.legendre.leggauss(64)
+    if is_sum:
+        nodes = weights = np.arange(length.max()) + (side < 0)
+    unit = np.where(unit > 0, unit, np.where(length > 0, length, 1.0))  # an atom holds a quartile
+    size, span = max(BLOCK_FLOATS // (8 * length.size), 1), np.log1p(length / unit)
+    for start in range(0, len(nodes), size):
+        node, weight = (array[start : start + size, None, None] for array in (nodes, weights))
+        distance = node if is_sum else unit * np.expm1(span * (node + 1) / 2)
+        yield distance, np.ones(1) if is_sum else weight * span / 2 * (distance + unit)
+
+
+def _power_law_rest(order: int, length: Array, at_end: Array, at_twice: Array) -> Array:
+    """A moment's part beyond `length`, from the tail there and twice as far. NaN if it diverges."""
+    index = np.log2(at_end / at_twice)
+    rest = order * length**order * at_end / (index - order)
+    goes_on = (at_twice > 0) & (at_end < 10 * _FAR_TAIL) & (length > 0)
+    return np.where(goes_on, np.where(index > order + _INDEX_ERROR, rest, np.nan), 0.0)
 
 
 def mixed_by_shares(parts: list[Part], window: Window) -> Univariate:
