@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from pmle.config.habits import refuse_r_habits
 from pmle.errors import listed
 
 MAX_LENGTH = 2000
@@ -102,6 +103,7 @@ def inspect(formula: str) -> Uses:
     """The columns that a formula uses. Raises ValueError for anything not on the list."""
     if len(formula) > MAX_LENGTH:
         raise ValueError(f"a formula may have {MAX_LENGTH:,} characters. Shorten it.")
+    refuse_r_habits(formula)
     aliased, columns = _alias(formula)
     try:
         reader = _read(aliased)
