@@ -88,13 +88,21 @@ class Fit:
 
     @property
     def parameters(self) -> Json:
-        """By label, a dict of `estimate`, `se`, `lower` and `upper`, each None if not valid."""
+        """By label, a dict of `estimate`, `se`, `lower` and `upper`, each None if not valid.
+
+        A formula's coefficient also has a `p_value` and, under a log or logit link, a `ratio`.
+        """
         return plain(self._result.parameters)
 
     @property
     def estimates(self) -> dict[str, float | None]:
         """Each parameter's estimate, by label."""
         return {label: own.estimate for label, own in self._result.parameters.items()}
+
+    @property
+    def terms(self) -> Json:
+        """With `uncertainty.terms`: by term, a dict of `df`, `statistic`, `p_value` and `test`."""
+        return plain(self._result.terms)
 
     @property
     def vcov(self) -> pd.DataFrame:

@@ -353,6 +353,7 @@ class Uncertainty(Section):
     level: Share = key(0.95, "The level of every interval.")
     resamples: Whole = key(999, "Bootstrap refits.", ge=19, le=MAX_REPEATS)
     resample: Literal["model", "rows"] | None = key(None, "What to draw from. Default: the model.")
+    terms: bool = key(False, "Test dropping each term of each formula.")
     derived: Derived = key(Derived(), "Other quantities to estimate.")
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,26 @@ MAX_LEVELS = 1_000
 _BLOCK_ROWS = 8192
 _STATEFUL_CALL = re.compile(rf"\b({'|'.join(formula.STATEFUL)})\s*\(")
 _WHOLE_COLUMN = re.compile(r"C\((\w+).*|(?:I\()*(\w+)\)*")  # g, I(g) or C(g, ...)
+_BASIS_CALL = re.compile(rf"\b({'|'.join((*formula.SPLINES, 'poly'))})\s*\(")
+
+
+class Expansion(NamedTuple):
+    """A formula evaluated on some rows. Columns go by their aliases."""
+
+    matrix: pd.DataFrame
+    learnt: dict[str, Any]  # by each stateful call
+    columns: dict[tuple[str, ...], list[int]]  # of each term, by the factors that it crosses
+    categorical: set[str]  # among those factors
+
+
+@dataclass(frozen=True)
+class Term:
+    """As the formula has it: a whole factor, spline or interaction, or the intercept."""
+
+    name: str
+    factors: frozenset[str]
+    columns: tuple[int, ...]
+    is_comparison: bool  # each coefficient is a slope or a contrast, not a baseline or a basis
 
 
 @dataclass(frozen=True)
@@ -36,10 +56,17 @@ class Design:
     basis: Array
     reach: Array  # how far one unit of each whitened coefficient can move a row's predictor
     dependent: tuple[str, ...] = ()  # a term that earlier ones determine, and then those
+    written_terms: tuple[Term, ...] = ()  # only a fit needs them, so a run does not save them
+
+    @property
+    def droppable_terms(self) -> list[Term]:
+        """All but the intercept, and those that an interaction holds."""
+        terms = [term for term in self.written_terms if term.factors and term.columns]
+        return [term for term in terms if not any(term.factors < own.factors for own in terms)]
 
     def raw(self, table: Table) -> list[Array]:
         """One array for each term."""
-        matrix, _ = _expand(self.formula, table, self.levels, self.state)
+        matrix = _expand(self.formula, table, self.levels, self.state).matrix
         if matrix.shape[1] > len(self.terms):  # format 1 has no term for a level that starts __
             labels = formula.inspect(self.formula).labels(list(matrix.columns))
             matrix = matrix.loc[:, [label in self.terms for label in labels]]
@@ -71,7 +98,7 @@ class Design:
         return whitened
 
     def to_json(self) -> dict[str, Any]:
-        return _to_json({**vars(self), "dependent": list(self.dependent)})
+        return _to_json({key: own for key, own in vars(self).items() if key != "written_terms"})
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Design":
@@ -135,19 +162,34 @@ def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design
     def width(factor: str) -> int:
         if not _STATEFUL_CALL.search(factor):
             return 1
-        matrix, learnt = _expand(text, table, levels, {}, only=factor)
-        state.update(learnt)
-        return matrix.shape[1]
+        alone = _expand(text, table, levels, {}, only=factor)
+        state.update(alone.learnt)
+        return alone.matrix.shape[1]
 
     if _has_too_many_columns(uses, levels, width):
         raise PmleError(
             f"The formula '{text}' would have over {MAX_COLUMNS:,} coefficients. Use fewer "
             "interactions, levels or spline terms."
         )
-    matrix, _ = _expand(text, table.with_frame(table.frame.iloc[:1]), levels, state)
-    count = matrix.shape[1]
-    terms = uses.labels(list(matrix.columns))
-    return Design(text, levels, state, terms, np.eye(count), np.ones(count))
+    first = _expand(text, table.with_frame(table.frame.iloc[:1]), levels, state)
+    terms, written = uses.labels(list(first.matrix.columns)), _written_terms(uses, first)
+    return Design(text, levels, state, terms, np.eye(len(terms)), np.ones(len(terms)), (), written)
+
+
+def _written_terms(uses: formula.Uses, expansion: Expansion) -> tuple[Term, ...]:
+    """The baseline is the intercept or, without one, the first term of factors alone."""
+    terms = expansion.columns
+    baseline = next((own for own in terms if expansion.categorical.issuperset(own)), None)
+    names = uses.labels([":".join(factors) or "Intercept" for factors in terms])
+    return tuple(
+        Term(
+            name,
+            frozenset(factors),
+            tuple(columns),
+            factors != baseline and not any(map(_BASIS_CALL.search, factors)),
+        )
+        for name, (factors, columns) in zip(names, terms.items())
+    )
 
 
 def _has_too_many_columns(
@@ -184,7 +226,7 @@ def spline_ends(formulas: Sequence[str], table: Table) -> Table:
     positions = []
     if len(table.frame):
         for text in (x for whole in formulas for x in formula.inspect(whole).spline_inputs):
-            values = _expand(text, table, factor_levels(text, table), {})[0].to_numpy(float)
+            values = _expand(text, table, factor_levels(text, table), {}).matrix.to_numpy(float)
             positions += [*values.argmin(0), *values.argmax(0)]
     return table.with_frame(table.frame.iloc[sorted(set(positions))])
 
@@ -195,7 +237,7 @@ def _expand(
     levels: Mapping[str, list[str]],
     state: Mapping[str, Any],
     only: str = "",
-) -> tuple[pd.DataFrame, dict[str, Any]]:
+) -> Expansion:
     """`only` is one of the formula's factors, with its aliases, to expand in place of it all."""
     from pmle.data.expansion import expand
 

@@ -13,6 +13,7 @@ from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS
 
 from pmle.config.formula import STATEFUL
+from pmle.data.design import Expansion
 from pmle.data.splines import bs, cc
 from pmle.quiet import quiet
 
@@ -24,10 +25,7 @@ _FUNCTIONS = {
 _COPY = re.compile(r"_copy\d+_")
 
 
-def expand(
-    aliased: str, frame: pd.DataFrame, state: Mapping[str, Any]
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The terms, and what each stateful call has learnt, by the call's text."""
+def expand(aliased: str, frame: pd.DataFrame, state: Mapping[str, Any]) -> Expansion:
     terms, functions, known = [], dict(_FUNCTIONS), dict(state)
     for term in Formula(aliased):
         factors = []
@@ -44,7 +42,15 @@ def expand(
     with quiet():
         matrix = spec.get_model_matrix(frame, context=functions)
     learnt = {_COPY.sub("", call): own for call, own in matrix.model_spec.transform_state.items()}
-    return matrix.__wrapped__.rename(columns=lambda name: _COPY.sub("", name)), learnt
+    spec = matrix.model_spec
+    columns = {
+        tuple(_COPY.sub("", f.expr) for f in term.factors if f.eval_method.value != "literal"): own
+        for term, own in spec.term_indices.items()
+    }
+    kinds = spec.encoder_state.items()
+    categorical = {factor for factor, (kind, _) in kinds if kind is Factor.Kind.CATEGORICAL}
+    named = matrix.__wrapped__.rename(columns=lambda name: _COPY.sub("", name))
+    return Expansion(named, learnt, columns, categorical)
 
 
 def _with_distinct_calls(factor: Factor) -> tuple[Factor, list[str]]:

@@ -65,6 +65,11 @@ def data_files(config: Config, data: Any) -> list[Path]:
 def candidates(config: Config, observations: Observations) -> list[Candidate]:
     models = with_steps(declare(config, observations.encoder), config, observations)
     models, found = with_noise_box(models, observations.dataset), []
+    if config.uncertainty.terms and not observations.roles.formulas:
+        problem = (
+            "there is no formula, and so no term to test. Give a parameter one, or remove this."
+        )
+        raise ConfigError(("uncertainty", "terms"), problem)
     for model in models:
         if config.posterior:
             requested_priors(config.posterior, model, models)

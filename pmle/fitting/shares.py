@@ -14,7 +14,7 @@ _OF_SAMPLE_SIZE = ("misfit", "wald_poor", "small_component", "rival_maximum", "s
 
 
 def for_estimates_only(config: Config) -> Config:
-    cheapest = config.uncertainty.model_copy(update={"intervals": "wald"})
+    cheapest = config.uncertainty.model_copy(update={"intervals": "wald", "terms": False})
     return config.model_copy(update={"uncertainty": cheapest, "goodness": None, "posterior": None})
 
 

@@ -10,6 +10,7 @@ from pmle.data.rows import Rows
 from pmle.errors import Finding
 from pmle.fitting import prepare
 from pmle.fitting.classes import class_profiles
+from pmle.fitting.coefficients import with_p_values_and_ratios
 from pmle.fitting.describe import describe
 from pmle.fitting.estimates import criteria, estimates, with_sandwich_errors
 from pmle.fitting.implied import absent_weights, without_intervals
@@ -25,6 +26,7 @@ from pmle.result.schema import (
     ClassProfile,
     Estimate,
     Result,
+    TermTest,
 )
 from pmle.solve.solution import Solution
 from pmle.status import USABLE
@@ -32,6 +34,7 @@ from pmle.uncertainty.assess import assess, errors_under_misfit, method_of
 from pmle.uncertainty.auto import is_quantile_regression, of_errors_alone
 from pmle.uncertainty.goodness import goodness
 from pmle.uncertainty.misfit import misfit
+from pmle.uncertainty.terms import term_tests
 
 UNSUITABLE = "unsuitable"
 _KEPT_ENTRIES = 500  # a larger mixture's covariance takes megabytes, so it waits until it is needed
@@ -73,6 +76,7 @@ def _fit_counts(
     method = method_of(config, solution.model.has_kink)
     parameters = estimates(solution.model.reported_entries, None)
     derived: dict[str, Estimate] = {}
+    terms: dict[str, TermTest] = {}
     findings: list[Finding] = []
     tests = covariance = None
     classes: tuple[ClassProfile, ...] = ()
@@ -85,6 +89,7 @@ def _fit_counts(
         derived = estimates(assessed.quantities.entries, (assessed.estimates, *assessed.intervals))
         derived = without_intervals(assessed.quantities) | derived
         parameters = {e.label: derived.pop(e.label) for e in solution.model.reported_entries}
+        parameters = with_p_values_and_ratios(parameters, solution, method)
         findings += absent_weights(assessed.quantities)
         classes = class_profiles(
             solution.model, solution.estimate.values, dataset.blocks, not observations.shares
@@ -93,6 +98,9 @@ def _fit_counts(
         if method.method == "sandwich" and is_quantile_regression(solution):
             departures = [of_errors_alone(own, solution.model) for own in departures if own]
         findings += [*assessed.findings, *filter(None, departures)]
+        if config.uncertainty.terms:
+            terms, notes = term_tests(assessed, config.seed)
+            findings += notes
         if config.goodness:
             assert isinstance(dataset.blocks, Rows)
             simulations = config.goodness.simulations
@@ -115,6 +123,7 @@ def _fit_counts(
         intervals=method,
         evidence=solution.evidence,
         derived=derived,
+        terms=terms,
         goodness=tests,
         components=model.count if model.is_mixture else None,
         classes=classes,

@@ -1,6 +1,6 @@
 """A summary as blocks of text and tables, and their layout for a terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -25,6 +25,16 @@ class Table(NamedTuple):
 
 
 Block = Text | Table
+
+
+def by_group(
+    header: list[str], rows: Mapping[str, list[list[str]]], worded: Sequence[int] = (0,)
+) -> Table:
+    """`rows` are by group or, for a fit with none, under an empty name."""
+    if list(rows) == [""]:
+        return Table(header, rows[""], worded)
+    named = [[name * (i == 0), *row] for name, own in rows.items() for i, row in enumerate(own)]
+    return Table(["group", *header], named, [0, *(column + 1 for column in worded)])
 
 
 def printable(text: str) -> str:

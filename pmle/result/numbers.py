@@ -24,6 +24,19 @@ def fixed(number: float | None, decimals: int = 2) -> str:
     return f"{number:z.{decimals}f}" if abs(number) < 10**_MOST_DIGITS else f"{number:.10g}"
 
 
+def p_value(p: float | None) -> str:
+    """As journals ask: to three decimals at most, with a bound for anything smaller."""
+    if p is None:
+        return ABSENT
+    return "<0.001" if p < 0.001 else fixed(p, 3 if p < 0.1 else 2)
+
+
+def interval(lower: str, upper: str) -> str:
+    if lower == upper == ABSENT:
+        return ABSENT
+    return " to ".join("open" if end == ABSENT else end for end in (lower, upper))
+
+
 def percent(share: float) -> str:
     """Whole percents, which round to neither 0 nor 100 unless they are."""
     if 0 < share < 0.005:

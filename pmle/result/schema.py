@@ -16,6 +16,15 @@ NO_INTERVALS = "none"  # the interval method where the weights are shares
 
 
 @dataclass(frozen=True)
+class Ratio(Record):
+    """The exponential of a coefficient, and of its limits."""
+
+    estimate: float
+    lower: float | None
+    upper: float | None
+
+
+@dataclass(frozen=True)
 class Estimate(Record):
     """A parameter or a derived quantity. One limit of None is an open end."""
 
@@ -25,6 +34,20 @@ class Estimate(Record):
     upper: float | None = None
     fixed: bool = optional(False)
     sandwich_se: float | None = optional()  # beside the model's, where the model does not fit
+    p_value: float | None = optional()  # of a formula's coefficient, against 0
+    ratio: Ratio | None = optional()
+    ratio_name: str | None = optional()  # such as rate ratio or odds ratio
+
+
+@dataclass(frozen=True)
+class TermTest(Record):
+    """Of dropping one term from a formula."""
+
+    df: int
+    statistic: float | None  # on the scale of chi-square
+    p_value: float | None
+    test: str  # likelihood_ratio or wald
+    residual_df: float | None = optional()  # if the p-value is from the F distribution
 
 
 @dataclass(frozen=True)
@@ -189,6 +212,7 @@ class Result(Record):
     intervals: IntervalMethod
     evidence: Evidence
     derived: Mapping[str, Estimate] = optional({})
+    terms: Mapping[str, TermTest] = optional({})
     goodness: Mapping[str, GoodnessTest] | None = optional()  # empty if no test applies
     components: int | None = optional()
     classes: tuple[ClassProfile, ...] = optional(())

@@ -3,11 +3,12 @@
 from collections import Counter
 from dataclasses import replace
 
+from pmle.result import regression
 from pmle.result.candidates import ranking, rivals
 from pmle.result.classes import classes
-from pmle.result.document import Block, Table, Text
+from pmle.result.document import Block, Table, Text, by_group
 from pmle.result.encoding import Json
-from pmle.result.numbers import ABSENT, brief, fixed, percent, to_precision
+from pmle.result.numbers import brief, fixed, interval, p_value, percent, to_precision
 from pmle.result.schema import Estimate, GoodnessTest, IntervalMethod, PosteriorSummary, Result
 from pmle.status import USABLE, WORDS
 
@@ -18,8 +19,12 @@ _SHOWN_DIFFERENCES = 2  # between its posterior and its MLE
 _NAMED_WIDTH = 60  # characters; columns with longer names in all are counted
 _LEAST_P_VALUE = 1e-300  # not far below, a double underflows to 0
 _SANDWICH_NOTE = (
-    "The sandwich errors allow for the misfit, and the intervals do not. For intervals from them, "
+    "The sandwich errors allow for the misfit, and no interval or test does. For those that do, "
     "set uncertainty.intervals: sandwich."
+)
+_P_NOTE = (
+    "A coefficient's p is from its standard error, so it can disagree with the interval. In a "
+    "small sample, rely on the tests of uncertainty.terms."
 )
 _SHIFT_NOTE = "Shift: (posterior mean - MLE) in standard errors. Width: posterior over MLE."
 _TESTS = {
@@ -127,35 +132,44 @@ def _percent(result: Result) -> str:
     return f"{100 * result.intervals.level:g}%"
 
 
-def _cells(numbers: Estimate, has_sandwich: bool) -> list[str]:
-    """The estimate, its standard error or errors, and its interval."""
+def _cells(numbers: Estimate, has_sandwich: bool, has_p: bool) -> list[str]:
+    """The estimate, its standard error or errors, its interval and its p-value."""
     if numbers.fixed:
-        return [brief(numbers.estimate, 6), "fixed", *[""] * has_sandwich, ""]
+        return [brief(numbers.estimate, 6), "fixed", *[""] * (1 + has_sandwich + has_p)]
     lower, upper = numbers.lower, numbers.upper
     width = None if lower is None or upper is None else (upper - lower) / 4
     estimate, se, sandwich, *ends = to_precision(
         [numbers.estimate, numbers.se, numbers.sandwich_se, lower, upper], numbers.se or width
     )
-    interval = " to ".join("open" if end == ABSENT else end for end in ends)
-    interval = ABSENT if lower is None and upper is None else interval
-    return [estimate, se, *[sandwich] * has_sandwich, interval]
+    p = "" if numbers.p_value is None else p_value(numbers.p_value)
+    return [estimate, se, *[sandwich] * has_sandwich, interval(*ends), *[p] * has_p]
 
 
 def estimates(result: Result) -> list[Block]:
-    shown = list(result.groups.values())[:_SHOWN_GROUPS] or [result]
-    has_sandwich = any(own.sandwich_se for fit in shown for own in fit.quantities.values())
-    errors = ["std. error", *["sandwich"] * has_sandwich]
-    header = ["", "estimate", *errors, f"{_percent(result)} interval"]
-    notes = [_method(result.intervals), *[_SANDWICH_NOTE] * has_sandwich]
+    shown = dict(list(result.groups.items())[:_SHOWN_GROUPS]) or {"": result}
+    every = [own for fit in shown.values() for own in fit.quantities.values()]
+    has_sandwich = any(own.sandwich_se for own in every)
+    has_p = any(own.p_value is not None for own in every)
+    limits = f"{_percent(result)} interval"
+    header = ["", "estimate", "std. error", *["sandwich"] * has_sandwich, limits, *["p"] * has_p]
+    can_disagree = has_p and result.intervals.method in ("auto", "profile", "bootstrap")
+    notes = [_method(result.intervals), *[_P_NOTE] * can_disagree, *[_SANDWICH_NOTE] * has_sandwich]
+
+    def rows(fit: Result) -> list[list[str]]:
+        if not fit.is_usable:
+            return [["", fit.status, *[""] * (len(header) - 2)]]
+        return [[label, *_cells(own, has_sandwich, has_p)] for label, own in fit.quantities.items()]
+
     if result.groups:
-        return _groups(result, header, notes, has_sandwich)
-    if not result.is_usable:
+        notes = [*notes, *_more_groups(result)]
+    elif not result.is_usable:
         return []
-    table = result.quantities
-    if not result.has_sample_size:
-        return [Table(header[:2], [[label, _cells(own, False)[0]] for label, own in table.items()])]
-    rows = [[label, *_cells(numbers, has_sandwich)] for label, numbers in table.items()]
-    return [Table(header, rows), Text([_criteria(result), *notes])]
+    elif not result.has_sample_size:
+        return [Table(header[:2], [row[:2] for row in rows(result)])]
+    else:
+        notes = [_criteria(result), *notes]
+    table = by_group(header, {name: rows(fit) for name, fit in shown.items()})
+    return [table, *regression.ratios(shown, limits), Text(notes), *regression.terms(shown)]
 
 
 def _criteria(result: Result) -> str:
@@ -184,20 +198,6 @@ def _method(intervals: IntervalMethod) -> str:
         case "bootstrap":
             return "Intervals: bootstrap percentiles."
     return f"Intervals: Wald on the link scale, from the {intervals.information} information."
-
-
-def _groups(result: Result, header: list[str], notes: list[str], has_sandwich: bool) -> list[Block]:
-    groups, rows = list(result.groups.items()), []
-    for name, group in groups[:_SHOWN_GROUPS]:
-        if not group.is_usable:
-            rows.append([name, "", group.status, "", "", *[""] * has_sandwich])
-            continue
-        table = group.quantities
-        rows += [
-            [name if i == 0 else "", label, *_cells(table[label], has_sandwich)]
-            for i, label in enumerate(table)
-        ]
-    return [Table(["group", *header], rows, (0, 1)), Text([*notes, *_more_groups(result)])]
 
 
 def _more_groups(result: Result) -> list[str]:
@@ -232,11 +232,11 @@ def _goodness_p_value(test: str, own: GoodnessTest) -> str:
 
 
 def _ratio_p_value(row: Json) -> str:
-    p_value = row["lr_p_value"]
-    if p_value is not None and p_value < _LEAST_P_VALUE:
+    p = row["lr_p_value"]
+    if p is not None and p < _LEAST_P_VALUE:
         return f"≤ {_LEAST_P_VALUE:g}"
-    at_floor = p_value is not None and row.get("lr_reached") == 0
-    return f"{'≤' if at_floor else '='} {brief(p_value, 2)}"
+    at_floor = p is not None and row.get("lr_reached") == 0
+    return f"{'≤' if at_floor else '='} {brief(p, 2)}"
 
 
 def posterior(result: Result) -> list[Block]:
@@ -286,11 +286,10 @@ def _side_by_side(result: Result, sampled: PosteriorSummary, label: str) -> list
     mle, own = result.parameters[label], sampled.parameters[label]
     estimate, low, high = to_precision([mle.estimate, mle.lower, mle.upper], own.sd)
     mean, median, lower, upper = to_precision([own.mean, own.median, own.lower, own.upper], own.sd)
-    interval = ABSENT if low == high == ABSENT else f"{low} to {high}"
     difference = sampled.comparison.parameters[label]
     shift, width = fixed(difference.shift_in_se), fixed(difference.width_ratio)
     return [
-        [label, "MLE", estimate, "", interval, "", ""],
+        [label, "MLE", estimate, "", interval(low, high), "", ""],
         ["", "posterior", mean, median, f"{lower} to {upper}", shift, width],
     ]
 

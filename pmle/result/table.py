@@ -8,6 +8,14 @@ from pmle.result.schema import Result
 _DIAGNOSTICS = ("r_hat", "ess_bulk", "ess_tail", "mcse_mean")  # these columns need no prefix
 
 
+def term_rows(result: Result) -> Iterator[Json]:
+    """A row for each tested term, of each group."""
+    for name, group in result.groups.items():
+        yield from ({"group": name} | row for row in term_rows(group))
+    for label, test in result.terms.items():
+        yield {"term": label, **test.to_dict()}
+
+
 def parameter_rows(result: Result) -> Iterator[Json]:
     """A row for each parameter or derived quantity, of each group."""
     for name, group in result.groups.items():
@@ -24,6 +32,10 @@ def parameter_rows(result: Result) -> Iterator[Json]:
         }
         if own.sandwich_se is not None:
             row["sandwich_se"] = own.sandwich_se
+        if own.p_value is not None:
+            row["p_value"] = own.p_value
+        if ratio := own.ratio:
+            row |= {"ratio": ratio.estimate, "ratio_lower": ratio.lower, "ratio_upper": ratio.upper}
         if posterior and label in posterior.parameters:
             for name, number in posterior.parameters[label].to_dict().items():
                 row[name if name in _DIAGNOSTICS else f"posterior_{name}"] = number

@@ -3,13 +3,14 @@
 import math
 import platform
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pmle.errors import PmleError
 from pmle.fitting import pipeline
 from pmle.parallel.workers import Workers
 from pmle.result.encoding import Record, plain
-from pmle.result.schema import Estimate
+from pmle.result.schema import Estimate, TermTest
 from pmle.runs import folder
 from pmle.runs.integrity import AlteredRunError
 from pmle.runs.reopen import reopen
@@ -72,6 +73,9 @@ def rerun(run: folder.Run, data: str | None, workers: Workers) -> tuple[bool, li
 def _differences(then: object, now: object, path: str, slack: float = _ABSOLUTE) -> Iterator[str]:
     if isinstance(then, Estimate):
         slack = _IN_ERRORS * (then.se or 0.0)
+        then = replace(then, p_value=None, ratio=None)  # they follow from the rest
+    if isinstance(then, TermTest):
+        slack = _IN_ERRORS
     if isinstance(then, Record) and isinstance(now, Record):
         # Only what the run holds is compared, since a later release may add fields.
         held = {name: value for name, value in then.written().items() if name not in _NOT_COMPARED}

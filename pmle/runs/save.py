@@ -20,7 +20,7 @@ from pmle.postestimation.predict import unused_name
 from pmle.report.figures import pictures
 from pmle.report.page import page
 from pmle.result.encoding import Json, to_json
-from pmle.result.table import parameter_rows
+from pmle.result.table import parameter_rows, term_rows
 from pmle.runs import folder
 from pmle.runs.integrity import REPORT, checksum
 from pmle.runs.replace import check_replaceable, replace_run
@@ -66,6 +66,8 @@ def save(state: FitState, path: Path) -> Path:
         "parameters.csv": to_csv(pd.DataFrame(list(parameter_rows(result)))),
         REPORT: page(result, images, settings, manifest),
     }
+    if terms := list(term_rows(result)):
+        texts["terms.csv"] = to_csv(pd.DataFrame(terms))
     classes = class_count(result)
     if classes and observations.row_count * (classes + _OTHER_COLUMNS) <= MAX_SAVED_CELLS:
         texts["assignments.csv"] = to_csv(_assignments(state))

@@ -77,6 +77,11 @@ class Solution:
         assert self.point is not None
         return self.point
 
+    @property
+    def has_rows_at_edge(self) -> bool:
+        """Whether a link holds some rows at the end of a range. Estimates are then not normal."""
+        return any(finding.code == "rows_at_edge" for finding in self.findings)
+
     def noting(self, *findings: Finding) -> Self:
         return replace(self, findings=(*self.findings, *findings))
 
