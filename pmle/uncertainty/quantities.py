@@ -166,7 +166,7 @@ class Quantities:
         for position, own in reversed(list(enumerate(self._named, first_named))):
             needed.update(own.inputs if position in needed else ())
         table = np.column_stack([values, np.full((len(values), len(self.entries) - count), np.nan)])
-        if derived := needed.intersection(range(count, first_named)):
+        if len(values) and (derived := needed.intersection(range(count, first_named))):
             fitted = distribution(self.model, values, self._rows)
             for position in derived:
                 _, column, find = self._derived[position - count]
