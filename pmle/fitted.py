@@ -122,7 +122,7 @@ class Fit:
 
     @cached_property
     def groups(self) -> dict[str, Fit]:
-        """With `data.group_by`, each group's own fit by its name; otherwise empty."""
+        """With `data.group_by` or a list of quantiles, each group's own fit by its name."""
         return {name: Fit(own, (self, name)) for name, own in self._result.groups.items()}
 
     def to_dict(self) -> Json:

@@ -7,7 +7,7 @@ import numpy as np
 from pmle.config.schema import Config
 from pmle.errors import listed
 from pmle.fitting import prepare
-from pmle.fitting.describe import describe
+from pmle.fitting.describe import describe, of_quantiles
 from pmle.parallel.threads import numerics
 from pmle.parallel.workers import Workers
 from pmle.result.document import Block, Table, Text
@@ -60,7 +60,11 @@ def explain(config: Config, data: Any) -> list[Block]:
         held = [
             f"{entry.label} = {entry.fixed:g}" for entry in model.entries if entry.fixed is not None
         ]
-        lines = [f"Model: {model.title}", *describe(model, roles).description]
+        described = describe(model, roles)
+        if config.quantiles:
+            described = of_quantiles(described, config.quantiles)
+            held = [own for own in held if not own.startswith("kappa")]
+        lines = [f"Model: {model.title}", *described.description]
         lines += [f"{count(model.free_count, 'free parameter')}: {listed(free)}"]
         lines += [f"Fixed: {listed(held)}"] if held else []
         lines += [f"Left out: {candidate.unsuitable}"] if candidate.unsuitable else []

@@ -227,6 +227,9 @@ class ModelConfig(_NamesFamily):
         None, "For `latent_class`: each column's family. One that is not listed is categorical."
     )
     search: Literal["standard", "thorough"] | None = key(None, "How long a mixture is searched.")
+    quantile: OneOrList[Share] | None = key(
+        None, "For `asymmetric_laplace`: the quantile that mu is. A list gives a group for each."
+    )
     truncated: Truncation | None = key(None, "Inclusive limits outside which nothing is seen.")
     parameters: dict[str, ParameterConfig] = key({}, "Parameters not listed are free.")
 
@@ -432,6 +435,18 @@ class Config(Section):
         if isinstance(self.model, list):
             return [(("model", index), model) for index, model in enumerate(self.model)]
         return [(("model",), self.model)]
+
+    @property
+    def quantiles(self) -> tuple[str, ...]:
+        """The levels of a list in `model.quantile`, as they stand in the names of groups."""
+        levels = None if isinstance(self.model, list) else self.model.quantile
+        return tuple(dict.fromkeys(map(str, levels))) if isinstance(levels, list) else ()
+
+    def at_quantile(self, level: str) -> Self:
+        """With one of `quantiles` in place of the list."""
+        assert isinstance(self.model, ModelConfig)
+        model = self.model.model_copy(update={"quantile": float(level)})
+        return self.model_copy(update={"model": model})
 
     @property
     def folder(self) -> Path:

@@ -9,6 +9,17 @@ from pmle.io.cells import labels
 from pmle.io.table import Table
 
 
+def with_quantile(group: str, level: str) -> str:
+    """The name of a group's fit at one quantile of a list. `group` is "" without `group_by`."""
+    return f"{group}, {level}" if group else level
+
+
+def split_quantile(name: str) -> tuple[str, str]:
+    """The other way."""
+    group, _, level = name.rpartition(", ")
+    return group, level
+
+
 def group_members(table: Table, roles: Roles) -> dict[str, Array]:
     """The positions of each group's rows."""
     factors = [labels(table, name) for name in roles.groups]

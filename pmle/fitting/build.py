@@ -27,6 +27,8 @@ _AT_BOUND = 1e-9  # in theta: how far inside a bound an estimate that lies on it
 
 def build(config: Config, data: object, with_priors: bool) -> pm.Model:
     """With candidates, the model is the one that a fit would report."""
+    if config.quantiles:
+        raise ConfigError(("model", "quantile"), "a PyMC model has one quantile. Give a number.")
     with numerics():
         observations = prepare.read(config, data, Workers())
         if observations.roles.groups or observations.is_streamed:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pmle.config.formula import offset_expression
 from pmle.data.roles import Roles
@@ -26,6 +27,19 @@ def describe(model: Model, roles: Roles, candidate: int = 0) -> ModelDescription
         levels=(levels | classes) or None,
         readings=roles.readings or None,
     )
+
+
+def of_quantiles(described: ModelDescription, levels: tuple[str, ...]) -> ModelDescription:
+    """`described` is of the model at the first of these levels."""
+    column = described.observed[0]
+    first = _quantile_sentence(column, f"{float(levels[0]):g}")
+    lines = [line for line in described.description if line != first]
+    lines.append(f"Each of these quantiles has a fit of its own: {', '.join(levels)}.")
+    return replace(described, description=tuple(lines), quantiles=levels)
+
+
+def _quantile_sentence(column: str, level: str) -> str:
+    return f"mu is the {level} quantile of {column}."
 
 
 def _sentences(model: Model, roles: Roles) -> Iterator[str]:
@@ -59,6 +73,8 @@ def _sentences(model: Model, roles: Roles) -> Iterator[str]:
     for text in dict.fromkeys(p.formula for p in model.parameters if p.formula):
         for call, period in model.designs[text].periods.items():
             yield f"{call} repeats every {period:.6g}."
+    if model.fitted_quantile:
+        yield _quantile_sentence(model.columns[0], f"{model.fitted_quantile:g}")
     if model.is_truncated:
         lower, upper = map(_limit, model.observation.truncated)
         yield f"Truncated to {' ≤ '.join(filter(None, (lower, 'y', upper)))}."

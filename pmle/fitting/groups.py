@@ -5,15 +5,18 @@ from dataclasses import replace
 from functools import partial
 
 from pmle.config.schema import Config
+from pmle.data.encoder import Encoder
+from pmle.data.groups import split_quantile, with_quantile
 from pmle.data.observations import Observations
 from pmle.errors import ConfigError, Finding, PmleError, listed
 from pmle.fitting import prepare
 from pmle.fitting.batches import in_batches
-from pmle.fitting.describe import describe
+from pmle.fitting.describe import describe, of_quantiles
 from pmle.fitting.estimates import criteria, estimates
 from pmle.fitting.shares import SHARES, without_sample_size
 from pmle.fitting.single import Outcome, fit_one
 from pmle.model import Model
+from pmle.model.declare import declare
 from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import was_interrupted
 from pmle.result.encoding import or_nan
@@ -27,34 +30,57 @@ MAX_GROUPS = 100_000
 
 def group_config(config: Config, name: str) -> Config:
     """The seed derives from the group's name, so neither order nor workers matter."""
+    if config.quantiles:
+        config = config.at_quantile(split_quantile(name)[1])
     return config.model_copy(update={"seed": derived_seed(config.seed, name), "name": None})
+
+
+def group_observations(config: Config, whole: Observations, name: str) -> Observations:
+    """Every quantile of a list has the same rows."""
+    if not whole.roles.groups:
+        return whole
+    return whole.of_group(split_quantile(name)[0] if config.quantiles else name)
+
+
+def _names(config: Config, observations: Observations) -> list[str]:
+    names = list(observations.members) if observations.roles.groups else [""]
+    count = len(names) * (len(config.quantiles) or 1)
+    if count > MAX_GROUPS:
+        raise ConfigError(
+            ("data", "group_by"),
+            f"there are {count:,} groups, and the limit is {MAX_GROUPS:,}. Merge some.",
+        )
+    return [with_quantile(name, level) for name in names for level in config.quantiles] or names
 
 
 def fit_groups(
     config: Config, observations: Observations, workers: Workers
 ) -> tuple[Result, dict[str, Outcome]]:
     """The result, and what each group that was sampled needs beyond it."""
-    members = observations.members
-    if len(members) > MAX_GROUPS:
-        raise ConfigError(
-            ("data", "group_by"),
-            f"there are {len(members):,} groups, and the limit is {MAX_GROUPS:,}. Merge some.",
-        )
+    names = _names(config, observations)
     candidates = prepare.candidates(config, observations)
     model = next(candidate.model for candidate in candidates if not candidate.unsuitable)
-    batched = len(candidates) == 1 and not observations.shares
+    batched = len(candidates) == 1 and not (observations.shares or config.quantiles)
     results = dict(in_batches(config, observations, model)) if batched else {}
-    rest = [(name, observations.of_group(name)) for name in members if name not in results]
-    outcomes = _one_by_one(config, model, rest, workers)
-    groups = {name: results.get(name) or outcomes[name].result for name in members}
+    whole = observations
+    if observations.findings and not observations.roles.groups:  # they are said once, for all
+        whole = replace(observations, findings=())
+    rest = [
+        (name, group_observations(config, whole, name)) for name in names if name not in results
+    ]
+    # Streamed rows are already shared among the workers.
+    outcomes = _one_by_one(config, model, rest, Workers() if observations.is_streamed else workers)
+    groups = {name: results.get(name) or outcomes[name].result for name in names}
     status = max((group.status for group in groups.values()), key=list(WORDS).index)
     log_likelihood = None
-    if status in USABLE:
+    if status in USABLE and not config.quantiles:  # their sum would count each row several times
         log_likelihood = sum(or_nan(group.log_likelihood) for group in groups.values())
     free = sum(group.n_parameters for group in groups.values())
     described = replace(describe(model, observations.roles), group_by=observations.roles.groups)
     if len({candidate.model.family_name for candidate in candidates}) > 1:
         described = replace(described, family="best-candidate")
+    if config.quantiles:
+        described = of_quantiles(described, config.quantiles)
     method = method_of(config, model.has_kink)
     if used := {group.intervals.method for group in groups.values() if group.is_usable}:
         method = replace(method, method=used.pop() if len(used) == 1 else "auto")
@@ -109,6 +135,10 @@ def _fit_group(config: Config, model: Model, group: tuple[str, Observations]) ->
     try:
         return replace(fit_one(group_config(config, name), observations, Workers()), solution=None)
     except PmleError as error:  # the whole table passed its checks, so this group is too thin
+        if config.quantiles:
+            (model,) = declare(
+                group_config(config, name), Encoder(observations.roles, model.designs)
+            )
         result = Result(
             name=None,
             status=NOT_IDENTIFIED,

@@ -23,7 +23,7 @@ def run(
 ) -> FitState:
     with numerics():
         observations = prepare.read(config, data, workers)
-        if observations.roles.groups:
+        if observations.roles.groups or config.quantiles:
             if config.posterior and before_sampling:  # each group is sampled as it is fitted
                 unsampled = config.model_copy(update={"posterior": None})
                 before_sampling(fit_groups(unsampled, observations, workers)[0])

@@ -18,7 +18,7 @@ from pmle.data.observations import Observations
 from pmle.data.roles import roles_of
 from pmle.data.rows import Rows
 from pmle.errors import PmleError
-from pmle.fitting.groups import group_config
+from pmle.fitting.groups import group_config, group_observations
 from pmle.io.files import find_files
 from pmle.model import Model
 from pmle.model.declare import declare
@@ -91,7 +91,7 @@ class _OneGroup:
         return self.whole.source.is_at_hand
 
     def observations(self) -> Observations:
-        return self.whole.observations.of_group(self.name)
+        return group_observations(self.whole.config, self.whole.observations, self.name)
 
     def draws(self, group: str, model: Model) -> Draws:
         return self.whole.source.draws(group, model)

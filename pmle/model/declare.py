@@ -1,15 +1,17 @@
 """A config's `model` -> the candidates to fit."""
 
+import math
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
-from pmle.config.schema import ComponentConfig, Config, ModelConfig
+from pmle.config.schema import ComponentConfig, Config, ModelConfig, ParameterConfig
 from pmle.data.encoder import Encoder
 from pmle.data.roles import Roles
 from pmle.errors import ConfigError, Key, listed
 from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, LATENT_CLASS, MIXTURE
+from pmle.families.continuous import ASYMMETRIC_LAPLACE
 from pmle.model.components import Categorical, Component, Univariate
 from pmle.model.covariance import FULL, CovarianceForm, forms_named
 from pmle.model.latent import read_class
@@ -26,6 +28,9 @@ MAX_COVARIANCE_CELLS = 40_000
 
 
 def declare(config: Config, encoder: Encoder) -> list[Model]:
+    """Of a list of quantiles, the first stands for them all."""
+    if config.quantiles:
+        config = config.at_quantile(config.quantiles[0])
     models = []
     for at, declared in config.models:
         models += read_model(declared, at, encoder)
@@ -44,6 +49,7 @@ def read_model(declared: ModelConfig, at: Key, encoder: Encoder) -> list[Model]:
     columns, designs = encoder.roles.outcomes, encoder.designs
     _refuse_unused_keys(declared, at, columns)
     _refuse_labels_and_noise(declared, at, encoder.roles)
+    declared = _with_quantile_held(declared, at)
     labels, has_noise = (
         tuple(encoder.levels.get(encoder.roles.labels or "", ())),
         bool(declared.noise),
@@ -87,6 +93,26 @@ def read_model(declared: ModelConfig, at: Key, encoder: Encoder) -> list[Model]:
         component = read_univariate(FAMILIES[declared.family], declared.parameters, at)
         component = _placed(component, observation)
     return [Model(declared.family, (component,), UNMIXED, observation, (0,), designs)]
+
+
+def _with_quantile_held(declared: ModelConfig, at: Key) -> ModelConfig:
+    """`quantile` is short for the `kappa` that puts that share of the distribution below mu."""
+    level, key = declared.quantile, (*at, "quantile")
+    if level is None:
+        return declared
+    if declared.family != ASYMMETRIC_LAPLACE.name:
+        problem = (
+            f"this is for the family {ASYMMETRIC_LAPLACE.name}, not {declared.family}. Use that "
+            "family, or ask for the fitted distribution's quantiles in uncertainty.derived."
+        )
+        raise ConfigError(key, problem)
+    if declared.parameters.get("kappa", FREE) != FREE:
+        raise ConfigError(key, "this sets kappa, which is given too. Remove one of them.")
+    if isinstance(level, list):
+        problem = "a candidate, or a model to simulate from, has one quantile. Give a number."
+        raise ConfigError(key, problem)
+    held = {"kappa": ParameterConfig(fixed=math.sqrt(level / (1 - level)))}
+    return declared.model_copy(update={"parameters": declared.parameters | held})
 
 
 def _placed(component: Univariate, observation: Observation) -> Univariate:

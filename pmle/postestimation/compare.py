@@ -36,6 +36,11 @@ def compare(fits: Mapping[str, FitState], simulations: int, workers: Workers) ->
             f"The weights of {listed(of_shares)} are shares, and criteria and tests need counts. "
             "Multiply each share by the number of observations, and fit again."
         )
+    if of_lists := [name for name, fit in fits.items() if fit.result.model.quantiles]:
+        raise PmleError(
+            f"A list of quantiles has no one likelihood, so {listed(of_lists)} cannot be ranked. "
+            "Compare fits of one quantile, such as those in fit.groups."
+        )
     (first, reference), *others = fits.items()
     for name, fit in others:
         if not np.allclose(fit.fingerprint, reference.fingerprint, rtol=_SAME_DATA, atol=0):

@@ -17,6 +17,8 @@ from pmle.postestimation.predict import by_group
 
 
 def impute(state: FitState, data: Any) -> pd.DataFrame:
+    if state.config.quantiles:
+        raise PmleError("Each quantile has a fit of its own. Take one first, from fit.groups.")
     if state.config.data.has_intervals:
         raise PmleError(
             "These observations are limits, and an empty one means that there is no limit, so "

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pmle.config.schema import Config, DataConfig
 from pmle.data.clean import typed
+from pmle.data.groups import split_quantile
 from pmle.data.readings import decided, over, used_columns
 from pmle.data.roles import Roles
 from pmle.data.tables import join, read_tables
@@ -87,7 +88,10 @@ def _fitted_levels(state: FitState, name: str) -> list[str]:
 def _with_fitted_groups(table: Table, roles: Roles, state: FitState) -> Table:
     """Groups in the spelling of the fit. One that it never saw stays as it is."""
     frame, count = table.frame.copy(deep=False), len(roles.groups)
-    names = [name.split(", ", count - 1) for name in state.result.groups]
+    groups = list(state.result.groups)
+    if state.config.quantiles:
+        groups = [split_quantile(name)[0] for name in groups]
+    names = [name.split(", ", count - 1) for name in groups]
     for place, column in enumerate(roles.groups):
         own = labels(table, column)
         fitted = as_known(own, sorted({name[place] for name in names}))

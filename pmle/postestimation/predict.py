@@ -11,7 +11,7 @@ from pmle.arrays import Array
 from pmle.backend.distribution import distribution
 from pmle.backend.weights import log_weights
 from pmle.data.clean import check_cells
-from pmle.data.groups import group_members
+from pmle.data.groups import group_members, split_quantile, with_quantile
 from pmle.data.observations import index_of
 from pmle.data.roles import Roles
 from pmle.data.rows import Rows
@@ -54,15 +54,30 @@ def by_group(state: FitState, table: Table, roles: Roles, score: Scorer) -> pd.D
         return nothing
     if not groups:
         return score(state, table)
-    parts = []
-    for name, positions in group_members(table, roles).items():
-        if name not in groups:
-            problem = f"the fit has no group '{name}'. It has: {listed(groups)}."
+    levels, parts = state.config.quantiles, []
+    known = dict.fromkeys(split_quantile(name)[0] for name in groups) if levels else groups
+    members = group_members(table, roles) if roles.groups else {"": np.arange(len(table.frame))}
+    for name, positions in members.items():
+        if name not in known:
+            problem = f"the fit has no group '{name}'. It has: {listed(known)}."
             raise table.fault(positions[0], roles.groups[0], problem)
-        if groups[name].is_usable:
-            parts.append(score(state.group(name), table.with_frame(table.frame.iloc[positions])))
+        rows = table.with_frame(table.frame.iloc[positions])
+        if levels:
+            parts.append(_at_each_quantile(state, name, rows, score))
+        elif groups[name].is_usable:
+            parts.append(score(state.group(name), rows))
     parts.sort(key=lambda part: -part.shape[1])  # the group with most classes orders the columns
     return pd.concat(parts) if parts else nothing
+
+
+def _at_each_quantile(state: FitState, group: str, table: Table, score: Scorer) -> pd.DataFrame:
+    """Each fit gives its own quantile. On the mean and the rest, they would only disagree."""
+    columns = [pd.DataFrame(index=table.frame.index)]
+    for level in state.config.quantiles:
+        own = state.group(with_quantile(group, level))
+        if own.result.is_usable:
+            columns.append(score(own, table).filter(like=f"quantile[{float(level):g}]"))
+    return pd.concat(columns, axis=1)
 
 
 def memberships(state: FitState, table: Table) -> pd.DataFrame:

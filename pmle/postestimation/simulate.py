@@ -32,7 +32,8 @@ def simulate(state: FitState, n: int | None, seed: int | None, data: Any) -> pd.
     drawn = {name: _draw(state.group(name), n, rng, data) for name in state.result.usable_groups}
     if not drawn:
         raise PmleError("No group has an estimate to simulate from.")
-    key = ", ".join(state.result.model.group_by)
+    described = state.result.model
+    key = ", ".join([*described.group_by, *["quantile"] * bool(described.quantiles)])
     return pd.concat(drawn, names=[key, None]).reset_index(0).reset_index(drop=True)
 
 

@@ -72,6 +72,7 @@ class ModelDescription(Record):
     description: tuple[str, ...]
     density: tuple[str, ...]
     group_by: tuple[str, ...] = optional(())
+    quantiles: tuple[str, ...] = optional(())  # if each is a group; it ends the group's name
     noise_box: tuple[tuple[float, float], ...] = optional(())  # by column: least and greatest
     steps: tuple[float, ...] = optional(())  # to which each column was recorded; 0 is none
     levels: Mapping[str, tuple[str, ...]] | None = optional()  # of each categorical column

@@ -119,7 +119,7 @@ def _resolved_config(state: FitState, keeps_data: bool) -> Json:
     if isinstance(state.config.data.observed, Except | None):
         data["observed"] = observed if len(observed) > 1 else observed[0]
     if state.name:  # one group, saved as a fit of its own
-        del data["group_by"]
+        data.pop("group_by", None)
     if keeps_data:
         config["data"] = {
             "path": folder.DATA,
