@@ -54,6 +54,13 @@ DESIGNS = (  # the covariate, how fast the spread grows with it, the errors
     ("log-normal", 0, "exponential"),
     ("log-normal", 1, "normal"),
 )
+CLUSTERED = {  # the parameter with the formula, and its inverse link
+    "normal": ("mu", float),
+    "poisson": ("mu", np.exp),
+    "bernoulli": ("p", stats.logistic.cdf),
+    "laplace": ("mu", float),  # the median, of normal errors
+}
+CLUSTERED_TRUTH = (0.5, -0.4, 0.3)  # the intercept, `treated` and `x`
 
 
 def study(model, truth, replicates, grid, **sections):
@@ -138,6 +145,70 @@ def quantiles():
         print(f"| {covariate} | {spread} | {errors} | {' | '.join(cells)} |", flush=True)
 
 
+def clustered_table(family, count, rng):
+    """Clusters of 3 to 12 rows share an effect. A third are treated, and `x` varies within each.
+
+    The marginal mean has the coefficients CLUSTERED_TRUTH, and `site` has no effect.
+    """
+    cluster = np.repeat(np.arange(count), rng.integers(3, 13, count))
+    rows = len(cluster)
+    treated, site = (cluster % 3 == 0) * 1.0, np.array(list("abcd"))[cluster % 4]
+    x = rng.normal(size=rows) + 0.5 * rng.normal(size=count)[cluster]
+    linear = np.dot(CLUSTERED_TRUTH, [np.ones(rows), treated, x])
+    # Standard normal, with a correlation of 0.3 within a cluster.
+    error = 0.3**0.5 * rng.normal(size=count)[cluster] + 0.7**0.5 * rng.normal(size=rows)
+    if family == "poisson":
+        y = rng.poisson(np.exp(linear) * rng.gamma(4, 1 / 4, count)[cluster])
+    elif family == "bernoulli":
+        y = 1 * (stats.norm.cdf(error) < stats.logistic.cdf(linear))
+    else:
+        y = linear + error
+    return pd.DataFrame({"y": y, "treated": treated, "x": x, "site": site, "cluster": cluster})
+
+
+def clustered_replicate(family, count, intervals, seed):
+    """Whether each interval covers, and whether the test of `site` rejects. NaN if not given."""
+    name, link = CLUSTERED[family]
+    table = clustered_table(family, count, np.random.default_rng([count, seed]))
+
+    def fitted(formula, **uncertainty):
+        model = {"family": family, "parameters": {name: {"formula": formula}}}
+        data = {"observed": "y", "cluster": "cluster"}
+        return pmle.fit({"data": data, "model": model, "uncertainty": uncertainty}, table)
+
+    fit = fitted("treated + x", intervals=intervals, resamples=199)
+    if fit.status != "converged":
+        return np.full(5, np.nan)
+    ends = fit.summary()[["lower", "upper"]].to_numpy(float)[:3]
+    row = fit.predict({"treated": [1.0], "x": [1.0]})[["mean_lower", "mean_upper"]]
+    lower, upper = np.vstack([ends, row.to_numpy(float)]).T
+    truth = np.r_[CLUSTERED_TRUTH, link(sum(CLUSTERED_TRUTH))]
+    covers = np.where(np.isnan(lower), np.nan, (lower <= truth) & (truth <= upper))
+    p_value = None
+    if intervals == "auto":
+        terms = fitted("treated + x + site", terms=True).to_dict().get("terms", {})
+        p_value = terms.get(f"{name}[site]", {}).get("p_value")
+    return np.r_[covers, np.nan if p_value is None else p_value <= 0.05]
+
+
+def clusters(intervals="auto", families=tuple(CLUSTERED), counts=(15, 100), replicates=1000):
+    print("\n| Family | Clusters | Given | Intercept | `treated` | `x` | A mean | `site` rejects |")
+    print(f"|---|{'--:|' * 7}")
+    for family in families:
+        for count in counts:
+            task = delayed(clustered_replicate)
+            found = np.array(
+                Parallel(2)(task(family, count, intervals, seed) for seed in range(replicates))
+            )
+            given = np.isfinite(found[:, 1]).sum()
+            cells = " | ".join(f"{100 * share:.1f}" for share in pd.DataFrame(found).mean())
+            print(f"| {family} | {count} | {given:,} | {cells} |", flush=True)
+
+
+def cluster_bootstrap():
+    clusters("bootstrap", ("normal", "poisson"), (15,))
+
+
 def closer_look():
     """The mixture's largest size again, with enough replicates to tell a shortfall from chance."""
     model, truth, _ = MODELS["Mixture"]
@@ -184,6 +255,7 @@ def sizes():
 
 
 if __name__ == "__main__":
-    studies = {own.__name__: own for own in (defaults, quantiles, coverage, closer_look, sizes)}
+    every = defaults, quantiles, coverage, closer_look, sizes, clusters, cluster_bootstrap
+    studies = {own.__name__: own for own in every}
     for chosen in sys.argv[1:] or studies:
         studies[chosen]()

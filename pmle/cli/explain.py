@@ -28,6 +28,7 @@ def explain(config: Config, data: Any) -> list[Block]:
         "event": [roles.event],
         "labels": [roles.labels],
         "groups": roles.groups,
+        "cluster": [] if roles.cluster in roles.covariates else [roles.cluster],
         "id": roles.carried,
     }
     rows = []

@@ -298,6 +298,7 @@ class DataConfig(Section):
     incomplete: Literal["use", "drop"] = key("use", "For a row with some observed cells empty.")
     weights: str | None = key(None, "A column of frequency weights.")
     id: str | None = key(None, "A column that names each row in assignments and predictions.")
+    cluster: str | None = key(None, "Rows with the same cell here may depend on each other.")
     event: (
         Annotated[
             Annotated[str, Tag("<one>")] | Annotated[Event, Tag("<keys>")],

@@ -18,6 +18,7 @@ class Dataset:
     blocks: Blocks  # every row
     sample: Rows  # every row again or, if there are many, a random share of them in random order
     total: float  # the sum of the weights
+    clustered: Blocks | None = None  # every row with its cluster, and no repeats merged
 
     @property
     def is_sampled(self) -> bool:

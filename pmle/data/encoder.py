@@ -1,20 +1,22 @@
 """Clean tables -> `Rows`, the same way for the fitted data and for new data."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from pmle.arrays import Array
 from pmle.config import formula
 from pmle.data import design
 from pmle.data.design import Design
 from pmle.data.roles import Roles
-from pmle.data.rows import CLASS, Rows, Totals
+from pmle.data.rows import CLASS, CLUSTER, Rows, Totals
 from pmle.data.whitening import triangle, whiten
 from pmle.errors import PmleError
 from pmle.io.amounts import SIGNS
+from pmle.io.cells import labels
 from pmle.io.table import Table
 
 _LEARNING_ROWS = 5_000
@@ -82,6 +84,14 @@ class Encoder:
     def _codes(self, table: Table, name: str) -> Array:
         codes = design.as_factor(table, name, self.levels[name]).codes
         return np.where(codes < 0, np.nan, codes)[None]
+
+
+def with_clusters(rows: Rows, table: Table, column: str) -> Rows:
+    """Each name becomes a hash, so that the parts of a file need no common list of names."""
+    names = labels(table, column)
+    hashes = pd.util.hash_array(names.categories.to_numpy(object), categorize=False)
+    keys = (hashes >> np.uint64(11)).astype(float)  # the 53 bits that a float holds
+    return replace(rows, known={**rows.known, CLUSTER: keys[names.codes][None]})
 
 
 def learn(

@@ -15,12 +15,12 @@ from pmle.data import dataset
 from pmle.data.clean import clean, left_out_finding, lookalike_findings
 from pmle.data.dataset import Dataset
 from pmle.data.design import Design
-from pmle.data.encoder import Encoder, learn, learn_levels
+from pmle.data.encoder import Encoder, learn, learn_levels, with_clusters
 from pmle.data.groups import group_members
 from pmle.data.measurements import with_observed
 from pmle.data.readings import Survey, decided, has_lost_spelling, over
 from pmle.data.roles import Roles, roles_of
-from pmle.data.rows import Rows
+from pmle.data.rows import Blocks, Rows
 from pmle.data.shares import Tally, tally
 from pmle.data.tables import digest_of, join, read_tables
 from pmle.errors import Finding, PmleError
@@ -90,7 +90,14 @@ class Observations:
 
     @cached_property
     def dataset(self) -> Dataset:
+        return replace(self._independent(), clustered=self._clustered())
+
+    def _independent(self) -> Dataset:
         return dataset.from_rows(self.rows, self.seed)
+
+    def _clustered(self) -> Blocks | None:
+        column = self.roles.cluster
+        return with_clusters(self.rows, self.table, column) if column else None
 
     @property
     def is_streamed(self) -> bool:

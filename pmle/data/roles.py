@@ -36,6 +36,7 @@ class Roles:
     uses_incomplete: bool = False  # a row counts even if some of its observed cells are empty
     labels: str | None = None  # the column of known classes
     id: str | None = None
+    cluster: str | None = None
     measured: tuple[str, ...] = ()  # with `by_level`, the columns that hold numbers after all
     # The rest is decided from the cells.
     passed_over: tuple[str, ...] = ()  # not observed, because they are not numeric
@@ -84,7 +85,7 @@ class Roles:
         names = (
             *self.categorical,
             *self.groups,
-            *filter(None, [self.labels]),
+            *filter(None, [self.labels, self.cluster]),
             *(name for use in uses for name in sorted(use.factors)),
         )
         worded = (*self.factors, *filter(None, [self.seen and self.event]))
@@ -107,6 +108,7 @@ class Roles:
             self.labels,
             *self.groups,
             *self.covariates,
+            self.cluster,
         )
         return tuple(dict.fromkeys(name for name in names if name is not None))
 
@@ -139,6 +141,9 @@ def roles_of(config: Config) -> Roles:
     if data.labels and folded(data.labels) in map(folded, [*names, *_list(data.group_by)]):
         problem = f"'{data.labels}' is also observed, or a group. Give it one use."
         raise ConfigError(("data", "labels"), problem)
+    if data.cluster and folded(data.cluster) in map(folded, [*names, data.labels or ""]):
+        problem = f"'{data.cluster}' is also observed, or the labels. Give it one use."
+        raise ConfigError(("data", "cluster"), problem)
     event = data.event
     return Roles(
         tuple(names),
@@ -160,6 +165,7 @@ def roles_of(config: Config) -> Roles:
         takes_several=all(model.family == GAUSSIAN_MIXTURE for _, model in config.models),
         uses_incomplete=data.incomplete == "use",
         id=data.id,
+        cluster=data.cluster,
     )
 
 

@@ -14,6 +14,7 @@ from pmle.parallel.threads import in_threads
 BLOCK_FLOATS = 1 << 19
 
 CLASS = "\0class"  # the key in `Rows.known` of each row's label, as its level's number or -1
+CLUSTER = "\0cluster"  # and of its cluster, as a number that only stands for the name
 
 Totals = tuple[Any, ...]
 

@@ -18,12 +18,12 @@ from pmle.data.blocks import PartBlocks
 from pmle.data.clean import clean, left_out_finding, lookalike_findings
 from pmle.data.dataset import SAMPLE_ROWS, Dataset
 from pmle.data.design import spline_ends
-from pmle.data.encoder import Encoder, learn
+from pmle.data.encoder import Encoder, learn, with_clusters
 from pmle.data.measurements import with_observed
 from pmle.data.observations import Observations, are_kept, refuse_empty, refuse_empty_columns
 from pmle.data.readings import Survey, decided
 from pmle.data.roles import Roles, roles_of
-from pmle.data.rows import Rows, Totals, add_up
+from pmle.data.rows import Blocks, Rows, Totals, add_up
 from pmle.data.shares import Tally, tally
 from pmle.data.tables import digest_of, join, request_for, with_options
 from pmle.io import files
@@ -44,6 +44,10 @@ class CleanPart:
 
     def rows(self, encoder: Encoder) -> Iterator[Rows]:
         return (encoder.rows(table) for table, _ in self.tables() if len(table.frame))
+
+    def clustered_rows(self, encoder: Encoder, column: str) -> Iterator[Rows]:
+        tables = (table for table, _ in self.tables() if len(table.frame))
+        return (with_clusters(encoder.rows(table), table, column) for table in tables)
 
 
 @dataclass(frozen=True)
@@ -137,12 +141,18 @@ class Streamed(Observations):
             seen.append(spline_ends(formulas, join(ends)))
         return learn(self.roles, join(seen), over_all, self.weight_scale)
 
-    @cached_property
-    def dataset(self) -> Dataset:
+    def _independent(self) -> Dataset:
         if self.survey.count <= SAMPLE_ROWS:
-            return dataset.from_rows(self.rows, self.seed)
+            return super()._independent()
         held = self.workers.hold([partial(part.rows, self.encoder) for part in self.parts])
         return dataset.from_blocks(PartBlocks(held), self.rows, self.seed)
+
+    def _clustered(self) -> Blocks | None:
+        column = self.roles.cluster
+        if not column or self.survey.count <= SAMPLE_ROWS:
+            return super()._clustered()
+        loaders = [partial(part.clustered_rows, self.encoder, column) for part in self.parts]
+        return PartBlocks(self.workers.hold(loaders))
 
     @property
     def is_streamed(self) -> bool:

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 
 from pmle.model.regressions import regressions
-from pmle.result.schema import Estimate, IntervalMethod, Ratio
+from pmle.result.schema import Estimate, Ratio
 from pmle.solve.solution import Solution
 from pmle.uncertainty import wald
 
@@ -13,7 +13,7 @@ _LARGEST_EXPONENT = math.log(sys.float_info.max)
 
 
 def with_p_values_and_ratios(
-    table: dict[str, Estimate], solution: Solution, method: IntervalMethod
+    table: dict[str, Estimate], solution: Solution
 ) -> dict[str, Estimate]:
     table, entries = dict(table), solution.model.entries
     for regression in regressions(solution.model):
@@ -26,7 +26,7 @@ def with_p_values_and_ratios(
         for position in regression.positions.ravel():
             own = table[entries[position].label]
             if own.se and own.estimate is not None and not solution.has_rows_at_edge:
-                p_value = wald.p_value(own.estimate / own.se, method.df)
+                p_value = wald.p_value(own.estimate / (own.adjusted_se or own.se), own.df)
                 table[entries[position].label] = replace(own, p_value=p_value)
         for position in regression.positions[:, compares].ravel() if regression.ratio else ():
             own = table[entries[position].label]

@@ -9,6 +9,7 @@ from pmle.arrays import Array
 from pmle.model.parameters import Entry
 from pmle.result.schema import Estimate
 from pmle.status import USABLE
+from pmle.uncertainty.clustered import Reference
 
 
 class Criteria(TypedDict):
@@ -43,11 +44,30 @@ def with_sandwich_errors(
     }
 
 
-def criteria(status: str, log_likelihood: float | None, total: float, free: int) -> Criteria:
+def with_reference(
+    table: dict[str, Estimate], entries: Sequence[Entry], reference: Reference
+) -> dict[str, Estimate]:
+    pairs = zip((entry.label for entry in entries), *(column.tolist() for column in reference))
+    return table | {
+        label: replace(table[label], adjusted_se=adjusted_se, df=df)
+        for label, adjusted_se, df in pairs
+        if table[label].se is not None
+    }
+
+
+def criteria(
+    status: str,
+    log_likelihood: float | None,
+    total: float,
+    free: int,
+    effective: float | None = None,
+) -> Criteria:
+    """With clusters, `effective` takes the place of `free` in the penalties. NaN gives none."""
     aic = bic = None
-    if status in USABLE and log_likelihood is not None:
-        aic = -2 * log_likelihood + 2 * free
-        bic = -2 * log_likelihood + free * math.log(total)
+    counted = free if effective is None else effective
+    if status in USABLE and log_likelihood is not None and not math.isnan(counted):
+        aic = -2 * log_likelihood + 2 * counted
+        bic = -2 * log_likelihood + counted * math.log(total)
     return Criteria(
         log_likelihood=log_likelihood,
         n_observations=int(total) if float(total).is_integer() else total,

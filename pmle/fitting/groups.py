@@ -60,7 +60,8 @@ def fit_groups(
     names = _names(config, observations)
     candidates = prepare.candidates(config, observations)
     model = next(candidate.model for candidate in candidates if not candidate.unsuitable)
-    batched = len(candidates) == 1 and not (observations.shares or config.quantiles)
+    is_plain = not (observations.shares or config.quantiles or config.data.cluster)
+    batched = len(candidates) == 1 and is_plain
     results = dict(in_batches(config, observations, model)) if batched else {}
     whole = observations
     if observations.findings and not observations.roles.groups:  # they are said once, for all
@@ -76,6 +77,9 @@ def fit_groups(
     if status in USABLE and not config.quantiles:  # their sum would count each row several times
         log_likelihood = sum(or_nan(group.log_likelihood) for group in groups.values())
     free = sum(group.n_parameters for group in groups.values())
+    effective = None
+    if config.data.cluster and log_likelihood is not None:
+        effective = sum(or_nan(group.effective_parameters) for group in groups.values())
     described = replace(describe(model, observations.roles), group_by=observations.roles.groups)
     if len({candidate.model.family_name for candidate in candidates}) > 1:
         described = replace(described, family="best-candidate")
@@ -89,10 +93,11 @@ def fit_groups(
         status=status,
         findings=(*observations.findings, *_group_findings(groups)),
         model=described,
-        **criteria(status, log_likelihood, observations.dataset.total, free),
+        **criteria(status, log_likelihood, observations.dataset.total, free, effective),
         parameters={},
         intervals=method,
         evidence=Evidence(),
+        effective_parameters=effective,
         groups=groups,
     )
     if observations.shares:

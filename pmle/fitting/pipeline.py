@@ -1,11 +1,13 @@
 """A config and its data -> a finished fit."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pmle.config.schema import Config
 from pmle.fitting import prepare
+from pmle.fitting.clusters import for_clusters, withheld
 from pmle.fitting.groups import fit_groups
 from pmle.fitting.single import fit_one
 from pmle.fitting.state import FitState, InMemory, Origin
@@ -21,6 +23,7 @@ def run(
     workers: Workers,
     before_sampling: BeforeSampling = None,
 ) -> FitState:
+    asked, config = config, for_clusters(config)
     with numerics():
         observations = prepare.read(config, data, workers)
         if observations.roles.groups or config.quantiles:
@@ -31,6 +34,7 @@ def run(
         else:
             outcomes = {"": fit_one(config, observations, workers, before_sampling)}
             result = outcomes[""].result
+    result = replace(result, findings=(*result.findings, *withheld(asked)))
     origin = None
     if isinstance(data, str | os.PathLike):
         origin = Origin(os.getcwd(), os.fspath(data))
@@ -43,4 +47,4 @@ def run(
         name: own.covariance for name, own in outcomes.items() if own.covariance is not None
     }
     solved = None if result.groups else outcomes[""].solution
-    return FitState(config, result, InMemory(observations, draws, covariances), origin, solved)
+    return FitState(asked, result, InMemory(observations, draws, covariances), origin, solved)

@@ -22,6 +22,7 @@ from pmle.posterior.requests import requested_priors
 from pmle.uncertainty.quantities import check_labels
 
 MAX_DRAWN_ROWS = 20_000_000
+_NEEDS_MEMORY = "this needs the rows in memory. Remove it, or set data.stream: false."
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,10 @@ def without_paths(message: str, observations: Observations) -> str:
 def _check_methods(config: Config, observations: Observations) -> None:
     options, is_interval = config.uncertainty, config.data.has_intervals
     resamples = options.intervals == "bootstrap"
+    if config.data.cluster:  # only whole clusters are drawn, whatever their weights and censoring
+        if resamples and not isinstance(observations.dataset.clustered, Rows):
+            raise ConfigError(("uncertainty", "intervals"), _NEEDS_MEMORY)
+        return
     drawing: dict[Key, bool] = {
         ("uncertainty", "intervals"): resamples,
         ("goodness",): bool(config.goodness),
@@ -131,9 +136,7 @@ def _check_methods(config: Config, observations: Observations) -> None:
         )
     for at, asked in (drawing | {("posterior",): bool(config.posterior)}).items():
         if asked and not isinstance(observations.dataset.blocks, Rows):
-            raise ConfigError(
-                at, "this needs the rows in memory. Remove it, or set data.stream: false."
-            )
+            raise ConfigError(at, _NEEDS_MEMORY)
     for at, asked in drawing.items():
         if asked and (problem := cannot_draw(observations)):
             raise ConfigError(

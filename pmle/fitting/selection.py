@@ -9,14 +9,17 @@ from dataclasses import replace
 
 from pmle.config.schema import Config
 from pmle.data.observations import Observations
+from pmle.errors import ConfigError
 from pmle.fitting import prepare
 from pmle.fitting.estimates import Criteria, criteria
 from pmle.model import Model
 from pmle.parallel.progress import progress
+from pmle.result.encoding import or_nan
 from pmle.solve.search import BRIEF, QUICK
 from pmle.solve.solution import Solution
 from pmle.solve.solver import solve
 from pmle.status import USABLE
+from pmle.uncertainty.clustered import Clustered
 
 _QUICK_FROM = 4  # mixtures; fewer all get the full search at once
 _QUICK_NEIGHBOURS = 4  # with as many components, whose fits start a quick search
@@ -26,8 +29,19 @@ _FURTHER = ((BRIEF, (15.0, 0.5)), (None, (6.0, 0.05)))
 
 
 def criteria_of(solution: Solution) -> Criteria:
-    total = solution.dataset.total
-    return criteria(solution.status, solution.log_likelihood, total, solution.model.free_count)
+    total, free = solution.dataset.total, solution.model.free_count
+    return criteria(solution.status, solution.log_likelihood, total, free, solution.effective_count)
+
+
+def _counted(solution: Solution) -> Solution:
+    """Rows of one cluster repeat each other's evidence, so each parameter gains more by chance."""
+    if solution.dataset.clustered is None or solution.status not in USABLE:
+        return solution
+    return replace(solution, effective_count=Clustered(solution).effective_count)
+
+
+def _height(solution: Solution) -> float:
+    return or_nan(solution.log_likelihood) if solution.status in USABLE else -math.inf
 
 
 def _bic(solution: Solution) -> float:
@@ -56,7 +70,7 @@ def choose(
                 else:
                     effort = QUICK if number in unfinished else None
                     near = _neighbours(model, solutions, _QUICK_NEIGHBOURS if effort else None)
-                    solutions[number] = solve(model, dataset, config.seed, effort, near)
+                    solutions[number] = _counted(solve(model, dataset, config.seed, effort, near))
                 advance(1)
     for effort, reach in _FURTHER:
         searched: set[int] = set()
@@ -67,9 +81,16 @@ def choose(
             searched.add(number)
             near = _neighbours(models[number], solutions)
             again = solve(models[number], dataset, config.seed, effort, near)
-            if _bic(again) <= _bic(solutions[number]) + 0.01:
-                solutions[number] = again
+            if _height(again) >= _height(solutions[number]) - 0.005:
+                solutions[number] = _counted(again)
     solutions = dict(sorted(solutions.items()))
+    usable = [solution for solution in solutions.values() if solution.status in USABLE]
+    if len(solutions) > 1 and any(math.isinf(_bic(solution)) for solution in usable):
+        raise ConfigError(
+            ("data", "cluster"),
+            "in some candidate a single cluster decides a parameter, so BIC cannot allow for the "
+            "clusters. Fit one model, or merge levels that occur in only one cluster.",
+        )
     return candidates, solutions, min(solutions, key=lambda number: _bic(solutions[number]))
 
 

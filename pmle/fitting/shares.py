@@ -10,7 +10,15 @@ from pmle.result.schema import NO_INTERVALS, CandidateFit, Estimate, IntervalMet
 
 SHARES = "weights_are_shares"
 # Findings that weigh evidence, and so depend on how many observations there are.
-_OF_SAMPLE_SIZE = ("misfit", "wald_poor", "small_component", "rival_maximum", "set_aside")
+_OF_SAMPLE_SIZE = (
+    "misfit",
+    "wald_poor",
+    "small_component",
+    "rival_maximum",
+    "set_aside",
+    "few_clusters",
+    "too_few_clusters",
+)
 
 
 def for_estimates_only(config: Config) -> Config:
@@ -42,6 +50,7 @@ def without_sample_size(result: Result, shares: Tally, column: str | None) -> Re
         findings=(*kept, Finding(SHARES, message)),
         parameters=bare(result.parameters),
         derived=bare(result.derived),
+        effective_parameters=None,
         intervals=IntervalMethod(
             NO_INTERVALS, result.intervals.level, result.intervals.information
         ),

@@ -12,7 +12,7 @@ from pmle.fitting import prepare
 from pmle.fitting.classes import class_profiles
 from pmle.fitting.coefficients import with_p_values_and_ratios
 from pmle.fitting.describe import describe
-from pmle.fitting.estimates import criteria, estimates, with_sandwich_errors
+from pmle.fitting.estimates import criteria, estimates, with_reference, with_sandwich_errors
 from pmle.fitting.implied import absent_weights, without_intervals
 from pmle.fitting.selection import choose, criteria_of
 from pmle.fitting.shares import for_estimates_only, without_sample_size
@@ -87,14 +87,17 @@ def _fit_counts(
         if not solution.model.is_mixture or len(solution.model.entries) <= _KEPT_ENTRIES:
             covariance = assessed.covariance
         derived = estimates(assessed.quantities.entries, (assessed.estimates, *assessed.intervals))
+        if assessed.reference:
+            derived = with_reference(derived, assessed.quantities.entries, assessed.reference)
         derived = without_intervals(assessed.quantities) | derived
         parameters = {e.label: derived.pop(e.label) for e in solution.model.reported_entries}
-        parameters = with_p_values_and_ratios(parameters, solution, method)
+        parameters = with_p_values_and_ratios(parameters, solution)
         findings += absent_weights(assessed.quantities)
         classes = class_profiles(
             solution.model, solution.estimate.values, dataset.blocks, not observations.shares
         )
-        departures = misfit(solution.model, solution.estimate.values[None], dataset.sample)
+        values = solution.estimate.values[None]
+        departures = misfit(solution.model, values, dataset.sample, method.clusters)
         if method.method == "sandwich" and is_quantile_regression(solution):
             departures = [of_errors_alone(own, solution.model) for own in departures if own]
         findings += [*assessed.findings, *filter(None, departures)]
@@ -127,6 +130,7 @@ def _fit_counts(
         goodness=tests,
         components=model.count if model.is_mixture else None,
         classes=classes,
+        effective_parameters=solution.effective_count,
         candidates=_ranking(candidates, solutions, best) if len(candidates) > 1 else (),
     )
     if not config.posterior:
@@ -144,7 +148,9 @@ def _ranking(
     for number, candidate in enumerate(candidates):
         model = candidate.model
         status, reason, log_likelihood, cause = UNSUITABLE, candidate.unsuitable, None, None
+        effective = None
         if solution := solutions.get(number):
+            effective = solution.effective_count
             status, log_likelihood = solution.status, solution.log_likelihood
             if status not in USABLE:
                 cause, reason = solution.findings[0]
@@ -158,7 +164,7 @@ def _ranking(
                 reason=reason,
                 cause=cause,
                 chosen=number == best,
-                **criteria(status, log_likelihood, total, model.free_count),
+                **criteria(status, log_likelihood, total, model.free_count, effective),
             )
         )
     return tuple(sorted(rows, key=lambda row: _rank(row.bic)))

@@ -48,6 +48,11 @@ def compare(fits: Mapping[str, FitState], simulations: int, workers: Workers) ->
                 f"{first} and {name} are fits of different data, so their likelihoods cannot be "
                 "compared. Fit the same observed values, with the same rows left out."
             )
+    if len({fit.config.data.cluster for fit in fits.values()}) > 1:
+        raise PmleError(
+            "The fits differ in data.cluster, so their criteria count parameters differently. "
+            "Give all of them the same."
+        )
     if len({_measure(fit) for fit in fits.values()}) > 1:
         raise PmleError(
             "A density cannot be ranked against a probability mass. Compare families for counts "
@@ -145,6 +150,9 @@ def _test(
         gain = or_nan(large.result.log_likelihood) - or_nan(small.result.log_likelihood)
         statistic = max(2 * gain, 0.0)
         test = {"lr_against": name, "lr_statistic": statistic, "lr_method": method}
+        if large.config.data.cluster:
+            reason = "none: rows in clusters are not independent; use uncertainty.terms"
+            return test | {"lr_method": reason, "lr_statistic": math.nan, "lr_p_value": math.nan}
         if method == CHI_SQUARE and small.result.status == large.result.status:
             from scipy.special import chdtrc
 

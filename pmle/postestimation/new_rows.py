@@ -26,7 +26,7 @@ def read_new_rows(
 ) -> tuple[Table, Roles]:
     """Every row stays, so that the answer lines up with the input."""
     config = state.config
-    roles = replace(roles, weights=None, labels=roles.labels if uses_labels else None)
+    roles = replace(roles, weights=None, cluster=None, labels=roles.labels if uses_labels else None)
     if not isinstance(data, str | os.PathLike):
         return _read_with(state, config, data, roles, needs_outcome)
     # A new file speaks for itself where it can, and otherwise is taken to be like the fitted one.

@@ -118,7 +118,7 @@ def _panels(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
         (class_plots.weights, half if covariates == 1 else _of_panels(covariates), covariates),
         (class_plots.uncertainty, half, model.classes > 1),
         (candidate_plots.criteria, (_FULL, 4.2) if many_forms else half, result.candidates),
-        (inference_plots.likelihood, _of_panels(curves), shown),
+        (inference_plots.likelihood, _of_panels(curves), shown and not result.intervals.cluster),
         (inference_plots.comparison, _of_panels(shown), sampled and sampled.trusted),
         (arviz_plots.trace, None, sampled),
         (arviz_plots.predictive, None, sampled and view.numeric and not view.is_censored),

@@ -58,6 +58,7 @@ def terms(fits: Mapping[str, Result]) -> list[Block]:
 
 
 def _term_cells(own: TermTest) -> list[str]:
-    reference = f"F({own.df}, {own.residual_df:,.6g})" if own.residual_df else "chi-square"
-    test = f"{_TESTS[own.test]}, {reference}"
+    residual = own.residual_df
+    reference = f"F({own.df}, {round(residual, 1):,.10g})" if residual else "chi-square"
+    test = "" if own.p_value is None else f"{_TESTS[own.test]}, {reference}"
     return [str(own.df), fixed(own.statistic), p_value(own.p_value), test]

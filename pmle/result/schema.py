@@ -34,6 +34,8 @@ class Estimate(Record):
     upper: float | None = None
     fixed: bool = optional(False)
     sandwich_se: float | None = optional()  # beside the model's, where the model does not fit
+    adjusted_se: float | None = optional()  # with clusters: for the limits and the p-value
+    df: float | None = optional()  # of the t distribution that goes with it
     p_value: float | None = optional()  # of a formula's coefficient, against 0
     ratio: Ratio | None = optional()
     ratio_name: str | None = optional()  # such as rate ratio or odds ratio
@@ -87,7 +89,8 @@ class IntervalMethod(Record):
     resample: str | None = optional()  # a bootstrap's source: model or rows
     resamples: int | None = optional()
     failed: int | None = optional()
-    clusters: int | None = optional()  # how many, with `data.cluster`
+    cluster: str | None = optional()  # the column
+    clusters: int | None = optional()  # how many
     df: float | None = optional()  # of the reference t distribution; None is the normal
 
 
@@ -218,6 +221,7 @@ class Result(Record):
     components: int | None = optional()
     classes: tuple[ClassProfile, ...] = optional(())
     candidates: tuple[CandidateFit, ...] = optional(())
+    effective_parameters: float | None = optional()  # with clusters: what AIC and BIC count
     posterior: PosteriorSummary | None = optional()
     groups: Mapping[str, "Result"] = optional({})
 

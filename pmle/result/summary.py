@@ -173,13 +173,28 @@ def estimates(result: Result) -> list[Block]:
 
 
 def _criteria(result: Result) -> str:
+    effective = result.effective_parameters
+    counted = f", counted as {fixed(effective, 1)} for the clusters" if effective else ""
     return (
         f"Log-likelihood {fixed(result.log_likelihood)}   AIC {fixed(result.aic)}   "
-        f"BIC {fixed(result.bic)}   {count(result.n_parameters, 'parameter')}"
+        f"BIC {fixed(result.bic)}   {count(result.n_parameters, 'parameter')}{counted}"
+    )
+
+
+def _clustered_method(intervals: IntervalMethod) -> str:
+    counted = f" ({count(intervals.clusters, 'cluster')})" if intervals.clusters else ""
+    source = "the sandwich" if intervals.method == "sandwich" else "a bootstrap"
+    if intervals.resamples:
+        source = f"{intervals.resamples:,} resamples, of which {intervals.failed:,} failed"
+    return (
+        f"Errors are clustered by {intervals.cluster}{counted}, from {source}. Intervals and "
+        "p-values also allow for how few clusters inform each estimate, so they are more cautious."
     )
 
 
 def _method(intervals: IntervalMethod) -> str:
+    if intervals.cluster:
+        return _clustered_method(intervals)
     match intervals.method:
         case "none":
             return "Intervals: none."

@@ -71,6 +71,7 @@ class Solution:
     log_likelihood: float | None = None
     point: Point | None = None
     rivals: tuple[Array, ...] = ()  # the values at other maxima that are nearly as high
+    effective_count: float | None = None  # with clusters: what the criteria count as parameters
 
     @property
     def estimate(self) -> Point:

@@ -19,6 +19,7 @@ from pmle.solve.solver import resume
 from pmle.status import BOUNDARY, CONVERGED
 from pmle.uncertainty import auto, resample, wald
 from pmle.uncertainty.bootstrap import bootstrap
+from pmle.uncertainty.clustered import Clustered, Reference, by_t, few_clusters
 from pmle.uncertainty.goodness import failed_refits
 from pmle.uncertainty.penalty import FitProfiler
 from pmle.uncertainty.profile import profile, unclosed, unclosed_findings
@@ -36,13 +37,28 @@ class Assessment:
     findings: tuple[Finding, ...] = ()
     robust: Point | None = None  # the estimate with a sandwich as its covariance, if one was used
     resampled: Array | None = None  # the covariance of a bootstrap's refits
+    clustered: Clustered | None = None
+    reference: Reference | None = None  # with clusters
 
     @property
     def covariance(self) -> Array:
         """Of the model's entries, by the method that gave their standard errors."""
+        point, covariance = self.solution.estimate, self.resampled
+        if covariance is None:
+            covariance = (self.robust or point).covariance_of_values
+        if self.reference is None:
+            return covariance
+        unknown = (point.standard_errors > 0) & np.isnan(self.reference.df[: len(covariance)])
+        return np.where(unknown | unknown[:, None], np.nan, covariance)
+
+    @property
+    def tested_covariance(self) -> Array:
+        """The one that limits and tests rest on: with clusters, it allows for their number."""
+        if self.clustered is None:
+            return self.covariance
         if self.resampled is not None:
-            return self.resampled
-        return (self.robust or self.solution.estimate).covariance_of_values
+            return self.resampled * self.clustered.factor
+        return self.clustered.adjusted.covariance_of_values
 
     def using(self, intervals: Intervals, method: str) -> Self:
         for column in intervals:  # no method moves them, so none has found their limits
@@ -63,7 +79,10 @@ def method_of(config: Config, has_kink: bool) -> IntervalMethod:
     """Under `auto` it is Wald, until a fit gives a reason for another."""
     options = config.uncertainty
     name = "wald" if options.intervals == "auto" else options.intervals
-    return IntervalMethod(name, options.level, "expected" if has_kink else "observed")
+    if config.data.cluster and name != "bootstrap":
+        name = "sandwich"
+    information = "expected" if has_kink else "observed"
+    return IntervalMethod(name, options.level, information, cluster=config.data.cluster)
 
 
 def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
@@ -74,6 +93,8 @@ def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
     method = method_of(config, solution.model.has_kink)
     assessed = Assessment(solution, quantities, estimates, intervals, method)
     assessed = assessed.noting(*quantities.absences(estimates))
+    if solution.dataset.clustered is not None:
+        return _by_clusters(assessed, config, workers)
     match options.intervals:
         case "auto":
             return _automatic(assessed, config, workers)
@@ -118,6 +139,28 @@ def _by_sandwich(by_wald: Assessment, config: Config) -> Assessment:
     intervals = wald.wald(point, by_wald.quantities, by_wald.estimates, level, config.seed)
     findings = auto.thin_tail(solution) if auto.is_quantile_regression(solution) else []
     return replace(by_wald, robust=point).using(intervals, method="sandwich").noting(*findings)
+
+
+def _by_clusters(by_wald: Assessment, config: Config, workers: Workers) -> Assessment:
+    solution, quantities, estimates = by_wald.solution, by_wald.quantities, by_wald.estimates
+    options, clustered = config.uncertainty, Clustered(solution)
+    intervals, reference = clustered.intervals(quantities, estimates, options.level, config.seed)
+    findings = few_clusters(quantities, by_wald.intervals.se, reference, clustered.count)
+    method = replace(by_wald.method, clusters=clustered.count)
+    assessed = replace(by_wald, method=method, robust=clustered.reported, clustered=clustered)
+    if options.intervals == "bootstrap" and clustered.count > 1:
+        rows, df = solution.dataset.clustered, reference.df
+        assert isinstance(rows, Rows)
+        level = clustered.level_of_steps(quantities, df, options.level)
+        plan = resample.from_clusters(rows)
+        assessed = _resampled(assessed, config, workers, "clusters", plan, level)
+        # Percentiles of few clusters are too narrow, so the limits come from the resamples' spread.
+        found = assessed.intervals
+        unbiased = found.se * np.sqrt(clustered.factor)
+        intervals, reference = by_t(quantities, estimates, found, unbiased, df, options.level)
+    elif auto.is_quantile_regression(solution):
+        findings += auto.thin_tail(solution)
+    return replace(assessed, reference=reference).using(intervals, method.method).noting(*findings)
 
 
 def _instead_of_profile(solution: Solution) -> str:
@@ -171,8 +214,20 @@ def _by_bootstrap(by_wald: Assessment, config: Config, workers: Workers) -> Asse
     assert isinstance(rows, Rows)
     options, source = config.uncertainty, resampling_source(config, rows)
     plan = resample.from_rows(rows) if source == "rows" else resample.from_model(point, rows)
+    return _resampled(by_wald, config, workers, source, plan, options.level)
+
+
+def _resampled(
+    by_wald: Assessment,
+    config: Config,
+    workers: Workers,
+    source: str,
+    plan: resample.Plan,
+    level: float,
+) -> Assessment:
+    point, options = by_wald.solution.estimate, config.uncertainty
     intervals, covariance, failed = bootstrap(
-        point, by_wald.quantities, plan, options.resamples, options.level, config.seed, workers
+        point, by_wald.quantities, plan, options.resamples, level, config.seed, workers
     )
     method = replace(by_wald.method, resample=source, resamples=options.resamples, failed=failed)
     findings = [failed_refits(failed, options.resamples, "intervals")] if failed else []

@@ -70,13 +70,15 @@ def _average_where_random(values: Array, variance: Array, rows: Rows) -> Array:
     return np.where(total > 0, (np.where(variance > 0, values, 0) * weights).sum(-1) / total, 1.0)
 
 
-def misfit(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
-    """One answer for each fit of a batch."""
+def misfit(
+    model: Model, values: Array, rows: Rows, clusters: int | None = None
+) -> list[Finding | None]:
+    """One answer for each fit of a batch. A cluster may say no more than one row, and counts so."""
     if model.levels:  # a probability for each level fits exactly
         return [None] * len(values)
     if model.parts:
-        return _of_latent_classes(model, values, rows)
-    count = np.minimum(rows.weights.sum(-1), _COUNTED)
+        return _of_latent_classes(model, values, rows, clusters)
+    count = np.minimum(rows.weights.sum(-1), min(clusters or _COUNTED, _COUNTED))
     if len(rows) > _COUNTED and (
         model.has_covariates or not model.is_discrete or len(rows) >= SAMPLE_ROWS
     ):
@@ -104,16 +106,24 @@ def misfit(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
         for member in np.flatnonzero(np.abs(ratio - 1) > np.maximum(4 * noise, 0.25)):
             kind, remedy = "overdispersed", advice(member)
             if ratio[member] < 1:
-                kind, remedy = "underdispersed", "Use uncertainty.intervals: sandwich."
+                kind, remedy = (
+                    "underdispersed",
+                    "" if clusters else "Use uncertainty.intervals: sandwich.",
+                )
+            harm = "so standard errors that rest on the model are wrong"
+            if clusters:
+                harm = "which the clustered errors allow for and predicted counts do not"
             message = (
                 f"The counts are {kind}: their variance is {ratio[member]:.3g} times the model's, "
-                f"so standard errors that rest on the model are wrong. {remedy}"
+                f"{harm}. {remedy}"
             )
-            findings[member] = Finding("misfit", message)
+            findings[member] = Finding("misfit", message.strip())
     return findings
 
 
-def _of_latent_classes(model: Model, values: Array, rows: Rows) -> list[Finding | None]:
+def _of_latent_classes(
+    model: Model, values: Array, rows: Rows, clusters: int | None
+) -> list[Finding | None]:
     """Each column of numbers on its own. The levels' shares always fit."""
     findings: list[Finding | None] = [None] * len(values)
     if model.mixing.formula or model.mixing.has_noise:  # a column is then no plain mixture
@@ -121,7 +131,7 @@ def _of_latent_classes(model: Model, values: Array, rows: Rows) -> list[Finding 
     for own in model.measured:
         alone = own.rows(rows)
         alone = distinct(alone) if len(alone.weights) == 1 else alone
-        for member, found in enumerate(misfit(own.model, values[:, own.entries], alone)):
+        for member, found in enumerate(misfit(own.model, values[:, own.entries], alone, clusters)):
             message = (
                 f"The fitted distribution clearly departs from column '{own.model.columns[0]}'. "
                 "Try another family for it in model.columns, or more classes."

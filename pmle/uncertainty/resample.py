@@ -8,7 +8,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend.distribution import Reweighted, Univariate, distribution
-from pmle.data.rows import BLOCK_FLOATS, CLASS, Rows
+from pmle.data.rows import BLOCK_FLOATS, CLASS, CLUSTER, Rows
 from pmle.model import Model
 from pmle.parallel.threads import in_threads
 from pmle.parallel.workers import Workers
@@ -61,6 +61,18 @@ def _reweighted(rows: Rows, rng: np.random.Generator, batch: int) -> Rows:
         (chosen + count * np.arange(batch)[:, None]).ravel(), minlength=batch * count
     )
     return rows.reweighted(tally.reshape(batch, count).astype(float))
+
+
+def from_clusters(rows: Rows) -> Plan:
+    """As many whole clusters as there are, drawn with replacement."""
+    which = np.unique(rows.known[CLUSTER][0], return_inverse=True)[1]
+    return Plan(partial(_whole_clusters, rows, which), rows.y.size)
+
+
+def _whole_clusters(rows: Rows, which: Array, rng: np.random.Generator, batch: int) -> Rows:
+    count = which.max() + 1
+    times_drawn = rng.multinomial(count, np.full(count, 1 / count), batch)
+    return rows.reweighted(rows.weights * times_drawn[:, which])
 
 
 def from_model(point: Point, rows: Rows, rounded: bool = False) -> Plan:

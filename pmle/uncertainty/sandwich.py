@@ -21,7 +21,7 @@ from pmle.uncertainty.sparsity import location_curvature, rows_on_fit
 def with_sandwich(solution: Solution, meat: Array | None = None) -> Point:
     """The estimate with the sandwich as its covariance. `meat` is in theta, and by default that of
     independent rows."""
-    outer = _bread(solution)
+    outer = bread(solution)
     inner = _independent_meat(solution) if meat is None else meat
     return replace(solution.estimate, covariance=outer @ inner @ outer)
 
@@ -34,7 +34,7 @@ def _quantile_kinks(solution: Solution) -> Kinks | None:
     return None
 
 
-def _bread(solution: Solution) -> Array:
+def bread(solution: Solution) -> Array:
     point, dataset = solution.estimate, solution.dataset
     objective, bread = point.objective.at_values(point.values), point.known_covariance.copy()
     theta, kinks = point.theta[None], objective.kinks

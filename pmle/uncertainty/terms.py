@@ -28,7 +28,7 @@ _LINEAR_MODELS = ("normal", "log_normal", "logit_normal")  # normal on some scal
 def term_tests(assessed: Assessment, seed: int) -> tuple[dict[str, TermTest], list[Finding]]:
     solution, tests = assessed.solution, {}
     is_ratio_valid = _trusts_likelihood(solution, assessed.method)
-    covariance = assessed.covariance
+    covariance = assessed.tested_covariance
     for regression in regressions(solution.model):
         for term in regression.design.droppable_terms:
             test = _by_ratio(solution, regression, term, seed) if is_ratio_valid else None
@@ -44,10 +44,10 @@ def term_tests(assessed: Assessment, seed: int) -> tuple[dict[str, TermTest], li
         )
         findings.append(Finding("term_by_wald", message))
     if untested := [name for name, own in tests.items() if own.p_value is None]:
-        message = (
-            f"There is no test of {listed(untested)}: the coefficients are on an edge, or their "
-            "covariance is singular. Use fewer levels or terms, or more data."
-        )
+        cause = "their covariance is singular. Use fewer levels or terms, or more data"
+        if assessed.clustered:
+            cause = "too few clusters inform them. Use fewer levels, or more clusters"
+        message = f"There is no test of {listed(untested)}: the coefficients are on an edge, or {cause}."
         findings.append(Finding("term_untested", message))
     return tests, findings
 
@@ -67,16 +67,23 @@ def _label(model: Model, regression: Regression, term: Term) -> str:
 def _by_wald(assessed: Assessment, covariance: Array, positions: Array) -> TermTest:
     from scipy.special import chdtrc, fdtrc
 
-    df, se = len(positions), assessed.intervals.se[positions]
+    errors = assessed.reference.adjusted_se if assessed.reference else assessed.intervals.se
+    df, se = len(positions), errors[positions]
     correlation = covariance[np.ix_(positions, positions)] / np.outer(se, se)
     is_known = np.isfinite(correlation).all() and not assessed.solution.has_rows_at_edge
     if not is_known or np.linalg.eigvalsh(correlation)[0] < _SINGULAR:
         return TermTest(df, None, None, WALD)
     z = assessed.estimates[positions] / se
-    statistic, denominator = float(z @ np.linalg.solve(correlation, z)), assessed.method.df
-    if denominator is None:
+    statistic = float(z @ np.linalg.solve(correlation, z))
+    if assessed.clustered is None:
         return TermTest(df, statistic, chdtrc(df, statistic), WALD)
-    return TermTest(df, statistic, fdtrc(df, denominator, statistic / df), WALD, denominator)
+    # Hotelling's T², as in Pustejovsky and Tipton (2018). For one coefficient it is the t test.
+    wishart = assessed.clustered.df_of_entries(positions)
+    residual = wishart - df + 1
+    if not residual > 0:
+        return TermTest(df, None, None, WALD)
+    f = statistic * residual / (wishart * df)
+    return TermTest(df, statistic, fdtrc(df, residual, f), WALD, residual)
 
 
 def _by_ratio(full: Solution, regression: Regression, term: Term, seed: int) -> TermTest | None:

@@ -50,10 +50,10 @@ def square_root(covariance: Array) -> Array:
 def normal_draws(point: Point, rng: np.random.Generator, count: int) -> Array:
     """Values from the estimate's normal approximation, which holds in theta."""
     shifts = rng.standard_normal((count, len(point.theta))) @ square_root(point.known_covariance).T
-    return _values_at(point, np.clip(point.theta + shifts, *point.objective.box))
+    return values_at(point, np.clip(point.theta + shifts, *point.objective.box))
 
 
-def _values_at(point: Point, theta: Array) -> Array:
+def values_at(point: Point, theta: Array) -> Array:
     """Entries that are pinned keep their exact values."""
     values = point.objective.values(theta)
     return np.where(point.standard_errors > 0, values, point.values)
@@ -65,7 +65,7 @@ def wald(
     se = point.standard_errors
     if len(estimates) > len(se):  # the delta method, by differences along the covariance's axes
         steps = 1e-3 * square_root(point.known_covariance).T
-        ahead, behind = (quantities.of(_values_at(point, point.theta + s * steps)) for s in (1, -1))
+        ahead, behind = (quantities.of(values_at(point, point.theta + s * steps)) for s in (1, -1))
         se = np.r_[se, np.linalg.norm((ahead - behind)[:, len(se) :] / 2e-3, axis=0)]
     intervals = limits(Scales(quantities.entries), estimates, se, level)
     for position in np.flatnonzero(quantities.stepwise).tolist():
