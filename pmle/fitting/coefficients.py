@@ -12,9 +12,7 @@ from pmle.uncertainty import wald
 _LARGEST_EXPONENT = math.log(sys.float_info.max)
 
 
-def with_p_values_and_ratios(
-    table: dict[str, Estimate], solution: Solution
-) -> dict[str, Estimate]:
+def with_p_values_and_ratios(table: dict[str, Estimate], solution: Solution) -> dict[str, Estimate]:
     table, entries = dict(table), solution.model.entries
     for regression in regressions(solution.model):
         compares = [

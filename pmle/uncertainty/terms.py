@@ -47,7 +47,9 @@ def term_tests(assessed: Assessment, seed: int) -> tuple[dict[str, TermTest], li
         cause = "their covariance is singular. Use fewer levels or terms, or more data"
         if assessed.clustered:
             cause = "too few clusters inform them. Use fewer levels, or more clusters"
-        message = f"There is no test of {listed(untested)}: the coefficients are on an edge, or {cause}."
+        message = (
+            f"There is no test of {listed(untested)}: the coefficients are on an edge, or {cause}."
+        )
         findings.append(Finding("term_untested", message))
     return tests, findings
 
