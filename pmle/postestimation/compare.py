@@ -151,7 +151,7 @@ def _test(
         statistic = max(2 * gain, 0.0)
         test = {"lr_against": name, "lr_statistic": statistic, "lr_method": method}
         if large.config.data.cluster:
-            reason = "none: rows in clusters are not independent; use uncertainty.terms"
+            reason = "none: it needs independent rows, and these are clustered"
             return test | {"lr_method": reason, "lr_statistic": math.nan, "lr_p_value": math.nan}
         if method == CHI_SQUARE and small.result.status == large.result.status:
             from scipy.special import chdtrc

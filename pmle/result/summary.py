@@ -26,6 +26,10 @@ _P_NOTE = (
     "A coefficient's p is from its standard error, so it can disagree with the interval. In a "
     "small sample, rely on the tests of uncertainty.terms."
 )
+_CLUSTERED_COMPARISON = (
+    "The criteria allow for the clusters. A likelihood-ratio test would take the rows as "
+    "independent, so there is none. To test a term, set uncertainty.terms: true."
+)
 _SHIFT_NOTE = "Shift: (posterior mean - MLE) in standard errors. Width: posterior over MLE."
 _TESTS = {
     "ks": "Kolmogorov-Smirnov",
@@ -357,8 +361,10 @@ def comparison(rows: list[Json]) -> list[Block]:
         f"p {_ratio_p_value(row)} ({row['lr_method'].replace('_', '-')}"
         + (f"; {row['lr_failed']:g} refits failed)." if row.get("lr_failed") else ").")
         for row in rows
-        if row.get("lr_against")
+        if row.get("lr_against") and row["lr_statistic"] is not None
     ]
+    if any(row.get("lr_against") and row["lr_statistic"] is None for row in rows):
+        notes.append(_CLUSTERED_COMPARISON)
     table = Table(["", "k", *(names[key] for key in shown)], cells)
     return [
         Text(["Fits of the same data, by BIC"], "title"),

@@ -151,11 +151,10 @@ def _by_clusters(by_wald: Assessment, config: Config, workers: Workers) -> Asses
     if options.intervals == "bootstrap" and clustered.count > 1:
         rows, df = solution.dataset.clustered, reference.df
         assert isinstance(rows, Rows)
-        level = clustered.level_of_steps(quantities, df, options.level)
         plan = resample.from_clusters(rows)
-        assessed = _resampled(assessed, config, workers, "clusters", plan, level)
+        assessed = _resampled(assessed, config, workers, "clusters", plan)
         # Percentiles of few clusters are too narrow, so the limits come from the resamples' spread.
-        found = assessed.intervals
+        found = intervals._replace(se=np.where(quantities.stepwise, np.nan, assessed.intervals.se))
         unbiased = found.se * np.sqrt(clustered.factor)
         intervals, reference = by_t(quantities, estimates, found, unbiased, df, options.level)
     elif auto.is_quantile_regression(solution):
@@ -214,7 +213,7 @@ def _by_bootstrap(by_wald: Assessment, config: Config, workers: Workers) -> Asse
     assert isinstance(rows, Rows)
     options, source = config.uncertainty, resampling_source(config, rows)
     plan = resample.from_rows(rows) if source == "rows" else resample.from_model(point, rows)
-    return _resampled(by_wald, config, workers, source, plan, options.level)
+    return _resampled(by_wald, config, workers, source, plan)
 
 
 def _resampled(
@@ -223,11 +222,10 @@ def _resampled(
     workers: Workers,
     source: str,
     plan: resample.Plan,
-    level: float,
 ) -> Assessment:
     point, options = by_wald.solution.estimate, config.uncertainty
     intervals, covariance, failed = bootstrap(
-        point, by_wald.quantities, plan, options.resamples, level, config.seed, workers
+        point, by_wald.quantities, plan, options.resamples, options.level, config.seed, workers
     )
     method = replace(by_wald.method, resample=source, resamples=options.resamples, failed=failed)
     findings = [failed_refits(failed, options.resamples, "intervals")] if failed else []

@@ -125,14 +125,12 @@ class Clustered:
         se = wald.wald(self.reported, quantities, estimates, level, seed).se
         df = self._each_df(quantities)
         df[se < _NO_SPREAD * wald.wald(self.point, quantities, estimates, level, seed).se] = np.nan
-        drawn_at = self.level_of_steps(quantities, df, level)
-        adjusted = wald.wald(self.adjusted, quantities, estimates, drawn_at, seed)
-        return by_t(quantities, estimates, adjusted._replace(se=se), adjusted.se, df, level)
-
-    def level_of_steps(self, quantities: Quantities, df: Array, level: float) -> float:
-        """A quantile of counts has percentile limits. They widen as the least sure parameter's."""
+        # A quantile of counts has limits from draws, which widen as the least sure estimate's do.
         least = np.fmin.reduce(df[~quantities.stepwise], initial=max(self.count - 1, 1))
-        return 1 - wald.p_value(wald.critical(level, least))
+        widening = wald.critical(level, least) / wald.critical(level)
+        wider = replace(self.point, covariance=self.adjusted.known_covariance * widening**2)
+        drawn = wald.wald(wider, quantities, estimates, level, seed)
+        return by_t(quantities, estimates, drawn._replace(se=se), drawn.se / widening, df, level)
 
     def _each_df(self, quantities: Quantities) -> Array:
         point, count = self.point, len(self.point.values)
