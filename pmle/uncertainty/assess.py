@@ -211,7 +211,7 @@ def _by_profile(by_wald: Assessment, config: Config, workers: Workers) -> Assess
 def _by_bootstrap(by_wald: Assessment, config: Config, workers: Workers) -> Assessment:
     point, rows = by_wald.solution.estimate, by_wald.solution.dataset.blocks
     assert isinstance(rows, Rows)
-    options, source = config.uncertainty, resampling_source(config, rows)
+    source = resampling_source(config, rows)
     plan = resample.from_rows(rows) if source == "rows" else resample.from_model(point, rows)
     return _resampled(by_wald, config, workers, source, plan)
 
