@@ -169,7 +169,8 @@ def compare(
     Returns
     -------
     pandas.DataFrame
-        A row for each fit, best first, with its criteria and any likelihood-ratio test.
+        A row for each fit, best first, with its criteria and any likelihood-ratio test. Fits with
+        posteriors have `elpd_loo`, its difference `elpd_diff` from the best, and `elpd_diff_se`.
 
     Examples
     --------

@@ -180,7 +180,7 @@ class Fit:
             yield self.state
 
     def to_datatree(self) -> xarray.DataTree:
-        """The draws and the data, for ArviZ.
+        """The draws, the priors and the data, for ArviZ.
 
         Returns
         -------
@@ -194,10 +194,10 @@ class Fit:
         >>> fit.to_datatree()["posterior"]["mu"].dims
         ('chain', 'draw')
         """
-        from pmle.posterior.tree import to_datatree
+        from pmle.postestimation.datatree import datatree
 
-        with self._working() as w:
-            return to_datatree(w.model, w.draws, w.rows_if_kept(), w.config.seed)
+        with self._working() as state:
+            return datatree(state)
 
     def plot(self, kind: str | None = None, *, columns: Sequence[str] | None = None) -> Figure:
         """Draws the fit.

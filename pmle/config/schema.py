@@ -375,7 +375,9 @@ class Posterior(Section):
     tune: Whole = key(400, "Warm-up draws of each chain.", ge=10, le=MAX_REPEATS)
     chains: Whole = key(4, "The number of chains.", ge=2, le=64)
     target_accept: Share = key(0.8, "Higher takes smaller steps.")
-    priors: dict[str, Prior] = key({}, "By parameter name or label. They never touch the MLE.")
+    priors: dict[str, Prior] = key(
+        {}, "By parameter name or label; `lower` and `upper` truncate. They never touch the MLE."
+    )
 
 
 class Experiment(Section):

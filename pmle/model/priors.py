@@ -1,5 +1,6 @@
 """Priors as records that name PyMC's distributions. An entry with no prior is flat."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,6 +9,8 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.model.covariance import CovarianceForm
 from pmle.model.parameters import UNBOUNDED
+
+_DIGITS = 3  # of a default prior's sigma; its mu is shown to the same place
 
 
 @dataclass(frozen=True)
@@ -21,13 +24,18 @@ class Prior:
     limits: tuple[float, float] = UNBOUNDED  # where it is truncated
     marginal: "Prior | None" = None  # of the first entry alone, if that is the one to show
     note: str = ""
+    is_default: bool = False  # its numbers come from the data, and are shown rounded
 
     @property
     def text(self) -> str:
         shown = self.marginal or self
-        sides = zip(("above", "below"), self.limits)
-        limits = [f"{side} {limit:.3g}" for side, limit in sides if np.isfinite(limit)]
-        return " ".join([prior_text(shown.family, shown.parameters), *limits, self.note]).strip()
+        parameters, limits = shown.parameters, self.limits
+        if self.is_default:
+            places = _DIGITS - 1 - math.floor(math.log10(parameters["sigma"]))
+            parameters = {name: round(float(own), places) for name, own in parameters.items()}
+            lower, upper = (float(f"{limit:.{_DIGITS}g}") for limit in limits)
+            limits = lower, upper
+        return f"{prior_text(shown.family, parameters, limits)} {self.note}".strip()
 
 
 @dataclass(frozen=True)
@@ -78,5 +86,10 @@ class Priors:
     forms: tuple[FormPrior, ...] = ()
 
 
-def prior_text(family: str, parameters: Mapping[str, float]) -> str:
-    return f"{family}({', '.join(f'{name}={value:.6g}' for name, value in parameters.items())})"
+def prior_text(
+    family: str, parameters: Mapping[str, float], limits: tuple[float, float] = UNBOUNDED
+) -> str:
+    numbers = ", ".join(f"{name}={value:z.12g}" for name, value in parameters.items())
+    sides = zip(("above", "below"), limits)
+    cuts = " and ".join(f"{side} {limit:z.12g}" for side, limit in sides if np.isfinite(limit))
+    return f"{family}({numbers}) {cuts}".strip()

@@ -7,12 +7,14 @@ import numpy as np
 
 from pmle.backend.check import Disagreement
 from pmle.backend.spreads import held_on_floor
-from pmle.config.schema import Config, Posterior
+from pmle.config.schema import Config
 from pmle.errors import Finding
 from pmle.posterior import diagnostics
 from pmle.posterior.causes import Causes
 from pmle.posterior.check import check_target
 from pmle.posterior.comparison import compare, no_comparison
+from pmle.posterior.derived import derived_draws
+from pmle.posterior.marginals import marginals_of, summarise, withheld
 from pmle.posterior.priors import JointPrior, check_supports
 from pmle.posterior.requests import Requested
 from pmle.posterior.sampler import Draws, Settings, sample
@@ -23,6 +25,7 @@ from pmle.solve.solution import Solution
 from pmle.solve.solver import sufficient
 from pmle.status import USABLE
 from pmle.uncertainty.align import align
+from pmle.uncertainty.quantities import Quantities
 
 MAX_NUMBERS = 250_000_000  # that the draws may take: 2 GB
 _NUMBERS_PER_DRAW = 20  # nutpie's statistics
@@ -83,7 +86,7 @@ def analyse(
         before_sampling(result)
     try:
         prior = JointPrior(solution, requests)
-        return _sampled(solution, options, config.seed, prior, result, most // asked)
+        return _sampled(solution, config, prior, result, most // asked)
     except KeyboardInterrupt:
         message = (
             "Sampling was interrupted, so there is only the MLE. Run it again for the posterior."
@@ -103,17 +106,19 @@ def analyse(
 
 
 def _sampled(
-    solution: Solution, options: Posterior, seed: int, prior: JointPrior, result: Result, room: int
+    solution: Solution, config: Config, prior: JointPrior, result: Result, room: int
 ) -> Sampled:
     """`room` is how many times the draws that were asked for would fit in memory."""
     model, point, dataset = solution.model, solution.estimate, solution.dataset
+    options, seed = config.posterior, config.seed
+    assert options
     targets = _targets(solution, prior, options.chains)
     settings = Settings(options.draws, options.tune, options.target_accept, _MAX_DEPTH)
     has_rivals = targets[-1] is not targets[0]
     can_pass = options.draws > diagnostics.ESS_PER_CHAIN
     for is_retry in (False, True):
         draws = _aligned(sample(targets, settings, seed + is_retry), solution, prior)
-        marginals = diagnostics.summarise(model, draws.values, result.intervals.level)
+        marginals = summarise(model, draws.values, result.intervals.level)
         divergences, bfmi = diagnostics.sampler_health(draws)
         failures = diagnostics.failures(
             marginals, settings, options.chains, divergences, bfmi, has_rivals
@@ -124,10 +129,15 @@ def _sampled(
     loo = diagnostics.loo(
         model, draws.values, dataset, point.values, or_nan(solution.log_likelihood)
     )
+    quantities = Quantities(model, config.uncertainty.derived, dataset.sample, point.values)
+    by_label = derived_draws(quantities, draws.values)
+    draws = draws._replace(derived=by_label, prior=prior.records)
+    derived = marginals_of(by_label, result.intervals.level)
+    every = marginals | derived
     if failures:
-        comparison = no_comparison(marginals)
+        comparison = no_comparison(every)
     else:
-        comparison = compare(result, marginals, Causes(solution, result, prior, draws.values))
+        comparison = compare(result, every, Causes(solution, result, prior, draws, quantities))
     summary = PosteriorSummary(
         priors=prior.texts,
         chains=options.chains,
@@ -139,8 +149,9 @@ def _sampled(
         loo=loo,
         comparison=comparison,
         retried=is_retry,
+        derived=derived,
     )
-    return Sampled(summary, draws, failures or diagnostics.loo_findings(loo))
+    return Sampled(summary, draws, failures or [*withheld(every), *diagnostics.loo_findings(loo)])
 
 
 def _targets(solution: Solution, prior: JointPrior, chains: int) -> list[Target]:

@@ -53,7 +53,7 @@ def weak_priors(solution: Solution, requested: set[int]) -> dict[int, Prior]:
         )
     free = is_free(model)
     priors = without_collapse([prior for prior in priors if free[prior.positions[0]]], solution)
-    return {prior.positions[0]: prior for prior in priors}
+    return {prior.positions[0]: replace(prior, is_default=True) for prior in priors}
 
 
 def form_priors(solution: Solution) -> tuple[FormPrior, ...]:

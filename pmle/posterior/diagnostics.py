@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,35 +24,30 @@ _R_HAT, ESS_PER_CHAIN, _BFMI = 1.01, 100, 0.3  # Vehtari and others (2021); Beta
 _PARETO_K = 0.7  # the largest that is reliable, as in ArviZ; less with few draws
 
 
-def summarise(model: Model, values: Array, level: float) -> dict[str, Marginal]:
-    free = {e.label: values[..., i] for i, e in enumerate(model.entries) if e.fixed is None}
-    return marginals_of(free, level)
+class PointwiseLoo(NamedTuple):
+    """For one observation of each row."""
+
+    elpd: Array
+    pareto_k: Array
+    effective: Array  # its part of the effective number of parameters
 
 
-def marginals_of(by_label: dict[str, Array], level: float) -> dict[str, Marginal]:
-    """Each label's draws are (chains, draws)."""
+def _for_loo(values: Array) -> Array:
+    return values[:, :: math.ceil(values[..., 0].size / _LOO_DRAWS)]
+
+
+def pointwise_loo(model: Model, values: Array, rows: Rows) -> PointwiseLoo:
     from arviz_stats.base import array_stats as stats
 
-    draws = np.stack(list(by_label.values()))
-    pooled = draws.reshape(len(draws), -1)
-    mean, sd = pooled.mean(1), pooled.std(1, ddof=1)
-    standard = (draws - mean[:, None, None]) / sd[:, None, None]  # ArviZ takes tiny for constant
-    lower, median, upper = np.quantile(pooled, [(1 - level) / 2, 0.5, (1 + level) / 2], 1)
-    columns = {
-        "mean": mean,
-        "sd": sd,
-        "median": median,
-        "lower": lower,
-        "upper": upper,
-        "mcse_mean": stats.mcse(standard) * sd,
-        "r_hat": stats.rhat(standard),
-        "ess_bulk": stats.ess(standard),
-        "ess_tail": stats.ess(standard, method="tail", prob=(0.05, 0.95)),
-    }
-    return {
-        label: Marginal(**{name: column[row] for name, column in columns.items()})
-        for row, label in enumerate(by_label)
-    }
+    pointwise = pointwise_log_likelihood(model, _for_loo(values), rows)
+    # A row that noise alone explains has a floor under its density, so its weights have no tail.
+    ordered = np.sort(pointwise.reshape(-1, len(rows)), 0)
+    is_bounded = ordered[math.isqrt(len(ordered))] - ordered[0] < 1e-12
+    elpd = ordered[0] - np.log(np.exp(ordered[0] - ordered).mean(0))
+    effective = ordered[-1] + np.log(np.exp(ordered - ordered[-1]).mean(0)) - elpd
+    k, varying = np.zeros(len(rows)), np.moveaxis(pointwise[..., ~is_bounded], -1, 0)
+    elpd[~is_bounded], k[~is_bounded], effective[~is_bounded] = stats.loo(varying)
+    return PointwiseLoo(elpd, k, effective)
 
 
 def loo(
@@ -61,28 +57,17 @@ def loo(
 
     On many rows, a sample of them estimates how far LOO falls below the log-likelihood.
     """
-    from arviz_stats.base import array_stats as stats
-
     if values[..., 0].size < _LOO_LEAST_DRAWS:
         return Loo(None, None, None, None, 0, False)
     rows = dataset.sample.thinned(LOO_ROWS)
-    thinning = math.ceil(values[..., 0].size / _LOO_DRAWS)
-    values = values[:, ::thinning]
-    pointwise = pointwise_log_likelihood(model, values, rows)
-    # A row that noise alone explains has a floor under its density, so its weights have no tail.
-    ordered = np.sort(pointwise.reshape(-1, len(rows)), 0)
-    is_bounded = ordered[math.isqrt(len(ordered))] - ordered[0] < 1e-12
-    elpd = ordered[0] - np.log(np.exp(ordered[0] - ordered).mean(0))
-    effective = ordered[-1] + np.log(np.exp(ordered - ordered[-1]).mean(0)) - elpd
-    k, varying = np.zeros(len(rows)), np.moveaxis(pointwise[..., ~is_bounded], -1, 0)
-    elpd[~is_bounded], k[~is_bounded], effective[~is_bounded] = stats.loo(varying)
+    elpd, k, effective = pointwise_loo(model, values, rows)
     weights = rows.weights[0] * dataset.total / rows.weights.sum()
     total = weights @ elpd
     if is_partial := dataset.is_sampled or len(rows) < len(dataset.sample):
         total = log_likelihood + weights @ (
             elpd - distribution(model, estimate[None], rows).log_density(rows)[0]
         )
-    limit = min(1 - 1 / np.log10(values[..., 0].size), _PARETO_K)
+    limit = min(1 - 1 / np.log10(_for_loo(values)[..., 0].size), _PARETO_K)
     return Loo(
         elpd=total,
         se=np.sqrt(weights @ (elpd - weights @ elpd / dataset.total) ** 2),

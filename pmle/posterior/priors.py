@@ -30,7 +30,9 @@ def with_requests(
         if request.family == DIRICHLET:
             concentrations[position] = request.parameters["a"]
         elif free[position]:
-            scalars[position] = Prior(request.family, request.parameters, (position,))
+            scalars[position] = Prior(
+                request.family, request.parameters, (position,), limits=request.limits
+            )
     shares = [tuple(positions.tolist()) for positions, _ in simplexes(model)]
     return Priors(
         tuple(scalars.values()),

@@ -8,9 +8,10 @@ import numpy as np
 
 from pmle.config.schema import Posterior, Prior
 from pmle.errors import ConfigError, Key, listed, suggest
-from pmle.families.links import POSITIVE
+from pmle.families.links import POSITIVE, REAL
 from pmle.families.priors import DIRICHLET, PRIORS, UNIFORM
 from pmle.model import Model
+from pmle.model.parameters import UNBOUNDED
 from pmle.model.priors import prior_text
 from pmle.model.settings import check_range
 from pmle.model.variables import partly_tied, simplexes
@@ -22,10 +23,11 @@ class Requested:
     family: str
     parameters: dict[str, float]
     support: tuple[float, float]
+    limits: tuple[float, float]  # where it is truncated
 
     @property
     def text(self) -> str:
-        return prior_text(self.family, self.parameters)
+        return prior_text(self.family, self.parameters, self.limits)
 
 
 def requested_priors(
@@ -80,9 +82,10 @@ def _read(prior: Prior, position: int, model: Model, at: Key) -> Requested:
         )
     _, ranges, support = PRIORS[prior.family]
     given = dict(prior.model_extra or {})
+    allowed = ranges if prior.family == DIRICHLET else ranges | {"lower": REAL, "upper": REAL}
     for name in given:
-        if name not in ranges:
-            hint = suggest(name, ranges, "parameters")
+        if name not in allowed:
+            hint = suggest(name, allowed, "parameters")
             raise ConfigError((*at, name), f"{prior.family} has no parameter '{name}'. {hint}")
     if missing := [name for name in ranges if name not in given]:
         raise ConfigError(at, f"{prior.family} needs {listed(missing)}. Add it.")
@@ -91,12 +94,12 @@ def _read(prior: Prior, position: int, model: Model, at: Key) -> Requested:
     for name, value in given.items():
         if type(value) not in (int, float) or not math.isfinite(value):
             raise ConfigError((*at, name), f"{value!r} is not a finite number. Give one.")
-        check_range(value, ranges[name], (*at, name))
-    lower, upper = (
-        (given["lower"], given["upper"])
-        if prior.family == UNIFORM
-        else (support.lower, support.upper)
-    )
+        check_range(value, allowed[name], (*at, name))
+    lower = float(max(given.get("lower", -math.inf), support.lower))
+    upper = float(min(given.get("upper", math.inf), support.upper))
+    if lower >= upper:
+        problem = f"this {prior.family} prior has nothing above {lower:g} and below {upper:g}."
+        raise ConfigError(at, f"{problem} Change lower or upper.")
     least, most = max(entry.range.lower, entry.bounds[0]), min(entry.range.upper, entry.bounds[1])
     if (
         lower < entry.range.lower
@@ -107,10 +110,17 @@ def _read(prior: Prior, position: int, model: Model, at: Key) -> Requested:
             at,
             f"this {prior.family} prior has the support {lower:g} to {upper:g}, but {entry.label} "
             f"lies between {least:g} and {most:g}. Choose a prior within that range, such as "
-            f"{'beta' if most == 1 else 'gamma or half_normal' if least == 0 else 'normal'}.",
+            f"{'beta' if most == 1 else 'gamma or half_normal' if least == 0 else 'normal'}, "
+            "or truncate this one with lower and upper.",
         )
+    limits = (
+        lower if lower > support.lower else -math.inf,
+        upper if upper < support.upper else math.inf,
+    )
+    parameters = {name: float(given[name]) for name in ranges}
+    is_uniform = prior.family == UNIFORM  # its limits are its parameters
     return Requested(
-        at, prior.family, {name: float(given[name]) for name in ranges}, (lower, upper)
+        at, prior.family, parameters, (lower, upper), UNBOUNDED if is_uniform else limits
     )
 
 

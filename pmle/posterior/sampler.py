@@ -4,7 +4,7 @@ A gradient costs mostly Python's overhead, which a batch pays once. So each chai
 of its own and asks for its next point, and the calling thread answers all of them together.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.model.priors import Priors
 from pmle.parallel.progress import progress
 from pmle.posterior.target import Target
 
@@ -26,9 +27,16 @@ class Settings(NamedTuple):
     thinning: int = 1  # draws made for each one kept
 
 
+class PriorDraws(NamedTuple):
+    values: Array  # (1, draws, entries); NaN where a prior is improper
+    log_density: dict[str, Array]  # by variable, at the posterior's (chains, draws)
+
+
 class Draws(NamedTuple):
     values: Array  # (chains, draws, entries)
     statistics: dict[str, Array]  # (chains, draws): the sampler's own
+    derived: Mapping[str, Array] | None = None  # by label, if they have been computed
+    prior: Priors | PriorDraws | None = None  # a saved run keeps the draws, not the records
 
 
 class _Chain:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pmle.backend.distribution import population_weights
 from pmle.model import Model
-from pmle.posterior.diagnostics import marginals_of
+from pmle.posterior.marginals import marginals_of
 from pmle.posterior.sampler import Draws
 from pmle.result.schema import Difference, Result
 

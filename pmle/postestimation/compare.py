@@ -19,6 +19,7 @@ from pmle.model import Model
 from pmle.model.nesting import CHI_SQUARE, nesting
 from pmle.model.suitability import Measure, measures
 from pmle.parallel.workers import Workers
+from pmle.postestimation.loo import loo_columns
 from pmle.result.encoding import Json, or_nan
 from pmle.solve.solution import Solution
 from pmle.solve.solver import solve
@@ -63,6 +64,8 @@ def compare(fits: Mapping[str, FitState], simulations: int, workers: Workers) ->
         name: _row(fit) | (_test(fit, usable, simulations, workers) if name in usable else {})
         for name, fit in fits.items()
     }
+    for name, columns in loo_columns(fits).items():
+        rows[name] |= columns
     table = pd.DataFrame.from_dict(rows, "index").rename_axis("fit")
     for criterion in ("aic", "bic"):
         table[criterion] = table[criterion].astype(float)
@@ -89,11 +92,6 @@ def _row(fit: FitState) -> Json:
         "bic": result.bic,
     }
     row["icl"] = math.nan if result.bic is None else result.bic + 2 * _entropy(fit)
-    if result.posterior:
-        row |= {
-            "elpd_loo": result.posterior.loo.elpd,
-            "elpd_loo_se": result.posterior.loo.se,
-        }
     return row
 
 

@@ -16,6 +16,7 @@ from pmle.report import (
     class_plots,
     data_plots,
     inference_plots,
+    prior_plots,
     profile_plots,
     scatter_plots,
 )
@@ -26,7 +27,12 @@ from pmle.report.view import View
 _HALF, _FULL, _HEIGHT = 4.4, 8.8, 3.2  # inches
 
 
-_WITHOUT_DATA = (inference_plots.likelihood, inference_plots.comparison, arviz_plots.trace)
+_WITHOUT_DATA = (
+    inference_plots.likelihood,
+    inference_plots.comparison,
+    prior_plots.prior,
+    arviz_plots.trace,
+)
 _OF_SAMPLE_SIZE = (
     data_plots.rootogram,
     check_plots.qq,
@@ -53,6 +59,7 @@ _CAPTIONS = {
     "cdf": "The distribution function",
     "likelihood": "The log-likelihood around the estimate",
     "comparison": "MLE against posterior",
+    "prior": "Prior against posterior",
     "criteria": "The candidates",
     "groups": "Estimates by group",
     "trace": "Trace of the chains",
@@ -98,6 +105,7 @@ def _panels(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
     in_qq = len(chosen) or min(len(view.numeric), check_plots.QQ_COLUMNS)
     covariates = len(class_plots.weight_covariates(view))
     curves = len(inference_plots.profiled_entries(view))
+    with_priors = len(prior_plots.entries_with_priors(view))
     many_forms = candidate_plots.has_many_forms(result)
     offered: list[tuple[Callable[..., Any], tuple[float, float] | None, object]] = [
         (scatter_plots.projection, (_FULL, 5.2), is_multivariate and profiled and columns > 2),
@@ -120,6 +128,7 @@ def _panels(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
         (candidate_plots.criteria, (_FULL, 4.2) if many_forms else half, result.candidates),
         (inference_plots.likelihood, _of_panels(curves), shown and not result.intervals.cluster),
         (inference_plots.comparison, _of_panels(shown), sampled and sampled.trusted),
+        (prior_plots.prior, _of_panels(with_priors), with_priors),
         (arviz_plots.trace, None, sampled),
         (arviz_plots.predictive, None, sampled and view.numeric and not view.is_censored),
     ]

@@ -21,6 +21,7 @@ from pmle.data.rows import CLASS, Rows, unweighted
 from pmle.fitting.classes import scores
 from pmle.fitting.state import FitState
 from pmle.model.gaussians import Gaussians
+from pmle.posterior.prior_groups import prior_values
 from pmle.report.separation import Profile
 from pmle.report.style import NOISE, as_dates, colour, literal
 from pmle.uncertainty.resample import uniform_residuals
@@ -53,6 +54,10 @@ class View:
 
     def fitted(self, rows: Rows | None = None) -> Distribution:
         return distribution(self.model, self.state.values[None], rows)
+
+    @cached_property
+    def prior_values(self) -> Array | None:
+        return prior_values(self.model, self.state.draws, self.state.config.seed)
 
     @cached_property
     def typical(self) -> Rows:

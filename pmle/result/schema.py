@@ -176,6 +176,7 @@ class Difference(Record):
 
     shift_in_se: float | None
     width_ratio: float | None
+    prior_sensitivity: float | None = optional()  # to power scaling; a flat prior has none
 
 
 @dataclass(frozen=True)
@@ -196,6 +197,12 @@ class PosteriorSummary(Record):
     loo: Loo
     comparison: PosteriorComparison
     retried: bool = optional(False)
+    derived: Mapping[str, Marginal] = optional({})
+
+    @property
+    def quantities(self) -> dict[str, Marginal]:
+        """The parameters, and then the derived quantities."""
+        return {**self.parameters, **self.derived}
 
 
 @dataclass(frozen=True, kw_only=True)

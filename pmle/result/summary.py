@@ -7,7 +7,7 @@ from pmle.result import regression
 from pmle.result.candidates import ranking, rivals
 from pmle.result.classes import classes
 from pmle.result.document import Block, Table, Text, by_group
-from pmle.result.encoding import Json
+from pmle.result.encoding import Json, or_nan
 from pmle.result.numbers import brief, fixed, interval, p_value, percent, to_precision
 from pmle.result.schema import Estimate, GoodnessTest, IntervalMethod, PosteriorSummary, Result
 from pmle.status import USABLE, WORDS
@@ -31,6 +31,7 @@ _CLUSTERED_COMPARISON = (
     "independent, so there is none. To test a term, set uncertainty.terms: true."
 )
 _SHIFT_NOTE = "Shift: (posterior mean - MLE) in standard errors. Width: posterior over MLE."
+_SENSITIVITY_NOTE = "Prior: sensitivity to power-scaling the priors; from 0.05 they matter."
 _TESTS = {
     "ks": "Kolmogorov-Smirnov",
     "cvm": "Cramér-von Mises",
@@ -262,7 +263,11 @@ def posterior(result: Result) -> list[Block]:
     if not (sampled := result.posterior):
         return []
     header = ["", "", "MLE, mean", "median", f"{_percent(result)} interval", "shift", "width"]
-    rows = [row for label in sampled.parameters for row in _side_by_side(result, sampled, label)]
+    rows = [row for label in sampled.quantities for row in _side_by_side(result, sampled, label)]
+    notes = [_SHIFT_NOTE]
+    if any(own.prior_sensitivity is not None for own in sampled.comparison.parameters.values()):
+        header, notes = [*header, "prior"], [*notes, _SENSITIVITY_NOTE]
+    rows = [row[: len(header)] for row in rows]
     by_prior: dict[str, list[str]] = {}
     for label, prior in sampled.priors.items():
         by_prior.setdefault(prior, []).append(label)
@@ -271,7 +276,7 @@ def posterior(result: Result) -> list[Block]:
         _posterior_heading(sampled),
         Text(sampled.comparison.sentences, "findings"),
         *([Table(header, rows, (0, 1))] if sampled.trusted else []),
-        Text([*[_SHIFT_NOTE] * sampled.trusted, *_sampler_notes(sampled, result.aic)]),
+        Text([*notes * sampled.trusted, *_sampler_notes(sampled, result.aic)]),
         Text(["Priors"], "heading"),
         Text(priors, "findings"),
     ]
@@ -302,14 +307,17 @@ def since(shown: Result, result: Result) -> list[Block]:
 
 
 def _side_by_side(result: Result, sampled: PosteriorSummary, label: str) -> list[list[str]]:
-    mle, own = result.parameters[label], sampled.parameters[label]
-    estimate, low, high = to_precision([mle.estimate, mle.lower, mle.upper], own.sd)
-    mean, median, lower, upper = to_precision([own.mean, own.median, own.lower, own.upper], own.sd)
+    mle = result.parameters.get(label) or result.derived.get(label, Estimate())
+    own = sampled.parameters.get(label) or sampled.derived[label]
+    spread = own.sd or (None if own.lower is None else (or_nan(own.upper) - own.lower) / 4)
+    estimate, low, high = to_precision([mle.estimate, mle.lower, mle.upper], spread)
+    mean, median, lower, upper = to_precision([own.mean, own.median, own.lower, own.upper], spread)
     difference = sampled.comparison.parameters[label]
     shift, width = fixed(difference.shift_in_se), fixed(difference.width_ratio)
+    sensitivity = fixed(difference.prior_sensitivity)
     return [
-        [label, "MLE", estimate, "", interval(low, high), "", ""],
-        ["", "posterior", mean, median, f"{lower} to {upper}", shift, width],
+        [label, "MLE", estimate, "", interval(low, high), "", "", ""],
+        ["", "posterior", mean, median, interval(lower, upper), shift, width, sensitivity],
     ]
 
 
@@ -346,6 +354,8 @@ def comparison(rows: list[Json]) -> list[Block]:
         "bic_weight": "weight",
         "icl": "ICL",
         "elpd_loo": "LOO elpd",
+        "elpd_diff": "diff.",
+        "elpd_diff_se": "its s.e.",
     }
     shown = [key for key in names if key in rows[0]]
     cells = [
@@ -365,9 +375,26 @@ def comparison(rows: list[Json]) -> list[Block]:
     ]
     if any(row.get("lr_against") and row["lr_statistic"] is None for row in rows):
         notes.append(_CLUSTERED_COMPARISON)
+    notes += _loo_notes(rows)
     table = Table(["", "k", *(names[key] for key in shown)], cells)
     return [
         Text(["Fits of the same data, by BIC"], "title"),
         table,
         *([Text(notes, "findings")] if notes else []),
     ]
+
+
+def _loo_notes(rows: list[Json]) -> list[str]:
+    notes = []
+    for row in rows:
+        if "elpd_loo" in row and row["elpd_loo"] is None:
+            notes.append(f"{row['fit']} has no LOO, which needs a posterior that can be trusted.")
+        if row.get("pareto_k_high"):
+            high = count(row["pareto_k_high"], "row")
+            notes.append(f"The LOO of {row['fit']} is unreliable: Pareto k is too high for {high}.")
+        if row.get("elpd_diff") is not None and row["elpd_diff_se"] is None:
+            notes.append(
+                f"The LOO difference of {row['fit']} has no standard error, since its rows cannot "
+                "be paired with the best fit's. Fit both to one table."
+            )
+    return notes

@@ -36,8 +36,8 @@ def parameter_rows(result: Result) -> Iterator[Json]:
             row["p_value"] = own.p_value
         if ratio := own.ratio:
             row |= {"ratio": ratio.estimate, "ratio_lower": ratio.lower, "ratio_upper": ratio.upper}
-        if posterior and label in posterior.parameters:
-            for name, number in posterior.parameters[label].to_dict().items():
+        if posterior and label in posterior.quantities:
+            for name, number in posterior.quantities[label].to_dict().items():
                 row[name if name in _DIAGNOSTICS else f"posterior_{name}"] = number
             row |= posterior.comparison.parameters[label].to_dict()
         yield row

@@ -27,7 +27,6 @@ from pmle.runs.replace import check_replaceable, replace_run
 from pmle.runs.tables import to_csv
 
 MAX_SAVED_CELLS = 20_000_000
-_SAVED_DRAW_CELLS = 2_000_000  # draws × observations; larger groups are rebuilt when a run opens
 _OTHER_COLUMNS = 4  # of assignments.csv, beside the probabilities
 _PACKAGES = ("pmle", "pymc", "pytensor", "numpy", "scipy", "pandas", "formulaic", "nutpie", "arviz")
 
@@ -72,7 +71,7 @@ def save(state: FitState, path: Path) -> Path:
     if classes and observations.row_count * (classes + _OTHER_COLUMNS) <= MAX_SAVED_CELLS:
         texts["assignments.csv"] = to_csv(_assignments(state))
     binaries = {
-        folder.posterior_file(result, name): _posterior(part)
+        folder.posterior_file(result, name): _posterior(part, state)
         for name, part in parts.items()
         if part.result.posterior
     }
@@ -145,10 +144,7 @@ def _covariances(state: FitState) -> bytes:
     return content.getvalue()
 
 
-def _posterior(part: FitState) -> bytes:
-    from pmle.posterior.tree import to_datatree
+def _posterior(part: FitState, whole: FitState) -> bytes:
+    from pmle.postestimation.datatree import as_netcdf
 
-    tree = to_datatree(
-        part.model, part.draws, part.rows_if_kept(), part.config.seed, _SAVED_DRAW_CELLS
-    )
-    return bytes(tree.to_netcdf(engine="h5netcdf"))
+    return as_netcdf(part, part.result.n_observations / whole.result.n_observations)

@@ -17,7 +17,7 @@ from pmle.families.links import IDENTITY, LOG, LOGIT, POSITIVE, PROBABILITY, REA
 from pmle.model import Model
 from pmle.model.parameters import Entry
 
-_AVERAGED_ROWS = 2000
+AVERAGED_ROWS = 2000
 # Outside this range, a weight keeps too few digits for the differences that an interval takes.
 _RESOLVED = (1e-100, 1 - 1e-7)
 
@@ -128,7 +128,7 @@ class Quantities:
 
     @cached_property
     def _rows(self) -> Rows:
-        return self.sample.thinned(_AVERAGED_ROWS)
+        return self.sample.thinned(AVERAGED_ROWS)
 
     def _average(self, by_row: Array) -> Array:
         if by_row.shape[-1] == 1:
