@@ -8,7 +8,7 @@ import pymc as pm
 from pmle.arrays import Array
 from pmle.backend import form_prior, graphs
 from pmle.backend.gaussian.floor import is_above
-from pmle.families.priors import PRIORS
+from pmle.families.priors import PRIORS, WITHOUT_CDF
 from pmle.model import Model
 from pmle.model.priors import FormPrior, Prior, Priors
 from pmle.model.variables import is_free, partly_tied, simplexes, variables
@@ -92,7 +92,7 @@ def _subjects(
             }
             make, shape = getattr(pm, pymc_class).dist, (count, len(columns))
             distribution = make(**parameters, shape=shape)
-            if np.isfinite(limits).any():
+            if np.isfinite(limits).any() and family not in WITHOUT_CDF:
                 ends = (end if np.isfinite(end) else None for end in limits)
                 distribution = pm.Truncated.dist(make(**parameters), *ends, shape=shape)
             subjects[:, columns] = pm.draw(distribution, random_seed=rng)

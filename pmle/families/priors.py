@@ -6,6 +6,7 @@ from pmle.families.links import POSITIVE, REAL, Range
 
 DIRICHLET = "dirichlet"  # for all the weights of a mixture at once, with the parameter `a`
 UNIFORM = "uniform"  # its parameters are its support
+WITHOUT_CDF = ("asymmetric_laplace",)  # in PyMC, which therefore cannot truncate it
 
 # name -> (the class in PyMC, parameters, support)
 PRIORS: dict[str, tuple[str, dict[str, Range], Support]] = {

@@ -9,7 +9,7 @@ import numpy as np
 from pmle.config.schema import Posterior, Prior
 from pmle.errors import ConfigError, Key, listed, suggest
 from pmle.families.links import POSITIVE, REAL
-from pmle.families.priors import DIRICHLET, PRIORS, UNIFORM
+from pmle.families.priors import DIRICHLET, PRIORS, UNIFORM, WITHOUT_CDF
 from pmle.model import Model
 from pmle.model.parameters import UNBOUNDED
 from pmle.model.priors import prior_text
@@ -82,7 +82,10 @@ def _read(prior: Prior, position: int, model: Model, at: Key) -> Requested:
         )
     _, ranges, support = PRIORS[prior.family]
     given = dict(prior.model_extra or {})
-    allowed = ranges if prior.family == DIRICHLET else ranges | {"lower": REAL, "upper": REAL}
+    allowed = ranges | {"lower": REAL, "upper": REAL}
+    if prior.family in (DIRICHLET, *WITHOUT_CDF) and given.keys() & {"lower", "upper"}:
+        problem = f"{prior.family} cannot be truncated. Remove lower and upper, or choose another."
+        raise ConfigError(at, problem)
     for name in given:
         if name not in allowed:
             hint = suggest(name, allowed, "parameters")
