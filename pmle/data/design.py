@@ -64,6 +64,22 @@ class Design:
         terms = [term for term in self.written_terms if term.factors and term.columns]
         return [term for term in terms if not any(term.factors < own.factors for own in terms)]
 
+    @property
+    def reference_levels(self) -> dict[str, str]:
+        """By term: the level of a factor that its coefficients are compared with."""
+        uses, found = formula.inspect(self.formula), {}
+        columns = dict(zip(uses.aliases, uses.columns))
+        for term in (term for term in self.written_terms if len(term.factors) == 1):
+            (factor,) = term.factors
+            match = _WHOLE_COLUMN.fullmatch(factor)
+            column = columns.get(match[1] or match[2], "") if match else ""
+            labels = {self.terms[position] for position in term.columns}
+            levels = self.levels.get(column, ())
+            absent = [level for level in levels if f"{term.name}[T.{level}]" not in labels]
+            if labels and len(absent) == 1:
+                found[term.name] = absent[0]
+        return found
+
     def raw(self, table: Table) -> list[Array]:
         """One array for each term."""
         matrix = _expand(self.formula, table, self.levels, self.state).matrix

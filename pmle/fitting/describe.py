@@ -7,6 +7,7 @@ from dataclasses import replace
 from pmle.config.formula import offset_expression
 from pmle.data.roles import Roles
 from pmle.model import Model
+from pmle.model.regressions import regressions
 from pmle.result.schema import ModelDescription
 
 
@@ -73,6 +74,9 @@ def _sentences(model: Model, roles: Roles) -> Iterator[str]:
     for text in dict.fromkeys(p.formula for p in model.parameters if p.formula):
         for call, period in model.designs[text].periods.items():
             yield f"{call} repeats every {period:.6g}."
+    references = (own.design.reference_levels.items() for own in regressions(model))
+    if named := dict.fromkeys(f"{term} = {level}" for own in references for term, level in own):
+        yield f"Reference levels: {', '.join(named)}."
     if model.fitted_quantile:
         yield _quantile_sentence(model.columns[0], f"{model.fitted_quantile:g}")
     if model.is_truncated:

@@ -47,4 +47,4 @@ def _ratio_name(component: Univariate, parameter: Parameter) -> str | None:
     if parameter.range.link is LOGIT:
         return "risk ratio"
     is_rate = parameter.name == ("mu" if family.support.whole else family.rate)
-    return "rate ratio" if is_rate else "ratio"
+    return "rate ratio" if is_rate else f"ratio of {parameter.name}"

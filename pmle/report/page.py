@@ -20,6 +20,7 @@ from pmle.result.numbers import brief, fixed
 from pmle.result.schema import Result
 
 _MOST_UNFOLDED = 20  # rows of a table, or items of a list
+_MOST_UNFOLDED_COEFFICIENTS = 60  # a regression's table is what its reader came for
 
 _EVIDENCE = {
     "score": "The score is checked as a",
@@ -66,7 +67,8 @@ def _html(block: Block) -> str:
         count, what = len(block.rows), "rows"
     else:
         count, what = len(block.lines), "lines"
-    if count <= _MOST_UNFOLDED:
+    has_p_values = isinstance(block, Table) and "p" in block.header
+    if count <= (_MOST_UNFOLDED_COEFFICIENTS if has_p_values else _MOST_UNFOLDED):
         return shown
     return f"<details><summary>Show all {count:,} {what}</summary>{shown}</details>"
 

@@ -58,7 +58,7 @@ def test_only_slopes_and_contrasts_have_ratios(counts):
     want = np.exp(row[["estimate", "lower", "upper"]]).tolist()
     assert row[["ratio", "ratio_lower", "ratio_upper"]].tolist() == approx(want)
     assert table.p_value.tolist() == approx(2 * stats.norm.sf(abs(table.estimate / table.se)))
-    assert "rate ratio" in repr(counts)
+    assert "rate ratio" in repr(counts) and "Reference levels: g = a." in repr(counts)
     odds = fitted("bernoulli", "yes", {"p": "0 + g + z"}, terms=False).parameters
     assert [own.get("ratio_name") for own in odds.values()] == [None] * 3 + ["odds ratio"]
 
