@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from pmle.config import Config
     from pmle.fitting.state import FitState
+    from pmle.postestimation.outcomes import Numbers
     from pmle.result.schema import Result
 
 
@@ -294,32 +295,53 @@ class Fit:
         with self._working() as state:
             return assignments(state)
 
-    def predict(self, data: Any) -> pd.DataFrame:
-        """Scores new rows.
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        quantiles: Numbers | None = None,
+        above: Numbers | None = None,
+        below: Numbers | None = None,
+        source: str = "mle",
+    ) -> pd.DataFrame:
+        """What the fit expects of new rows, and how likely their outcomes are.
 
         Parameters
         ----------
-        data : DataFrame, array, dict of columns or path
-            With covariates, the observed column may be left out.
+        data : DataFrame, array, dict of columns or path, optional
+            With covariates or groups, the observed column may be left out. By default, the
+            fitted rows; without covariates, one row, or one for each group.
+        quantiles : list of float, optional
+            Levels, such as [0.05, 0.95] for a 90% prediction interval.
+        above, below : list of float, optional
+            Values y, for P(Y > y) and P(Y <= y).
+        source : {"mle", "posterior"}
+            From the posterior, quantiles, tails and densities are the posterior predictive's.
 
         Returns
         -------
         pandas.DataFrame
             A row for each input row, empty where it cannot be scored: its id, `log_density`, for a
-            mixture `probability[k]` and `class`, and with covariates `mean`. A quantile
-            regression gives its fitted quantile, as in `quantile[0.9]`.
+            mixture `probability[k]` and `class`, `mean` with `mean_lower` and `mean_upper`, each
+            parameter, and columns such as `quantile[0.05]` and `above[100]`. A quantile regression
+            gives its own `quantile[0.9]`, with `quantile_lower[0.9]` and `quantile_upper[0.9]`.
 
         Examples
         --------
         >>> import pmle
-        >>> fit = pmle.fit({"model": {"family": "normal"}}, [1.0, 2.0, 6.0])
-        >>> fit.predict([3.0])["log_density"].round(2).tolist()
-        [-1.69]
+        >>> fit = pmle.fit({"model": {"family": "poisson"}}, [1, 2, 6])
+        >>> fit.predict([3])["log_density"].round(2).tolist()
+        [-1.5]
+        >>> fit.predict(quantiles=[0.95], below=[0]).round(2)
+           mean  mean_lower  mean_upper   mu  quantile[0.95]  below[0]
+        0   3.0        1.56        5.77  3.0             6.0      0.05
         """
+        from pmle.postestimation.outcomes import Asked
         from pmle.postestimation.predict import predict
 
+        asked = Asked.checked(quantiles=quantiles, above=above, below=below)
         with self._working() as state:
-            return predict(state, data)
+            return predict(state, data, asked, source)
 
     def impute(self, data: Any) -> pd.DataFrame:
         """Fills each empty observed cell with its mean, given the row's other cells.

@@ -123,7 +123,7 @@ def test_rows_with_no_exposure_say_nothing(name):
 
 def test_no_exposure_predicts_no_count():
     result = fit(family("poisson", mu={"offset": "log(x)"}), COUNTS)
-    assert result.predict({"x": [0], "y": [0]}).iloc[0].to_dict() == {"log_density": 0, "mean": 0}
+    assert (result.predict({"x": [0], "y": [0]}).to_numpy() == 0).all()
 
 
 def test_rows_with_no_trials_hide_no_overdispersion(rng):

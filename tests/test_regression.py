@@ -160,4 +160,4 @@ def test_a_columns_name_does_not_matter(names, rng):
 def test_a_mean_is_predicted_without_the_outcome():
     result = fit(family("normal", mu={"formula": "x"}), {"y": [0, 1.5, 1.5, 3], "x": [0, 1, 2, 3]})
     predicted = result.predict({"x": [1.5], "y": [None]})
-    assert predicted.iloc[0].tolist() == approx([np.nan, 1.5], nan_ok=True)
+    assert predicted.iloc[0, :2].tolist() == approx([np.nan, 1.5], nan_ok=True)

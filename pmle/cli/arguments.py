@@ -54,9 +54,20 @@ def make_parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--simulations", metavar="N", type=int, default=99, help="for a bootstrap test"
     )
-    predict = command("predict", "score new rows, as CSV")
+    predict = command("predict", "give rows their means, quantiles and scores, as CSV")
     predict.add_argument("run", metavar="RUN")
-    predict.add_argument("data", metavar="DATA")
+    predict.add_argument("data", metavar="DATA", nargs="?", help="default: the fitted rows")
+    for option, value, meaning in (
+        ("--quantiles", "P", "add these quantiles, as in --quantiles 0.05 0.95"),
+        ("--above", "Y", "add the chance of exceeding each value"),
+        ("--below", "Y", "add the chance of each value or less"),
+    ):
+        predict.add_argument(
+            option, metavar=value, type=float, nargs="+", action="extend", help=meaning
+        )
+    predict.add_argument(
+        "--source", choices=("mle", "posterior"), default="mle", help="default: mle"
+    )
     simulate = command("simulate", "draw new rows, as CSV")
     simulate.add_argument("run", metavar="RUN")
     simulate.add_argument(

@@ -150,7 +150,8 @@ def compare(options: Namespace) -> int:
 def predict(options: Namespace) -> int:
     from pmle.runs.tables import to_csv
 
-    output.write(to_csv(api.load(options.run).predict(options.data)), options.out)
+    asked = {name: getattr(options, name) for name in ("quantiles", "above", "below", "source")}
+    output.write(to_csv(api.load(options.run).predict(options.data, **asked)), options.out)
     return 0
 
 

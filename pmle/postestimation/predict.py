@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,32 +10,88 @@ import pandas as pd
 
 from pmle.arrays import Array
 from pmle.backend.distribution import distribution
-from pmle.backend.weights import log_weights
+from pmle.backend.mixtures import log_sum
 from pmle.data.clean import check_cells
 from pmle.data.groups import group_members, split_quantile, with_quantile
 from pmle.data.observations import index_of
 from pmle.data.roles import Roles
-from pmle.data.rows import Rows
-from pmle.errors import listed
+from pmle.data.rows import BLOCK_FLOATS, Rows, unweighted
+from pmle.errors import PmleError, listed
 from pmle.fitting.classes import scores
 from pmle.fitting.state import FitState
 from pmle.io.table import TEXT, Table
+from pmle.parallel.threads import in_threads
+from pmle.postestimation.limits import FromEstimate, FromPosterior, Source
 from pmle.postestimation.new_rows import read_new_rows
+from pmle.postestimation.outcomes import Asked, measured_columns, outcomes
 
 CLASS = "class"
 Scorer = Callable[[FitState, Table], pd.DataFrame]
 
+_SOURCES: dict[str, type[Source]] = {"mle": FromEstimate, "posterior": FromPosterior}
+_ANY_ROW = unweighted(np.zeros((1, 1, 1)))  # without covariates, all rows have one distribution
 
-def predict(state: FitState, data: Any) -> pd.DataFrame:
+
+def predict(state: FitState, data: Any, asked: Asked, source: str = "mle") -> pd.DataFrame:
+    if source not in _SOURCES:
+        raise PmleError(f"source cannot be {source!r}. Give mle or posterior.")
+    fits = state.result.groups.values() or [state.result]
+    if source == "posterior" and not any(fit.posterior for fit in fits):
+        raise PmleError(
+            "This fit has no posterior. Fit again with `posterior: {}` in the config, or predict "
+            "from the MLE."
+        )
     roles = replace(state.encoder.roles, groups=state.result.model.group_by)
     has_inputs = bool(roles.covariates or roles.known)
-    table, used = read_new_rows(state, data, roles, needs_outcome=not has_inputs)
+    if data is None and not has_inputs:
+        return _without_rows(state, asked, _SOURCES[source])
+    score = partial(_predictions, asked, _SOURCES[source])
+    if data is None:
+        return _of_fitted_rows(state, score)
+    needs_outcome = not (has_inputs or roles.groups)
+    table, used = read_new_rows(state, data, roles, needs_outcome)
     frame = table.frame
     inputs = [name for name in used.columns if name not in used.observed or name in used.covariates]
     complete = table.with_frame(frame.dropna(subset=inputs))
     check_cells(complete, used)
-    scored = by_group(state, complete, used, _predictions).reindex(frame.index)
+    scored = by_group(state, complete, used, score).reindex(frame.index)
     return with_keys(scored, table, [used.id]).set_axis(index_of(data, len(frame)))
+
+
+def _of_fitted_rows(state: FitState, score: Scorer) -> pd.DataFrame:
+    roles, parts = state.observations.roles, []
+    for table, index in state.observations.indexed_tables():
+        if len(table.frame):
+            scored = by_group(state, table, roles, score).reindex(table.frame.index)
+            parts.append(with_keys(scored, table, (roles.id, *roles.groups)).set_axis(index))
+    return pd.concat(parts)
+
+
+def _without_rows(state: FitState, asked: Asked, kind: type[Source]) -> pd.DataFrame:
+    """One row, or one for each group."""
+
+    def row(part: FitState) -> dict[str, float]:
+        if not _can_give(part, kind):
+            return {}
+        _refuse_levels(part)
+        return {label: own.item() for label, own in outcomes(kind(part), asked, _ANY_ROW).items()}
+
+    table = pd.DataFrame([row(part) for part in state.parts().values()])
+    if state.result.groups:
+        key = unused_name(", ".join(state.result.model.group_by), table.columns)
+        table.insert(0, key, pd.array(list(state.result.groups), TEXT))
+    return table
+
+
+def _can_give(state: FitState, kind: type[Source]) -> bool:
+    """A group may have no estimate, or no posterior. A whole fit without one says so instead."""
+    is_sampled = kind is FromEstimate or state.result.posterior is not None
+    return not state.name or (state.result.is_usable and is_sampled)
+
+
+def _refuse_levels(state: FitState) -> None:
+    if not measured_columns(state.model):
+        raise PmleError("Levels have no mean, quantiles or tails. Give rows to score, and no more.")
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:
@@ -82,15 +139,17 @@ def _at_each_quantile(state: FitState, group: str, table: Table, score: Scorer) 
 
 def memberships(state: FitState, table: Table) -> pd.DataFrame:
     """Each row's log-density and, under a mixture, its probabilities and its class."""
-    return _memberships(state, table, state.encoder.rows(table))
+    return _memberships(state, table, *scores(state.model, state.values, state.encoder.rows(table)))
 
 
-def _memberships(state: FitState, table: Table, rows: Rows) -> pd.DataFrame:
+def _memberships(
+    state: FitState, table: Table, log_density: Array, probabilities: Array
+) -> pd.DataFrame:
     model, roles = state.model, state.encoder.roles
     gaps = table.frame[list(roles.observed)].isna().to_numpy()
     absent = gaps.all(1) if roles.interval or roles.optional else gaps.any(1)
     log_density, probabilities = (
-        np.where(absent, np.nan, own) for own in scores(model, state.values, rows)
+        np.where(absent, np.nan, own) for own in (log_density, probabilities)
     )
     columns = {"log_density": log_density}
     if not model.is_mixture:
@@ -102,23 +161,54 @@ def _memberships(state: FitState, table: Table, rows: Rows) -> pd.DataFrame:
     return pd.DataFrame(columns | {CLASS: labels}, table.frame.index)
 
 
-def _predictions(state: FitState, table: Table) -> pd.DataFrame:
+def _in_blocks[T](function: Callable[[Rows], T], source: Source, rows: Rows) -> list[T]:
+    """So that the work for every draw and every entry of some rows fits in a cache."""
+    model = source.state.model
+    width = max(len(source.values) * model.classes * len(model.columns), len(model.entries), 8)
+    size = max(BLOCK_FLOATS // width, 8)
+    blocks = [rows.take(slice(start, start + size)) for start in range(0, len(rows), size)]
+    # The first block, on its own, finds what the others share.
+    return [function(blocks[0]), *in_threads(function, blocks[1:])]
+
+
+def _scores(source: Source, rows: Rows) -> tuple[Array, Array]:
+    """Under the posterior, from each class's density averaged over the draws."""
+    model, values = source.state.model, source.values
+    if len(values) == 1:
+        return scores(model, values[0], rows)
+
+    def averaged(block: Rows) -> Array:
+        joint = np.array(np.broadcast_arrays(*distribution(model, values, block).log_joint(block)))
+        return np.logaddexp.reduce(joint, 1) - np.log(joint.shape[1])
+
+    return log_sum(list(np.concatenate(_in_blocks(averaged, source, rows), -1)))
+
+
+def _outcomes(source: Source, asked: Asked, rows: Rows) -> dict[str, Array]:
+    model = source.state.model
+    if asked:
+        _refuse_levels(source.state)
+    if not model.has_covariates:
+        if len(model.columns) > 1 and not asked:  # clustering needs no copies of constants
+            return {}
+        constants = outcomes(source, asked, _ANY_ROW)
+        return {label: np.full(len(rows), own.item()) for label, own in constants.items()}
+
+    def of_block(block: Rows) -> dict[str, Array]:
+        return {
+            k: np.broadcast_to(x, len(block)) for k, x in outcomes(source, asked, block).items()
+        }
+
+    blocks = _in_blocks(of_block, source, rows)
+    return {label: np.concatenate([own.pop(label) for own in blocks]) for label in list(blocks[0])}
+
+
+def _predictions(asked: Asked, kind: type[Source], state: FitState, table: Table) -> pd.DataFrame:
     """From the measurements alone, even if the column of labels is there as an id or covariate."""
-    model, values, rows = state.model, state.values[None], state.encoder.rows(table).unlabelled()
-    scored = pd.DataFrame(index=table.frame.index)
-    if state.encoder.roles.observed[0] in table.frame:
-        scored = _memberships(state, table, rows)
-    fitted = distribution(model, values, rows)
-    expected: dict[str, Array] = {}
-    if model.mixing.formula:
-        weights = np.exp(log_weights(model, values, rows)).swapaxes(0, 1)
-        expected |= {f"w[{name}]": own for name, own in zip(model.class_names, weights)}
-    if level := model.fitted_quantile:
-        location = model.univariate[0].family.location or ""
-        expected[f"quantile[{level:g}]"] = fitted.marginal(0).parts[0].values()[location]
-    if model.has_covariates:
-        for column, name in enumerate(model.columns):
-            label = f"mean[{name}]" if len(model.columns) > 1 else "mean"
-            if name not in model.levels_by_column:
-                expected[label] = fitted.marginal(column).mean()
-    return scored.assign(**{k: np.broadcast_to(own[0], len(rows)) for k, own in expected.items()})
+    if not _can_give(state, kind):
+        return pd.DataFrame(index=table.frame.index)
+    source, rows = kind(state), state.encoder.rows(table).unlabelled()
+    expected = pd.DataFrame(_outcomes(source, asked, rows), table.frame.index, copy=False)
+    if state.encoder.roles.observed[0] not in table.frame:
+        return expected
+    return pd.concat([_memberships(state, table, *_scores(source, rows)), expected], axis=1)

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import pandas as pd
 import pytest
 from models import ROOT, drop_checksums, family, fit
 
@@ -61,7 +62,7 @@ def test_comments_and_line_ends_may_change(run, original):
 def test_an_early_run_with_unquoted_missing_codes_opens(run, original):
     drop_checksums(run)
     edit(run / "config.yaml", '\n  - "??"\n  - "?x"', " [??, ?x]")
-    assert pmle.load(run).predict(ROWS).equals(original[0].predict(ROWS))
+    pd.testing.assert_frame_equal(pmle.load(run).predict(ROWS), original[0].predict(ROWS))
 
 
 def test_a_released_run_is_held_to_the_config_in_its_report(released):

@@ -106,7 +106,7 @@ def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distr
     rows = unweighted(np.zeros((1, 1, 1))) if rows is None else rows
     parts = []
     for k, component in enumerate(model.univariate):
-        inputs = {p.name: _natural(model, k, p, values, rows) for p in component.parameters}
+        inputs = {p.name: natural_values(model, k, p, values, rows) for p in component.parameters}
         family = component.family.at(inputs)
         # A batch has one family, so members at an infinite shape take a very large one.
         inputs = {name: np.where(x == np.inf, _NEARLY_INFINITE, x) for name, x in inputs.items()}
@@ -116,7 +116,7 @@ def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distr
         free = {}  # far out a probability rounds to 1, so densities are taken from its predictor
         for key, p in enumerate(component.parameters):
             if p.formula and p.link.upper == 1 and p.name in family.parameters:
-                linear = _linear(model, k, p, values, rows)
+                linear = linear_predictor(model, k, p, values, rows)
                 if np.isfinite(linear).all():
                     inputs[p.name], free[p.name] = linear, Free(key, p.link, 1.0)
         parts.append(Part(family, inputs, free, np.log(weight)))
@@ -132,17 +132,17 @@ def population_weights(model: Model, values: Array) -> Array:
     return np.concatenate([part.weight for part in parts], 1).reshape(*values.shape[:-1], -1)
 
 
-def _linear(model: Model, k: int, p: Parameter, values: Array, rows: Rows) -> Array:
+def linear_predictor(model: Model, k: int, p: Parameter, values: Array, rows: Rows) -> Array:
     assert p.formula
     own = values[:, model.places[k, p.name]]
     linear = np.linalg.solve(model.designs[p.formula].basis, own.T).T @ rows.designs[p.formula]
     return linear + rows.known[p.offset] if p.offset else linear
 
 
-def _natural(model: Model, k: int, p: Parameter, values: Array, rows: Rows) -> Array:
+def natural_values(model: Model, k: int, p: Parameter, values: Array, rows: Rows) -> Array:
     if p.column:
         return rows.known[p.column]
     if not p.formula:
         return values[:, model.places[k, p.name]]
-    natural = p.link.inverse(_linear(model, k, p, values, rows))
+    natural = p.link.inverse(linear_predictor(model, k, p, values, rows))
     return np.where((natural >= p.range.lower) & (natural <= p.range.upper), natural, np.nan)
