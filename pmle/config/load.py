@@ -75,9 +75,20 @@ def _plain(value: Any, depth: int = 0) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def key_parts(name: str) -> list[str]:
+    """A dot inside brackets belongs to a label, as in `mu[Sepal.Length]`."""
+    parts: list[str] = []
+    for piece in name.split("."):
+        if parts and parts[-1].count("[") > parts[-1].count("]"):
+            parts[-1] += f".{piece}"
+        else:
+            parts.append(piece)
+    return parts
+
+
 def _assign(raw: Any, name: str, value: Any) -> Key:
     at: Key = ()
-    for part in name.split("."):
+    for part in key_parts(name):
         if at:
             if isinstance(raw, dict) and raw.get(at[-1]) is None:
                 raw[at[-1]] = {}

@@ -16,6 +16,7 @@ from pydantic import (
     Field,
     GetCoreSchemaHandler,
     ModelWrapValidatorHandler,
+    PlainValidator,
     PrivateAttr,
     Tag,
     ValidationError,
@@ -275,10 +276,69 @@ class Event(Section):
     )
 
 
+class Drawn(_NamesFamily):
+    """A family with a value for each parameter, as in {family: normal, mu: 60, sigma: 10}."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Number]
+    family: FamilyName
+
+
+def _level(value: object) -> object:
+    if isinstance(value, str | bool):
+        return str(value)
+    if isinstance(value, int | float) and math.isfinite(value):
+        return value
+    raise ValueError(f"{repr(value)[:80]} is not a level. Give a word or a finite number.")
+
+
+class Factor(Section):
+    levels: list[
+        Annotated[str | int | float, PlainValidator(_level, json_schema_input_type=str | float)]
+    ] = key(..., "Words or numbers. The first is the reference.", min_length=1)
+    ratio: list[Annotated[Whole, Field(ge=1, le=MAX_REPEATS)]] | None = key(
+        None, "A fixed allocation, as in [2, 1]. Default: equal."
+    )
+    shares: list[Share] | None = key(None, "Draw each row's level with these chances instead.")
+
+
+def _covariate_shape(value: object) -> str:
+    has_family = isinstance(value, Drawn) or (isinstance(value, dict) and "family" in value)
+    return "<family>" if has_family else _keys_or_one(value)
+
+
+Covariate = Annotated[
+    Annotated[Number, Tag("<one>")]
+    | Annotated[Drawn, Tag("<family>")]
+    | Annotated[Factor, Tag("<keys>")],
+    Discriminator(_covariate_shape),
+]
+Chance = Annotated[Number, Field(ge=0, lt=1)]
+
+
+class Censoring(Section):
+    at: Number | str | None = key(None, "Follow-up ends at this time, or at this covariate.")
+    random: Drawn | None = key(None, "The distribution of the time of dropping out.")
+
+
 class Simulation(Section):
-    n: Whole = key(..., "The number of rows.", ge=1, le=100_000_000)
-    parameters: dict[str, Numbers] = key({}, "The true values; lists for a mixture.")
+    n: Whole | None = key(None, "The number of rows. Default: `file`'s.", ge=1, le=100_000_000)
+    parameters: dict[str, Numbers] = key(
+        {}, "The true values; lists for a mixture, and a coefficient by its label."
+    )
     model: ModelConfig | None = key(None, "The model to draw from, if not the fitted one.")
+    covariates: dict[str, Covariate] | None = key(
+        None, "By column: a number, {levels: [...]}, or a family with its values."
+    )
+    file: str | None = key(None, "A table whose rows give the other covariates.")
+    censoring: Censoring | None = key(None, "Right-censor the values, into data.event.")
+    missing: (
+        Annotated[
+            Annotated[Chance, Tag("<one>")] | Annotated[dict[str, Chance], Tag("<keys>")],
+            Discriminator(_keys_or_one),
+        ]
+        | None
+    ) = key(None, "The chance that an observed cell is empty, or one for each column.")
 
 
 class DataConfig(Section):
