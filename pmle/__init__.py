@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from pmle.api import build_model, compare, experiment, fit, load
+from pmle.api import build_model, compare, experiment, fit, load, rerun
 from pmle.errors import PmleError
 from pmle.fitted import Fit
 
@@ -21,6 +21,7 @@ __all__ = [
     "fit",
     "load",
     "register_family",
+    "rerun",
 ]
 
 

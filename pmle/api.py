@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pmle.errors import PmleError
 from pmle.fitted import Fit
 from pmle.runs import folder as run_folder
+from pmle.runs.integrity import AlteredRunError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from pmle.config.load import ConfigLike
     from pmle.experiments.outcome import Experiment
     from pmle.parallel.workers import Workers
+    from pmle.runs.rerun import Reproduction
 
 _SOURCES = ("data.path", "data.values", "data.simulate")
 Folder = str | os.PathLike[str]
@@ -123,18 +125,18 @@ def build_model(config: ConfigLike, data: Any = None, *, priors: bool = False) -
         return build(loaded, data, priors)
 
 
-def load(folder: Folder) -> Fit:
-    """Opens a saved run.
+def load(folder: Folder) -> Fit | Experiment:
+    """Opens a saved run: a fit, or an experiment, finished or not.
 
     Parameters
     ----------
     folder : path
-        One that `Fit.save` or ``pmle fit --out`` wrote.
+        One that `Fit.save`, ``pmle fit --out`` or an experiment wrote.
 
     Returns
     -------
-    Fit
-        Its data and draws are read from the folder when they are first needed.
+    Fit or Experiment
+        A fit's data and draws are read from the folder when they are first needed.
 
     Examples
     --------
@@ -143,8 +145,62 @@ def load(folder: Folder) -> Fit:
     >>> pmle.load(fit.save("runs/normal")).estimates == fit.estimates
     True
     """
+    if not run_folder.holds_experiment(Path(folder)):
+        return load_fit(folder)
+    from pmle.experiments.saved import open_experiment
+
+    saved = open_experiment(Path(folder))
+    if file := saved.altered:
+        raise AlteredRunError.at(file)
+    return saved.outcome()
+
+
+def load_fit(folder: Folder) -> Fit:
     run = run_folder.open_run(Path(folder))
     return Fit(run.result, run)
+
+
+def rerun(
+    folder: Folder, data: object = None, *, jobs: int = 1, scheduler: str | None = None
+) -> Reproduction:
+    """Repeats a saved fit or experiment, and says whether it reproduces. It writes nothing.
+
+    Parameters
+    ----------
+    folder : path
+        As for `load`.
+    data : DataFrame, array, dict of columns or path, optional
+        Replaces the run's own data.
+    jobs : int
+        How many local processes share the work.
+    scheduler : str, optional
+        The address of a Dask scheduler, whose workers share it instead.
+
+    Returns
+    -------
+    Reproduction
+        True if it reproduces. Its `details` say what changed.
+
+    Examples
+    --------
+    >>> import pmle
+    >>> fit = pmle.fit({"model": {"family": "normal"}}, [1.0, 2.0, 6.0])
+    >>> pmle.rerun(fit.save("runs/normal")).reproduces
+    True
+    """
+    path = Path(folder)
+    if run_folder.holds_experiment(path):
+        from pmle.experiments.rerun import rerun as repeat_experiment
+        from pmle.experiments.saved import open_experiment
+
+        saved = open_experiment(path)
+        with workers_for(jobs, scheduler) as workers:
+            return repeat_experiment(saved, data, workers)
+    from pmle.runs.rerun import rerun as repeat
+
+    run = run_folder.open_run(path, verify_result=False)  # repeating it says what differs
+    with workers_for(jobs, scheduler) as workers:
+        return repeat(run, data, workers)
 
 
 def compare(
@@ -189,7 +245,7 @@ def compare(
         if isinstance(given, Mapping):
             named |= given
             continue
-        one = given if isinstance(given, Fit) else load(given)
+        one = given if isinstance(given, Fit) else load_fit(given)
         result = one.state.result
         name = (result.name or result.model.title) if isinstance(given, Fit) else str(given)
         named[f"{name} ({len(named) + 1})" if name in named else name] = one
@@ -219,7 +275,7 @@ def experiment(
     overrides : dict, optional
         New values by dotted key, as in ``{"model.components": 3}``.
     out : path, optional
-        A folder for the tables and the plot. An interrupted experiment resumes from it.
+        A folder for the tables and the report. An interrupted experiment resumes from it.
     jobs : int
         How many local processes share the work.
     scheduler : str, optional
@@ -228,7 +284,7 @@ def experiment(
     Returns
     -------
     Experiment
-        With `fits`, `summary()`, `to_dict()` and `plot()`.
+        With `fits`, `summary()`, `choices()`, `to_dict()` and `plot()`.
 
     Examples
     --------
@@ -242,10 +298,11 @@ def experiment(
     [['mu', 10]]
     """
     from pmle.config import load_config
-    from pmle.experiments.run import plan, run
+    from pmle.experiments.run import as_begun, plan, run
 
-    loaded = load_config(config, overrides)
+    path = None if out is None else Path(out)
+    loaded, remarks = as_begun(load_config(config, overrides), path)
     with loaded.locating():
-        cells = plan(loaded, [*(overrides or ()), *(() if data is None else _SOURCES)])
+        cells = plan(loaded, [*(overrides or ()), *(() if data is None else _SOURCES)], data)
         with workers_for(jobs, scheduler) as workers:
-            return run(loaded, cells, data, None if out is None else Path(out), workers)
+            return run(loaded, cells, data, path, workers, remarks)

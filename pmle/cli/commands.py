@@ -9,11 +9,10 @@ from pmle import api
 from pmle.cli import output
 from pmle.errors import PmleError
 from pmle.fitted import Fit
-from pmle.result.document import Table, Text, as_text
+from pmle.result.document import Table, as_text
 from pmle.result.encoding import plain, to_json
 from pmle.result.schema import Result
 from pmle.result.summary import comparison, since, summarise
-from pmle.runs import folder
 from pmle.status import USABLE
 
 if TYPE_CHECKING:
@@ -122,17 +121,13 @@ def init(options: Namespace) -> int:
 def show(options: Namespace) -> int:
     saved = api.load(options.run)
     output.show(to_json(saved.to_dict()).rstrip() if options.json else saved)
-    return _exit_code(saved)
+    return _exit_code(saved) if isinstance(saved, Fit) else 0
 
 
 def rerun(options: Namespace) -> int:
-    from pmle.runs.rerun import rerun as repeat
-
-    run = folder.open_run(Path(options.run), verify_result=False)  # repeating it says what differs
-    with api.workers_for(options.jobs, options.scheduler) as workers:
-        reproduces, lines = repeat(run, options.data, workers)
-    output.show(as_text([Text(lines[:1], "verdict"), Text(lines[1:], "findings")]))
-    return 0 if reproduces else _NOT_REPRODUCED
+    found = api.rerun(options.run, options.data, jobs=options.jobs, scheduler=options.scheduler)
+    output.show(found)
+    return 0 if found else _NOT_REPRODUCED
 
 
 def compare(options: Namespace) -> int:
@@ -151,14 +146,14 @@ def predict(options: Namespace) -> int:
     from pmle.runs.tables import to_csv
 
     asked = {name: getattr(options, name) for name in ("quantiles", "above", "below", "source")}
-    output.write(to_csv(api.load(options.run).predict(options.data, **asked)), options.out)
+    output.write(to_csv(api.load_fit(options.run).predict(options.data, **asked)), options.out)
     return 0
 
 
 def simulate(options: Namespace) -> int:
     from pmle.runs.tables import to_csv
 
-    drawn = api.load(options.run).simulate(options.n, seed=options.seed, data=options.data)
+    drawn = api.load_fit(options.run).simulate(options.n, seed=options.seed, data=options.data)
     output.write(to_csv(drawn), options.out)
     return 0
 
@@ -174,6 +169,8 @@ def experiment(options: Namespace) -> int:
         scheduler=options.scheduler,
     )
     output.show(to_json(done.to_dict()).rstrip() if options.json else done)
+    if options.out:
+        output.remark(f"Saved; the report is {Path(options.out, 'report.html')}")
     return 0
 
 

@@ -1,29 +1,32 @@
 """`Experiment`: the table of an experiment's fits, and its summary."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 
-from pmle.experiments.performance import performance
-from pmle.result.document import Block, Table, Text, as_text
+from pmle.errors import PmleError, listed, suggest
+from pmle.experiments import wording
+from pmle.experiments.performance import choices, naming, performance, without_estimate
+from pmle.result.document import Block, Text, as_text
 from pmle.result.encoding import Json, plain
 from pmle.result.markup import as_html
-from pmle.result.numbers import brief, to_precision
 from pmle.result.summary import count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+REFUSED = "refused"
 _SHOWN_ROWS = 60
 _SHOWN_REASONS = 3
+_NUMERIC = ("estimate", "se", "lower", "upper", "truth", "rejected")
 
 
 @dataclass(frozen=True, repr=False)
 class Experiment:
-    """The fits of a grid or a simulation study, as `pmle.experiment` returns them.
+    """The fits of a grid or a simulation study, as `pmle.experiment` and `pmle.load` return them.
 
     Attributes
     ----------
@@ -34,7 +37,9 @@ class Experiment:
     level : float
         The level of the intervals.
     fits : pandas.DataFrame
-        A row for each parameter of each fit.
+        A row for each parameter of each fit, and for each test of a term.
+    remarks : sequence of str
+        What else to know, such as that it is unfinished.
 
     Examples
     --------
@@ -50,69 +55,128 @@ class Experiment:
     keys: Sequence[str]
     level: float
     fits: pd.DataFrame
+    remarks: Sequence[str] = ()
+    _candidates: pd.Series | None = field(default=None, compare=False)  # by row of `fits`
+
+    @classmethod
+    def of(
+        cls, config: Json, keys: Sequence[str], fits: Iterable[list[Json]], remarks: Sequence[str]
+    ) -> Self:
+        """From the config as plain data, and each fit's rows."""
+        table = pd.DataFrame([row for rows in fits for row in rows])
+        table = table.astype({name: float for name in _NUMERIC if name in table})
+        candidates = table.pop("candidates") if "candidates" in table else None
+        level = config["uncertainty"]["level"]
+        return cls(config.get("name"), keys, level, table, remarks, candidates)
 
     @cached_property
     def _performance(self) -> pd.DataFrame:
         return performance(self.fits, self.keys) if "truth" in self.fits else pd.DataFrame()
 
+    @cached_property
+    def _choices(self) -> pd.DataFrame:
+        return choices(self.fits.assign(candidates=self._candidates), self.keys)
+
+    @property
+    def _names(self) -> list[str]:
+        return naming(self.fits, self.keys)
+
+    @property
+    def _one_level(self) -> float | None:
+        return None if {"uncertainty", "uncertainty.level"} & set(self.keys) else self.level
+
     def summary(self) -> pd.DataFrame:
-        """Bias, RMSE and coverage where the truth is known, and otherwise every fit."""
+        """Bias, RMSE, coverage, width and rejection rate of simulated data; otherwise every fit."""
         return self._performance if len(self._performance) else self.fits
+
+    def choices(self) -> pd.DataFrame:
+        """How often each candidate was chosen. It is empty if there is only one model."""
+        return self._choices
 
     def to_dict(self) -> Json:
         """The summary, as `pmle experiment --json` prints it."""
         rows = plain(self.summary().to_dict("records"))
-        return {"format": 1, "name": self.name, "grid": list(self.keys), "table": rows}
+        whole = {"format": 1, "name": self.name, "grid": list(self.keys), "table": rows}
+        added = {"choices": plain(self._choices.to_dict("records")), "remarks": list(self.remarks)}
+        return whole | {name: own for name, own in added.items() if own}
 
-    def plot(self) -> "Figure":
-        """A figure of the summary along the grid's first key."""
+    def plot_kinds(self) -> list[str]:
+        """Those of `power`, `summary` and `choices` that this experiment has."""
+        table = self._performance
+        has = {
+            "power": len(table) > 0 and len(wording.tests_of_effects(table)) > 0,
+            "summary": not len(table) or table["truth"].notna().any(),
+            "choices": len(self._choices) > 0,
+        }
+        return [kind for kind, is_there in has.items() if is_there] or ["summary"]
+
+    def plot(self, kind: str | None = None) -> "Figure":
+        """A figure along the grid's first key.
+
+        Parameters
+        ----------
+        kind : str, optional
+            One of `plot_kinds()`; by default the first.
+
+        Examples
+        --------
+        >>> import pmle
+        >>> data = {"simulate": {"n": 20, "parameters": {"mu": 3}}}
+        >>> config = {"data": data, "model": {"family": "poisson"}, "experiment": {"replicates": 5}}
+        >>> pmle.experiment(config).plot("summary").axes[0].get_title("left")
+        'bias of mu'
+        """
         from matplotlib import pyplot
 
-        from pmle.report.studies import draw_study
+        kinds = self.plot_kinds()
+        if kind is not None and kind not in kinds:
+            raise PmleError(
+                f"This experiment has no plot '{kind}'. {suggest(kind, kinds, 'plots')}"
+            )
+        return self.draw(pyplot.figure(layout="constrained"), kind or kinds[0])
 
-        figure = pyplot.figure(layout="constrained")
-        return draw_study(figure, self.summary(), self.keys, self.level)
+    def draw(self, figure: "Figure", kind: str) -> "Figure":
+        """As `plot`, into a figure of one's own."""
+        from pmle.experiments import plots
 
-    def _blocks(self) -> list[Block]:
-        rows, notes = self.to_dict()["table"], []
+        if kind == "choices":
+            return plots.choices(figure, self._choices, self._names)
+        if kind == "power":
+            tests = wording.tests_of_effects(self._performance)
+            return plots.power(figure, tests, self._names, self._one_level)
         if len(self._performance):
-            measures, cells_of = ["bias", "RMSE", "coverage", "failed"], _performance_cells
-            notes.append(f"Monte Carlo errors are in brackets. Intervals are at {self.level:.0%}.")
+            return plots.performance(figure, self._performance, self._names, self._one_level)
+        return plots.estimates(figure, wording.by_method(self.fits), self._names)
+
+    def headline(self) -> str:
+        """Its name and its number of fits."""
+        fitted = len(self.fits.drop_duplicates([*self.keys, "replicate"]))
+        return f"{self.name or 'Experiment'} ({count(fitted, 'fit')})"
+
+    def blocks(self, most: int) -> list[Block]:
+        """The tables, each cut off at `most` rows, and the notes on them."""
+        notes = [*self.remarks, *wording.doubts(self.fits, self.keys)]
+        if len(self._performance):
+            blocks = wording.measures(self._performance, self._names, most)
+            notes = [*wording.notes_on(self._performance, self._one_level), *notes]
         else:
-            measures, cells_of = ["estimate", "std. error", "BIC", "status"], _estimate_cells
-        if (hidden := len(rows) - _SHOWN_ROWS) > 0:
-            notes.append(f"{hidden:,} more rows are in the JSON and the saved table.")
+            blocks = wording.estimates(self.fits, self._names, most)
+        if len(self._choices):
+            blocks += wording.chosen(self._choices, self._names, most)
+        if self.keys and (empty := without_estimate(self.fits, self.keys)):
+            cells = listed(f"({wording.settings(cell, self.keys)})" for cell in empty)
+            notes.append(f"No fit gave an estimate for {cells}.")
+        return [*blocks, Text(notes)]
+
+    def _printed(self) -> list[Block]:
+        blocks = [Text([self.headline()], "title"), *self.blocks(_SHOWN_ROWS)]
         if "reason" in self.fits:
             reasons = self.fits["reason"].dropna().unique()[:_SHOWN_REASONS]
-            notes += [f"Refused: {reason}" for reason in reasons]
-        header = [", ".join(key.rpartition(".")[2] for key in self.keys), "", *measures]
-        cells = [
-            [", ".join(str(row[key]) for key in self.keys), *cells_of(row)]
-            for row in rows[:_SHOWN_ROWS]
-        ]
-        fitted = len(self.fits.drop_duplicates([*self.keys, "replicate"]))
-        return [
-            Text([f"{self.name or 'Experiment'} ({count(fitted, 'fit')})"], "title"),
-            Table(header, cells, (0, 1)),
-            Text(notes),
-        ]
+            blocks.append(Text([f"Refused: {reason}" for reason in reasons]))
+        return blocks
 
     def __repr__(self) -> str:
-        return as_text(self._blocks()).rstrip()
+        return as_text(self._printed()).rstrip()
 
     def _repr_html_(self) -> str:
-        return as_html(self._blocks())
-
-
-def _performance_cells(row: Json) -> list[str]:
-    cells = [row["parameter"] if row["method"] == "mle" else f"{row['parameter']} post."]
-    for measure in ("bias", "rmse", "coverage"):
-        error = row[f"{measure}_mcse"]
-        shown, shown_error = to_precision([row[measure], error], error)
-        cells.append(f"{shown} ({shown_error})")
-    return [*cells, str(row["failed"])]
-
-
-def _estimate_cells(row: Json) -> list[str]:
-    estimate, se = to_precision([row["estimate"], row["se"]], row["se"])
-    return [row["parameter"] or "", estimate, se, brief(row["bic"], 6), row["status"]]
+        return as_html(self._printed())

@@ -1,87 +1,110 @@
-"""Bias, RMSE and coverage against known truth, with Monte Carlo errors."""
+"""How the fits of a study did, with Monte Carlo errors (Morris, White and Crowther, 2019)."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from pmle.backend.distribution import component_order
-from pmle.config.schema import Config
-from pmle.data.rows import unweighted
-from pmle.fitting.simulated import truth_of
-from pmle.model.ordering import reordered_values
 from pmle.result.encoding import Json
-from pmle.result.schema import Result
 from pmle.status import USABLE
-from pmle.uncertainty.quantities import Quantities
 
-_METHODS = {
-    "mle": ("estimate", "lower", "upper"),
-    "posterior": ("posterior_mean", "posterior_lower", "posterior_upper"),
-}
-
-
-class TrueValues(NamedTuple):
-    """Of the model that the data are drawn from, by the labels that a fit uses."""
-
-    family: str
-    components: int
-    quantities: dict[str, float]  # the parameters and the derived quantities
-    derived: dict[str, float]
-
-    def comparable_with(self, result: Result) -> dict[str, float]:
-        """Under another model only derived quantities keep their meaning."""
-        same = (self.family, self.components) == (result.model.family, result.components or 1)
-        return self.quantities if same else self.derived
+MEASURES = ("bias", "rmse", "coverage", "width", "rejection")
+_METHODS = {"mle": "estimate", "posterior": "posterior_mean"}
+# Fits that were saved before a column existed lack it, and so do fits that were refused.
+_OPTIONAL = ("fitted", "lower", "upper", "rejected", "candidates", "posterior_mean")
 
 
-def true_values(config: Config) -> TrueValues:
-    model, values = truth_of(config)
-    if model.is_mixture:
-        values = reordered_values(model, values, component_order(model, values))
-    quantities = Quantities(
-        model, config.uncertainty.derived, unweighted(np.zeros((1, 1, 1))), values
-    )
-    table = dict(zip((entry.label for entry in quantities.entries), quantities.of(values[None])[0]))
-    labels = [entry.label for entry in model.reported_entries]
-    derived = {label: value for label, value in table.items() if label not in labels}
-    return TrueValues(model.family_name, model.count, table, derived)
+def naming(fits: pd.DataFrame, keys: Sequence[str]) -> list[str]:
+    """The columns that say which cell, and which group of its data, a row is of."""
+    return [*keys, *(["group"] if "group" in fits else [])]
+
+
+def _cells(fits: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[Json, int, pd.DataFrame]]:
+    """Each cell's names, its number of replicates, and the rows of its usable fits."""
+    fits = fits.assign(**{name: np.nan for name in _OPTIONAL if name not in fits})
+    for cell, own in fits.groupby(list(keys), sort=False, dropna=False) if keys else [((), fits)]:
+        names, replicates = dict(zip(keys, cell)), own["replicate"].nunique()
+        usable = own[own["status"].isin(USABLE)]
+        if "group" not in fits:
+            yield names, replicates, usable
+            continue
+        for group, part in usable.groupby("group", sort=False):
+            yield names | {"group": group}, replicates, part
 
 
 def performance(fits: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
-    """Over the fits that gave an estimate; `failed` counts the others."""
+    """A row for each quantity with a truth or a test, over the fits that estimate it.
+
+    `other_model` counts the replicates that chose a candidate without it, and `failed` the rest.
+    """
     rows = []
-    cells = fits.groupby(list(keys), sort=False, dropna=False) if keys else [((), fits)]
-    for cell, own in cells:
-        replicates = own["replicate"].nunique()
-        known = own[own["truth"].notna() & own["status"].isin(USABLE)]
-        for parameter, fitted in known.groupby("parameter", sort=False):
-            for method, columns in _METHODS.items():
-                if columns[0] in fitted and fitted[columns[0]].notna().any():
-                    used = fitted[fitted[columns[0]].notna()]
-                    names = {**dict(zip(keys, cell)), "parameter": parameter, "method": method}
-                    counts = {
-                        "truth": used["truth"].iloc[0],
-                        "fits": len(used),
-                        "failed": replicates - len(used),
-                    }
-                    rows.append(
-                        names | counts | _measures(used["truth"], *(used[c] for c in columns))
-                    )
+    for names, replicates, usable in _cells(fits, keys):
+        chosen = usable.drop_duplicates("replicate")["fitted"]
+        for parameter, own in usable.groupby("parameter", sort=False):
+            has_truth = own["truth"].notna()
+            own = own[has_truth if has_truth.any() else own["rejected"].notna()]
+            others = int((~chosen.isin(own["fitted"])).sum())
+            for method, column in _METHODS.items():
+                is_term_test = method == "mle" and own["estimate"].isna().all()
+                used = own if is_term_test else own[own[column].notna()]
+                if not len(used):
+                    continue
+                counts = {
+                    "parameter": parameter,
+                    "method": method,
+                    "truth": _mean_truth(used["truth"]),
+                    "fits": len(used),
+                    "failed": replicates - len(used) - others,
+                    "other_model": others,
+                }
+                rows.append(names | counts | _measures(used, method))
     return pd.DataFrame(rows)
 
 
-def _measures(truth: pd.Series, estimate: pd.Series, lower: pd.Series, upper: pd.Series) -> Json:
-    error = estimate - truth
+def _mean_truth(truth: pd.Series) -> float:
+    return truth.iloc[0] if truth.nunique() == 1 else truth.mean()  # a mean would round it
+
+
+def _measures(used: pd.DataFrame, method: str) -> Json:
+    prefix = "" if method == "mle" else f"{method}_"
+    truth, lower, upper = used["truth"], used[f"{prefix}lower"], used[f"{prefix}upper"]
+    error = used[_METHODS[method]] - truth
     rmse = np.sqrt((error**2).mean())
-    # One absent limit is an open end; two are no interval, which covers nothing.
+    # One absent limit is an open end; two are no interval, which covers and rejects nothing.
     covered = ~(lower > truth) & ~(upper < truth) & (lower.notna() | upper.notna())
+    rejected = used["rejected"] == 1 if method == "mle" else (lower > 0) | (upper < 0)
+    width, is_tested = upper - lower, used["rejected"].notna().any()
     return {
-        "bias": error.mean(),
-        "bias_mcse": error.sem(),
+        **_mean("bias", error),
         "rmse": rmse,
         "rmse_mcse": (error**2).sem() / (2 * rmse) if rmse else 0.0,
-        "coverage": covered.mean(),
-        "coverage_mcse": covered.astype(float).sem(),
+        **_mean("coverage", covered[truth.notna()]),
+        **_mean("width", width),
+        "unbounded": int((width.isna() & used["estimate"].notna()).sum()),
+        **_mean("rejection", rejected if is_tested else rejected[:0]),
     }
+
+
+def _mean(name: str, values: pd.Series) -> Json:
+    return {name: values.astype(float).mean(), f"{name}_mcse": values.astype(float).sem()}
+
+
+def choices(fits: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """The share of all replicates that chose each candidate, in the cells that have several."""
+    rows = []
+    for names, replicates, usable in _cells(fits, keys):
+        each = usable.drop_duplicates("replicate")
+        offered = {title for titles in each["candidates"].dropna() for title in titles}
+        titles = sorted(offered | set(each["fitted"]))
+        for title in titles if len(titles) > 1 else ():
+            times = int((each["fitted"] == title).sum())
+            is_chosen = pd.Series(np.arange(replicates) < times)
+            counts = {"candidate": title, "fits": times, "failed": replicates - len(each)}
+            rows.append(names | counts | _mean("chosen", is_chosen))
+    return pd.DataFrame(rows)
+
+
+def without_estimate(fits: pd.DataFrame, keys: Sequence[str]) -> list[Json]:
+    """The cells in which no fit gave one, and which therefore have no row of measures."""
+    cells = _cells(fits.drop(columns="group", errors="ignore"), keys)
+    return [names for names, _, usable in cells if not len(usable)]

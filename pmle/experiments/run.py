@@ -4,47 +4,56 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import pandas as pd
+from uuid import UUID, uuid4
 
 from pmle.config import load_config
 from pmle.config.schema import Config
 from pmle.config.schema import Experiment as Options
-from pmle.data.encoder import Encoder
-from pmle.data.roles import Roles
+from pmle.data.roles import roles_of
 from pmle.errors import ConfigError, PmleError
-from pmle.experiments.journal import journal
-from pmle.experiments.outcome import Experiment
-from pmle.experiments.performance import TrueValues, true_values
+from pmle.experiments.journal import claim, identity, journal, read_header
+from pmle.experiments.outcome import REFUSED, Experiment
+from pmle.experiments.truth import true_values
 from pmle.fitting import pipeline, prepare
-from pmle.fitting.simulated import truth_of
+from pmle.fitting.covariates import covariate_files
+from pmle.fitting.simulated import Truth, draw_sample, example_encoder, truth_of
+from pmle.fitting.state import Origin
 from pmle.io.opening import Piped, open_stored, stored_files
 from pmle.model.declare import declare
 from pmle.parallel.threads import numerics
 from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import was_interrupted
 from pmle.result.encoding import Json, plain
+from pmle.result.schema import Result
 from pmle.result.table import parameter_rows
-from pmle.runs.replace import write_whole
-from pmle.runs.tables import to_csv
+from pmle.runs.folder import EXPERIMENT
 from pmle.seeds import derived_seed
 
 MAX_CELLS, MAX_FITS = 10_000, 1_000_000
-REFUSED = "refused"
+_NO_PARAMETER = dict.fromkeys(("parameter", "estimate", "se", "bic"))
 
 
-class Cell(NamedTuple):
-    settings: Json
-    config: Config
-    truth: TrueValues | None
+@dataclass(frozen=True)
+class Cell:
+    """One combination of the grid. Its copies in other processes are equal to it."""
+
+    settings: Json = field(compare=False)
+    config: Config = field(compare=False)
+    token: UUID = field(default_factory=uuid4)
 
 
-def plan(config: Config, overridden: Sequence[str]) -> list[Cell]:
+@lru_cache(maxsize=1)  # a cell's replicates follow each other
+def _truth(cell: Cell) -> Truth:
+    return truth_of(cell.config)
+
+
+def plan(config: Config, overridden: Sequence[str], data: object) -> list[Cell]:
     """Every cell is checked before any is run."""
     options = config.experiment or Options()
     for key, other in product(options.grid, overridden):
@@ -58,20 +67,23 @@ def plan(config: Config, overridden: Sequence[str]) -> list[Cell]:
             f"{size:,} cell(s) with {options.replicates:,} replicate(s) are too many: the limits "
             f"are {MAX_CELLS:,} cells and {MAX_FITS:,} fits. Use a smaller grid.",
         )
-    base, cells = config.model_copy(update={"experiment": None}), []
+    combinations = product(*options.grid.values())
+    return [cell_of(config, dict(zip(options.grid, values)), data) for values in combinations]
+
+
+def cell_of(config: Config, settings: Json, data: object) -> Cell:
+    base = config.model_copy(update={"experiment": None})
     base.read_from(*config.origin, config.folder)  # a worker's working directory may be another
-    for values in product(*options.grid.values()):
-        settings = dict(zip(options.grid, values))
-        own, truth = load_config(base, settings), None
-        if own.data.simulate:
-            with numerics():
-                truth = true_values(own)
-            declare(own, Encoder(Roles(truth_of(own).model.columns), {}))
-        cells.append(Cell(settings, own, truth))
-    return cells
+    own = load_config(base, settings)
+    if own.data.simulate and data is None:
+        with numerics():
+            truth = truth_of(own)
+            roles = replace(roles_of(own), observed=truth.model.columns)
+            declare(own, example_encoder(roles, truth.covariates))
+    return Cell(settings, own)
 
 
-def _task(data: Any, task: tuple[Cell, int]) -> list[Json]:
+def _task(data: object, task: tuple[Cell, int]) -> list[Json]:
     """Cells that differ only in the model or the method see the same simulated data."""
     cell, replicate = task
     of_data = {key: value for key, value in cell.settings.items() if key.startswith("data")}
@@ -83,34 +95,64 @@ def _task(data: Any, task: tuple[Cell, int]) -> list[Json]:
         for key, value in cell.settings.items()
     }
     first = named | {"replicate": replicate}
+    truth = _truth(cell) if config.data.simulate and data is None else None
     try:
-        result = pipeline.run(config, data, Workers()).result
+        sample = draw_sample(config, truth) if truth else None
+        state = pipeline.run(config, sample.table if sample else data, Workers())
     except PmleError as error:
         if isinstance(error, ConfigError):
             raise
-        empty = dict.fromkeys(("parameter", "estimate", "se", "bic"))
-        return [first | empty | {"status": REFUSED, "reason": str(error)}]
-    if was_interrupted(result):  # it must not be written down as done
+        return [first | _NO_PARAMETER | {"status": REFUSED, "reason": str(error)}]
+    if was_interrupted(state.result):  # it must not be written down as done
         raise KeyboardInterrupt
-    truth = cell.truth.comparable_with(result) if cell.truth and data is None else None
     rows = []
-    for row in parameter_rows(result):
-        own = result.groups[row["group"]] if result.groups else result
-        if truth is not None:
-            label = row["parameter"]
-            is_fixed = label in own.parameters and own.parameters[label].fixed
-            row["truth"] = None if is_fixed else truth.get(label)
-        row |= {"status": own.status, "log_likelihood": own.log_likelihood}
-        row |= {"aic": own.aic, "bic": own.bic}
-        row |= {f"{name}_p_value": test.p_value for name, test in (own.goodness or {}).items()}
-        rows.append(first | {"fitted": own.model.title} | row)
+    for name, result in state.result.groups.items() or [("", state.result)]:
+        known = None
+        if truth and sample:
+            part = state.group(name) if state.result.groups else state
+            known = true_values(truth, sample, part) if result.is_usable else {}
+        group = {"group": name, "n_observations": result.n_observations}
+        about = first | (group if state.result.groups else {})
+        rows += [about | row for row in _rows(result, config.uncertainty.level, known)]
     return plain(rows)
 
 
-def _data_identity(cells: list[Cell], data: Any) -> str:
+def _rows(result: Result, level: float, truth: dict[str, float] | None) -> list[Json]:
+    """One for each parameter, derived quantity and test of a term."""
+    rows = list(parameter_rows(result)) or [dict(_NO_PARAMETER)]
+    for label, test in result.terms.items():
+        rows.append(_NO_PARAMETER | {"parameter": f"term {label}", **test.to_dict()})
+    about: Json = {"status": result.status, "log_likelihood": result.log_likelihood}
+    about |= {"aic": result.aic, "bic": result.bic}
+    about |= {f"{name}_p_value": test.p_value for name, test in (result.goodness or {}).items()}
+    about |= {"posterior_trusted": int(result.posterior.trusted)} if result.posterior else {}
+    for row in rows:
+        label = row["parameter"]
+        if truth is not None:
+            is_fixed = label in result.parameters and result.parameters[label].fixed
+            row["truth"] = None if is_fixed else truth.get(label)
+        if row.get("p_value") is not None:
+            row["rejected"] = int(row["p_value"] < 1 - level)
+    title, titles = result.model.title, [candidate.model for candidate in result.candidates]
+    if titles.count(title) > 1:
+        title = f"{title} (candidate {result.model.candidate + 1})"
+    if titles:  # so that one that is never chosen is listed too
+        rows[0]["candidates"] = sorted(own for own in titles if titles.count(own) == 1)
+    return [{"fitted": title} | row | about for row in rows]
+
+
+def fit_all(
+    tasks: Sequence[tuple[Cell, int]], data: object, workers: Workers
+) -> Iterator[list[Json]]:
+    return workers.map(partial(_task, data), tasks, "Fits")
+
+
+def data_identity(cells: list[Cell], data: object) -> str:
     """So that a resumed experiment does not mix fits of different data."""
     digest = hashlib.sha256()
     files = {path for cell in cells for path in prepare.data_files(cell.config, data)}
+    if data is None:
+        files |= {path for cell in cells for path in covariate_files(cell.config)}
     for path in (stored for file in sorted(files) for stored in stored_files(file)):
         with open_stored(path) as stream:
             digest.update(hashlib.file_digest(stream, "sha256").digest())  # type: ignore[call-overload]
@@ -119,43 +161,88 @@ def _data_identity(cells: list[Cell], data: Any) -> str:
     return digest.hexdigest()
 
 
+def resolved(config: Config, data: object) -> object:
+    """The data in a form that every fit can read, in any process."""
+    files = prepare.data_files(config, data)
+    if piped := [path for path in files if isinstance(path, Piped)]:
+        return piped  # it can be read only once
+    return [path.absolute() for path in files] if isinstance(data, str | os.PathLike) else data
+
+
+def _is_of_the_first_release(settings: Json) -> bool:
+    return "incomplete" not in settings.get("data", {})
+
+
+def saved_config(settings: Json) -> Config:
+    """The first release dropped every row with an empty cell."""
+    dropping = {"data.incomplete": "drop"} if _is_of_the_first_release(settings) else {}
+    return load_config(settings, dropping)
+
+
+def as_begun(config: Config, out: Path | None) -> tuple[Config, list[str]]:
+    """A folder of the first release keeps that release's defaults, so that its fits agree."""
+    if out is None or not (out / EXPERIMENT).exists():
+        return config, []
+    settings = read_header(out)["settings"]
+    if not _is_of_the_first_release(settings):
+        return config, []
+    defaults, remarks = {"data.incomplete": "drop"}, []
+    if config.uncertainty.intervals == "auto":
+        defaults["uncertainty.intervals"] = "wald"
+        if not (config.experiment and "uncertainty.intervals" in config.experiment.grid):
+            remarks.append("Its intervals are Wald's, which were the default when it was begun.")
+    return load_config(config, defaults), remarks
+
+
 def run(
-    config: Config, cells: list[Cell], data: Any, out: Path | None, workers: Workers
+    config: Config,
+    cells: list[Cell],
+    data: object,
+    out: Path | None,
+    workers: Workers,
+    remarks: list[str],
 ) -> Experiment:
     options = config.experiment or Options()
-    if piped := [path for path in prepare.data_files(config, data) if isinstance(path, Piped)]:
-        data = piped  # every fit needs it, and it can be read only once
+    given, data = data, resolved(config, data)
     tasks = {
-        json.dumps([cell.settings, n]): (cell, n)
-        for cell in cells
-        for n in range(options.replicates)
+        identity(cell.settings, n): (cell, n) for cell in cells for n in range(options.replicates)
     }
-    if isinstance(data, str | os.PathLike):
-        data = [path.absolute() for path in prepare.data_files(config, data)]
     settings = config.model_copy(update={"experiment": None}).to_dict()
-    header = {"settings": settings, "data": _data_identity(cells, data)} if out else {}
-    with journal(out, header) as (finished, write_down):
-        pending = [identity for identity in tasks if identity not in finished]
-        results = workers.map(
-            partial(_task, data), [tasks[identity] for identity in pending], "Fits"
-        )
-        for identity, rows in zip(pending, results):
-            finished[identity] = rows
-            write_down(identity, rows)
-        fits = pd.DataFrame([row for identity in tasks for row in finished[identity]])
-        if (fits["status"] == REFUSED).all():
-            raise PmleError(fits["reason"].iloc[0])
-        numeric = [name for name in ("estimate", "se", "lower", "upper", "truth") if name in fits]
-        done = Experiment(
-            config.name,
-            list(options.grid),
-            config.uncertainty.level,
-            fits.astype(dict.fromkeys(numeric, float)),
-        )
+    with _keeping_fits(out):
         if out:
-            from pmle.report.studies import study_png
+            from pmle.experiments import save
 
-            write_whole(out / "fits.csv", to_csv(done.fits).encode())
-            write_whole(out / "summary.csv", to_csv(done.summary()).encode())
-            write_whole(out / "summary.png", study_png(done.summary(), done.keys, done.level))
+            header = {"settings": settings, "data": data_identity(cells, data)}
+            claim(out, header, lambda saved: saved_config(saved).to_dict())
+            manifest = save.begin(out, config, _origin(given, data), remarks)
+        with journal(out) as (finished, write_down):
+            pending = [task for task in tasks if not finished.get(task)]
+            for task, rows in zip(pending, fit_all([tasks[t] for t in pending], data, workers)):
+                finished[task] = rows
+                write_down(task, rows)
+        fits = {task: finished[task] for task in tasks}
+        done = Experiment.of(settings, list(options.grid), fits.values(), remarks)
+        if (done.fits["status"] == REFUSED).all():
+            raise PmleError(done.fits["reason"].iloc[0])
+        if out:
+            save.finish(out, manifest, config, done, fits)
     return done
+
+
+def _origin(given: object, data: object) -> Origin | bool:
+    """The files that replace the config's data or, without lasting files, whether any data do."""
+    if isinstance(given, str | os.PathLike) and isinstance(data, list):
+        return isinstance(data[0], Piped) or Origin(os.getcwd(), os.fspath(given))
+    return data is not None
+
+
+@contextmanager
+def _keeping_fits(out: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if out is None:
+            raise
+        raise PmleError(
+            f"{out}: {error.strerror}. Finished fits are kept; put that right and run it again."
+        ) from None

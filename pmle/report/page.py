@@ -2,9 +2,8 @@
 
 import base64
 from collections.abc import Sequence
-from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from pmle.config import yaml
@@ -20,7 +19,7 @@ from pmle.result.numbers import brief, fixed
 from pmle.result.schema import Result
 
 _MOST_UNFOLDED = 20  # rows of a table, or items of a list
-_MOST_UNFOLDED_COEFFICIENTS = 60  # a regression's table is what its reader came for
+_MOST_UNFOLDED_RESULTS = 60  # of a regression or an experiment, which its reader came for
 
 _EVIDENCE = {
     "score": "The score is checked as a",
@@ -60,7 +59,7 @@ def _diagnostics(result: Result) -> list[Block]:
     return [*summary.checks(result), *blocks]
 
 
-def _html(block: Block) -> str:
+def _html(block: Block, most: int = _MOST_UNFOLDED) -> str:
     """A long table or list is folded away. <details> opens it again, with no script."""
     shown = as_html([block])
     if isinstance(block, Table):
@@ -68,25 +67,56 @@ def _html(block: Block) -> str:
     else:
         count, what = len(block.lines), "lines"
     has_p_values = isinstance(block, Table) and "p" in block.header
-    if count <= (_MOST_UNFOLDED_COEFFICIENTS if has_p_values else _MOST_UNFOLDED):
+    if count <= (_MOST_UNFOLDED_RESULTS if has_p_values else most):
         return shown
     return f"<details><summary>Show all {count:,} {what}</summary>{shown}</details>"
+
+
+def _template(name: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader("pmle.report", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    return environment.get_template(f"{name}.html.jinja")
+
+
+def experiment_page(
+    title: str,
+    blocks: Sequence[Block],
+    pictures: Sequence[tuple[str, bytes]],
+    config: Json,
+    manifest: Json,
+) -> str:
+    """`pictures` are PNGs with their captions."""
+    options, simulation = manifest["experiment"], config["data"].get("simulate")
+    design = summary.count(options["replicates"], "replicate")
+    if options["grid"]:
+        design += f" for each setting of {' and '.join(options['grid'])}"
+    return _template("experiment").render(
+        title=title,
+        design=f"{design}.",
+        tables=Markup("\n".join(_html(block, _MOST_UNFOLDED_RESULTS) for block in blocks)),
+        pictures=[(caption, base64.b64encode(png).decode()) for caption, png in pictures],
+        config=yaml.dump(without_source(config)),
+        manifest=manifest,
+        has_data=not simulation or "file" in simulation or manifest["data"]["replaced"],
+    )
 
 
 def page(result: Result, pictures: Sequence[Picture], config: Json, manifest: Json) -> str:
     """`as_html` escapes users' text in the summary's blocks, and the template escapes the rest."""
     result = without_cells(result)
-    source = files("pmle.report").joinpath("report.html.jinja").read_text(encoding="utf-8")
-    template = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    ).from_string(source)
     sections = {
         "classes": [*classes(result), *rivals(result)] if result.classes else [],
         "estimates": summary.estimates(result),
         "posterior": summary.posterior(result),
         "diagnostics": _diagnostics(result),
     }
-    return template.render(
+    return _template("report").render(
+        has_data=True,
         title=result.name or summary.headline(result),
         headline=summary.headline(result),
         usable=result.is_usable,

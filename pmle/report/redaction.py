@@ -36,4 +36,6 @@ def without_cells(result: Result) -> Result:
 
 def without_source(config: Json) -> Json:
     data = {key: value for key, value in config["data"].items() if key not in ("path", "values")}
+    if "simulate" in data:
+        data["simulate"] = {key: own for key, own in data["simulate"].items() if key != "file"}
     return config | {"data": data}

@@ -14,6 +14,7 @@ from pmle.runs.integrity import AlteredRunError, checksum
 
 FORMAT = 1
 KIND = "pmle run"
+EXPERIMENT = "experiment.json"  # marks the folder of an experiment
 MANIFEST, RESULT, CONFIG, DATA, DESIGNS = (
     "manifest.json",
     "result.json",
@@ -87,7 +88,16 @@ def damaged(file: Path) -> PmleError:
     return PmleError(f"{file}: it is damaged. Restore it, or fit the run's config again.")
 
 
+def holds_experiment(path: Path) -> bool:
+    return os.path.exists(path / EXPERIMENT)
+
+
 def read_manifest(path: Path) -> Manifest:
+    if holds_experiment(path):
+        raise PmleError(
+            f"{path}: this is an experiment, which has no single fit. Give a folder that "
+            "`pmle fit --out` wrote."
+        )
     manifest = read_json(path / MANIFEST)
     if manifest.get("kind") != KIND:
         raise PmleError(f"{path}: this is not a run. Give a folder that `pmle fit --out` wrote.")

@@ -17,7 +17,9 @@ def test_an_experiment_against_theory():
     assert mu["rmse"] == approx(2 / np.sqrt(10), abs=3 * mu["rmse_mcse"])
     assert mu["coverage"] == approx(0.904, abs=3 * mu["coverage_mcse"])  # P(|t₉| < 1.96 √0.9)
     assert sigma["bias"] == approx(2 * (0.92275 - 1), abs=3 * sigma["bias_mcse"])
-    assert len(study.plot().axes) == 6
+    # The mean of 2 × 1.96 × the MLE of sigma / √10
+    assert mu["width"] == approx(3.92 * 2 * 0.92275 / np.sqrt(10), abs=3 * mu["width_mcse"])
+    assert len(study.plot().axes) == 8
 
 
 def test_a_mixtures_truth_is_put_in_the_reported_order():
@@ -59,6 +61,7 @@ def test_an_interrupted_experiment_repeats_nothing(tmp_path, monkeypatch):
         pmle.experiment(STUDY, out=tmp_path)
     with (tmp_path / "fits.jsonl").open("a") as journal:
         journal.write('["torn')
+    assert "5 of 12 fits are done" in str(pmle.load(tmp_path))
     assert pmle.experiment(STUDY, out=tmp_path).fits.equals(whole.fits)
     assert len(done) == 12 + 1
     with pytest.raises(pmle.PmleError, match="other settings"):
