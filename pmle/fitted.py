@@ -209,7 +209,7 @@ class Fit:
             One of `plot_kinds()`. By default, an overview of them.
         columns : list of str, optional
             The observed columns that `pairs`, `profiles` or `qq` shows. By default, those in
-            which the classes differ most.
+            which the classes differ most. For `effects` and `coefficients`, the covariates.
 
         Returns
         -------

@@ -23,7 +23,7 @@ MAX_LEVELS = 1_000
 _BLOCK_ROWS = 8192
 _STATEFUL_CALL = re.compile(rf"\b({'|'.join(formula.STATEFUL)})\s*\(")
 _WHOLE_COLUMN = re.compile(r"C\((\w+).*|(?:I\()*(\w+)\)*")  # g, I(g) or C(g, ...)
-_BASIS_CALL = re.compile(rf"\b({'|'.join((*formula.SPLINES, 'poly'))})\s*\(")
+BASIS_CALL = re.compile(rf"\b({'|'.join((*formula.SPLINES, 'poly'))})\s*\(")
 
 
 class Expansion(NamedTuple):
@@ -202,7 +202,7 @@ def _written_terms(uses: formula.Uses, expansion: Expansion) -> tuple[Term, ...]
             name,
             frozenset(factors),
             tuple(columns),
-            factors != baseline and not any(map(_BASIS_CALL.search, factors)),
+            factors != baseline and not any(map(BASIS_CALL.search, factors)),
         )
         for name, (factors, columns) in zip(names, terms.items())
     )

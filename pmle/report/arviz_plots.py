@@ -4,7 +4,6 @@ import numpy as np
 import xarray
 from matplotlib.figure import Figure
 
-from pmle.backend.distribution import distribution
 from pmle.report.inference_plots import shown_entries
 from pmle.report.style import literal
 from pmle.report.view import View
@@ -42,17 +41,14 @@ def predictive(view: View) -> Figure:
     """On the typical rows, so that it is quick at any size and right under weights."""
     from arviz_plots import plot_ppc_dist
 
-    rows, rng = view.typical, np.random.default_rng(0)
-    values = view.state.draws.values.reshape(-1, len(view.model.entries))
-    values = values[rng.choice(len(values), min(_PREDICTIVE_DRAWS, len(values)), replace=False)]
-    drawn = distribution(view.model, values, rows).draw(rng, (len(values), len(rows)))
+    rows, drawn = view.typical, view.replicates(_PREDICTIVE_DRAWS)
     columns, observed, predicted = view.shown_columns(_PREDICTIVE_COLUMNS)[0], {}, {}
     for c in columns:
         name = view.names[c].replace("/", "∕") + " "  # never a dimension's name
         seen = ~np.isnan(rows.y[0, c])
         observed[name] = ("row", rows.y[0, c])
         predicted[name] = (("chain", "draw", "row"), np.where(seen, drawn[None, :, c], np.nan))
-    coords = {"chain": [0], "draw": np.arange(len(values))}
+    coords = {"chain": [0], "draw": np.arange(len(drawn))}
     groups = {
         "observed_data": xarray.Dataset(observed),
         "posterior_predictive": xarray.Dataset(predicted, coords),
@@ -60,7 +56,7 @@ def predictive(view: View) -> Figure:
     plots = plot_ppc_dist(
         xarray.DataTree.from_dict(groups),
         kind="ecdf" if any(map(view.is_discrete, columns)) else "kde",
-        num_samples=min(40, len(values)),
+        num_samples=min(40, len(drawn)),
         backend="matplotlib",
         col_wrap=2,
         figure_kwargs={"figsize": (7.5, 3.2 * -(-len(columns) // 2)), **_LAYOUT},

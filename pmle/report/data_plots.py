@@ -100,20 +100,6 @@ def levels(figure: FigureBase, view: View) -> None:
     axes.set(title=f"{which} of {view.names[0]}{intervals}", xlabel="probability")
 
 
-def rootogram(figure: FigureBase, view: View) -> None:
-    axes, (edges, observed, expected) = figure.subplots(), _tallies(view)
-    middles, top = (edges[1:] + edges[:-1]) / 2, np.sqrt(np.maximum(expected, 0))
-    axes.use_sticky_edges = False
-    axes.axhspan(-1, 1, color=BAND, alpha=0.7, linewidth=0)
-    axes.bar(middles, -np.sqrt(observed), 0.85 * (edges[1] - edges[0]), top, color=DATA, alpha=0.8)
-    axes.plot(middles, top, "o-", color=MODEL, markersize=3.5, linewidth=1)
-    axes.axhline(0, color=INK, linewidth=0.8)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(
-        title="Rootogram: bars should end in the band", xlabel=view.names[0], ylabel="√frequency"
-    )
-
-
 def scatter(axes: Axes, x: Array, y: Array, colours: str | Array) -> None:
     many = len(x) > 1000
     axes.scatter(

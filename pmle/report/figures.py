@@ -14,12 +14,17 @@ from pmle.report import (
     candidate_plots,
     check_plots,
     class_plots,
+    coefficient_plots,
+    count_plots,
     data_plots,
+    effect_plots,
     inference_plots,
     prior_plots,
     profile_plots,
     scatter_plots,
 )
+from pmle.report.covariates import Covariates
+from pmle.report.effects import Effects
 from pmle.report.fonts import legible
 from pmle.report.style import png, styled
 from pmle.report.view import View
@@ -34,13 +39,15 @@ _WITHOUT_DATA = (
     arviz_plots.trace,
 )
 _OF_SAMPLE_SIZE = (
-    data_plots.rootogram,
+    count_plots.rootogram,
     check_plots.qq,
     candidate_plots.criteria,
     inference_plots.likelihood,
 )
 _MOST_CHOSEN = 60  # columns
 _OF_COLUMNS = ("pairs", "profiles", "qq")  # these take `columns`
+_OF_COVARIATES = ("effects", "coefficients")  # and so do these
+_LEADING = ("projection", "pairs", "profiles", "density", "regression")
 _DETAILS = ("pairs", "qq", "likelihood")  # an overview of classes leaves them out, unless one leads
 _CAPTIONS = {
     "levels": "The probability of each level",
@@ -51,6 +58,8 @@ _CAPTIONS = {
     "uncertainty": "How sure each row's class is",
     "density": "The fitted density",
     "regression": "The fit along its covariate",
+    "effects": "The fit along each covariate",
+    "coefficients": "The coefficients",
     "mass": "The fitted probabilities",
     "rootogram": "Counts hanging from their expected values",
     "survival": "The fitted survival and Kaplan-Meier",
@@ -63,7 +72,7 @@ _CAPTIONS = {
     "criteria": "The candidates",
     "groups": "Estimates by group",
     "trace": "Trace of the chains",
-    "predictive": "Predictive check: the data (dark) among data sets drawn from the posterior",
+    "predictive": "Predictive check: the data against data sets drawn from the posterior",
 }
 
 
@@ -83,8 +92,29 @@ def _of_panels(count: int) -> tuple[float, float]:
     return _FULL, 0.6 + 2.1 * math.ceil(count / 3)
 
 
-def _panels(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
-    """Each kind is named after the function that draws it. The first leads the report."""
+def _panels(state: FitState) -> dict[str, Panel]:
+    """The first leads the report: classes or a lone covariate over the data, and else effects."""
+    others, of_covariates = _of_data(state), _of_covariates(state)
+    leading = {kind: panel for kind, panel in others.items() if kind in _LEADING}
+    return leading | of_covariates | others
+
+
+def _of_covariates(state: FitState, chosen: Sequence[str] = ()) -> dict[str, Panel]:
+    covariates, found = Covariates(state, chosen), {}
+    if not covariates.names:
+        return {}
+    effects = Effects(covariates)
+    draw = partial(effect_plots.effects, table=effects)
+    found["effects"] = Panel(draw, (_FULL, effect_plots.height(effects)))
+    table = coefficient_plots.Coefficients(covariates)
+    if table.candidates:
+        draw = partial(coefficient_plots.coefficients, table=table)
+        found["coefficients"] = Panel(draw, (_FULL, table.height))
+    return found
+
+
+def _of_data(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
+    """Each kind is named after the function that draws it."""
     result = state.result
     if result.groups:
         count = len(inference_plots.by_parameter(result))
@@ -107,6 +137,8 @@ def _panels(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
     curves = len(inference_plots.profiled_entries(view))
     with_priors = len(prior_plots.entries_with_priors(view))
     many_forms = candidate_plots.has_many_forms(result)
+    are_counts = seen and model.is_discrete
+    replicable = sampled and view.numeric and not view.is_censored
     offered: list[tuple[Callable[..., Any], tuple[float, float] | None, object]] = [
         (scatter_plots.projection, (_FULL, 5.2), is_multivariate and profiled and columns > 2),
         (
@@ -117,8 +149,8 @@ def _panels(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
         (profile_plots.profiles, (_FULL, profiled and profile_plots.height(view)), profiled),
         (data_plots.density, half, seen and not model.is_discrete and not view.varies_by_row),
         (data_plots.regression, half, by_row and data_plots.lone_covariate(view)),
-        (data_plots.mass, half, seen and model.is_discrete),
-        (data_plots.rootogram, half, seen and model.is_discrete),
+        (data_plots.mass, half, are_counts),
+        (count_plots.rootogram, half, are_counts),
         (check_plots.survival, half, event),
         (check_plots.residuals, half, by_row),
         (check_plots.qq, half if columns == 1 else _of_panels(in_qq), in_qq),
@@ -130,7 +162,8 @@ def _panels(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
         (inference_plots.comparison, _of_panels(shown), sampled and sampled.trusted),
         (prior_plots.prior, _of_panels(with_priors), with_priors),
         (arviz_plots.trace, None, sampled),
-        (arviz_plots.predictive, None, sampled and view.numeric and not view.is_censored),
+        (arviz_plots.predictive, None, replicable and not are_counts),
+        (count_plots.predictive, half, replicable and are_counts),
     ]
     if not result.has_sample_size:
         offered = [row for row in offered if row[0] not in _OF_SAMPLE_SIZE]
@@ -154,10 +187,26 @@ def _alone(panel: Panel, new_figure: Callable[..., Figure]) -> Figure:
     return legible(figure)
 
 
-def _positions(state: FitState, kind: str | None, columns: Sequence[str]) -> list[int]:
-    if kind not in _OF_COLUMNS:
-        raise PmleError(f"`columns` goes with one of these plots: {listed(_OF_COLUMNS)}.")
+def _with_chosen(state: FitState, kind: str | None, columns: Sequence[str]) -> dict[str, Panel]:
     names = [columns] if isinstance(columns, str) else list(dict.fromkeys(map(str, columns)))
+    if kind in _OF_COLUMNS:
+        return _of_data(state, _positions(state, kind, names))
+    if kind not in _OF_COVARIATES:
+        kinds = listed((*_OF_COLUMNS, *_OF_COVARIATES))
+        raise PmleError(f"`columns` goes with one of these plots: {kinds}.")
+    known = Covariates(state).names
+    if not known:
+        return _panels(state)
+    for name in names:
+        if name not in known:
+            hint = suggest(name, known, "covariates")
+            raise PmleError(f"`columns`: no formula has the covariate '{name}'. {hint}")
+    if not 1 <= len(names) <= _MOST_CHOSEN:
+        raise PmleError(f"`columns`: '{kind}' takes 1 to {_MOST_CHOSEN}, and got {len(names)}.")
+    return _of_covariates(state, names)
+
+
+def _positions(state: FitState, kind: str | None, names: Sequence[str]) -> list[int]:
     observed = state.result.model.observed
     for name in names:
         if name not in observed:
@@ -196,7 +245,10 @@ def _overview(panels: dict[str, Panel], new_figure: Callable[..., Figure]) -> Fi
 def for_screen(state: FitState, kind: str | None, columns: Sequence[str] | None = None) -> Figure:
     from matplotlib import pyplot
 
-    panels = _panels(state, () if columns is None else _positions(state, kind, columns))
+    if columns is not None:
+        panels = _with_chosen(state, kind, columns)
+    elif kind not in (panels := _of_data(state)):  # `groups` needs no data, which may be gone
+        panels = _panels(state)
     if not panels:
         raise PmleError(f"There is nothing to plot: the fit's status is {state.result.status}.")
     if kind is not None and kind not in panels:

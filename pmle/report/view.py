@@ -187,6 +187,14 @@ class View:
         rows = self.typical.take(np.argsort(self.typical.y[0, 0])).thinned(_AVERAGED_ROWS)
         return self.fitted(rows).marginal(0).below(y[:, None]).mean(1)
 
+    def replicates(self, count: int) -> Array:
+        """(data sets, columns, typical rows), each drawn under one draw of the posterior."""
+        rng, values = np.random.default_rng(0), self.state.draws.values
+        values = values.reshape(-1, len(self.model.entries))
+        values = values[rng.choice(len(values), min(count, len(values)), replace=False)]
+        fitted = distribution(self.model, values, self.typical)
+        return fitted.draw(rng, (len(values), len(self.typical)))
+
     def residuals(self, column: int = 0) -> Array:
         """Quantile residuals of the typical rows: standard normal if the model is right."""
         from scipy.special import ndtri
