@@ -152,7 +152,7 @@ def clustered_table(family, count, rng):
     """
     cluster = np.repeat(np.arange(count), rng.integers(3, 13, count))
     rows = len(cluster)
-    treated, site = (cluster % 3 == 0) * 1.0, np.array(list("abcd"))[cluster % 4]
+    treated, site = (cluster % 3 == 0) * 1.0, np.array(list("abc"))[cluster // 3 % 3]
     x = rng.normal(size=rows) + 0.5 * rng.normal(size=count)[cluster]
     linear = np.dot(CLUSTERED_TRUTH, [np.ones(rows), treated, x])
     # Standard normal, with a correlation of 0.3 within a cluster.
@@ -171,23 +171,18 @@ def clustered_replicate(family, count, intervals, seed):
     name, link = CLUSTERED[family]
     table = clustered_table(family, count, np.random.default_rng([count, seed]))
 
-    def fitted(formula, **uncertainty):
-        model = {"family": family, "parameters": {name: {"formula": formula}}}
-        data = {"observed": "y", "cluster": "cluster"}
-        return pmle.fit({"data": data, "model": model, "uncertainty": uncertainty}, table)
-
-    fit = fitted("treated + x", intervals=intervals, resamples=199)
+    model = {"family": family, "parameters": {name: {"formula": "treated + x + site"}}}
+    options = {"intervals": intervals, "resamples": 199, "terms": True}
+    data = {"observed": "y", "cluster": "cluster"}
+    fit = pmle.fit({"data": data, "model": model, "uncertainty": options}, table)
     if fit.status != "converged":
         return np.full(5, np.nan)
     ends = fit.summary()[["lower", "upper"]].to_numpy(float)[:3]
-    row = fit.predict({"treated": [1.0], "x": [1.0]})[["mean_lower", "mean_upper"]]
-    lower, upper = np.vstack([ends, row.to_numpy(float)]).T
+    row = fit.predict({"treated": [1.0], "x": [1.0], "site": ["b"]})
+    lower, upper = np.vstack([ends, row[["mean_lower", "mean_upper"]].to_numpy(float)]).T
     truth = np.r_[CLUSTERED_TRUTH, link(sum(CLUSTERED_TRUTH))]
     covers = np.where(np.isnan(lower), np.nan, (lower <= truth) & (truth <= upper))
-    p_value = None
-    if intervals == "auto":
-        terms = fitted("treated + x + site", terms=True).to_dict().get("terms", {})
-        p_value = terms.get(f"{name}[site]", {}).get("p_value")
+    p_value = fit.to_dict()["terms"][f"{name}[site]"]["p_value"]
     return np.r_[covers, np.nan if p_value is None else p_value <= 0.05]
 
 

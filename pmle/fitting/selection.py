@@ -70,7 +70,8 @@ def choose(
                 else:
                     effort = QUICK if number in unfinished else None
                     near = _neighbours(model, solutions, _QUICK_NEIGHBOURS if effort else None)
-                    solutions[number] = _counted(solve(model, dataset, config.seed, effort, near))
+                    found = solve(model, dataset, config.seed, effort, near)
+                    solutions[number] = _counted(found) if len(candidates) > 1 else found
                 advance(1)
     for effort, reach in _FURTHER:
         searched: set[int] = set()

@@ -193,7 +193,7 @@ def _clustered_method(intervals: IntervalMethod) -> str:
         source = f"{intervals.resamples:,} resamples, of which {intervals.failed:,} failed"
     return (
         f"Errors are clustered by {intervals.cluster}{counted}, from {source}. Intervals and "
-        "p-values also allow for how few clusters inform each estimate, so they are more cautious."
+        "p-values also allow for how few clusters inform each estimate."
     )
 
 

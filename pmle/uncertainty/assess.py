@@ -147,7 +147,11 @@ def _by_clusters(by_wald: Assessment, config: Config, workers: Workers) -> Asses
     intervals, reference = clustered.intervals(quantities, estimates, options.level, config.seed)
     findings = few_clusters(quantities, by_wald.intervals.se, reference, clustered.count)
     method = replace(by_wald.method, clusters=clustered.count)
-    assessed = replace(by_wald, method=method, robust=clustered.reported, clustered=clustered)
+    solution = _without_advice_to_profile(solution)
+    solution = replace(solution, effective_count=clustered.effective_count)
+    assessed = replace(
+        by_wald, solution=solution, method=method, robust=clustered.reported, clustered=clustered
+    )
     if options.intervals == "bootstrap" and clustered.count > 1:
         rows, df = solution.dataset.clustered, reference.df
         assert isinstance(rows, Rows)
@@ -160,6 +164,11 @@ def _by_clusters(by_wald: Assessment, config: Config, workers: Workers) -> Asses
     elif auto.is_quantile_regression(solution):
         findings += auto.thin_tail(solution)
     return replace(assessed, reference=reference).using(intervals, method.method).noting(*findings)
+
+
+def _without_advice_to_profile(solution: Solution) -> Solution:
+    bare = (Finding(own.code, own.message.removesuffix(USE_PROFILE)) for own in solution.findings)
+    return replace(solution, findings=tuple(bare))
 
 
 def _instead_of_profile(solution: Solution) -> str:
@@ -194,8 +203,7 @@ def _by_profile(by_wald: Assessment, config: Config, workers: Workers) -> Assess
     if better and (improved := _improved(solution, better[0])):
         return assess(improved, config, workers)
     intervals = Intervals(*np.array(found)[:, 0])
-    heeded = (Finding(own.code, own.message.removesuffix(USE_PROFILE)) for own in solution.findings)
-    solution = replace(solution, findings=tuple(heeded))
+    solution = _without_advice_to_profile(solution)
     assessed = replace(by_wald, solution=solution).using(intervals, method="profile")
     instead = _instead_of_profile(solution)
     if better:
