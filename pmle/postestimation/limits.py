@@ -77,17 +77,37 @@ class FromEstimate:
         return square_root(covariance) if np.isfinite(covariance).all() else covariance[:, :1] * 0
 
     @cached_property
+    def _axes(self) -> Array:
+        """The root. With clusters, two more blocks follow: each entry's own error, and that error
+        as its interval widens it. They need no data, unlike a row's own degrees of freedom."""
+        result, root = self.state.result, self._root
+        if not result.intervals.cluster or root.shape[0] != root.shape[1]:
+            return root
+        level = result.intervals.level
+        table = [result.parameters[entry.label] for entry in self.state.model.entries]
+        widened = [(own.adjusted_se or 0) * critical(level, own.df) for own in table]
+        errors = [own.se or 0 for own in table]
+        return np.hstack([root, np.diag(errors), np.diag(widened) / critical(level)])
+
+    def _error(self, moves: Array) -> Array:
+        """From a quantity's moves along the axes. Few clusters widen it as they do its entries."""
+        if self._axes is self._root:
+            return np.linalg.norm(moves, axis=0)
+        error, apart, widened = (np.linalg.norm(own, axis=0) for own in np.split(moves, 3))
+        return error * widened / np.where(apart > 0, apart, 1.0)
+
+    @cached_property
     def _multiplier(self) -> float:
         """Of a standard error. A normal linear model has an exact one, from Student's t."""
         model, result = self.state.model, self.state.result
         method = result.intervals
         is_model_based = method.method in ("wald", "profile") or method.resample == "model"
-        if method.df is None and is_model_based and _has_residual_variance(self.state):
+        if is_model_based and _has_residual_variance(self.state):
             df = result.n_observations - (model.free_count - 1)
             if df <= 0:
                 return math.nan
             return critical(method.level, df) * math.sqrt(result.n_observations / df)
-        return critical(method.level, method.df)
+        return critical(method.level)
 
     def _with_limits(self, estimate: Array, linear: Array, se: Array, link: Link) -> Array:
         half = self._multiplier * np.where(se > 0, se, np.nan)
@@ -104,13 +124,13 @@ class FromEstimate:
         estimate = natural_values(model, k, p, self.values, rows)[0]
         if p.column:
             return self._with_limits(estimate, estimate, np.zeros(1), IDENTITY)
-        loadings = self._root[model.places[k, p.name]]
+        loadings = self._axes[model.places[k, p.name]]
         if p.formula:
             linear, link = linear_predictor(model, k, p, self.values, rows)[0], p.link
-            se = np.linalg.norm(self._terms(p.formula, loadings, rows), axis=0)
+            se = self._error(self._terms(p.formula, loadings, rows))
         else:
             linear, link = p.range.link.forward(estimate), p.range.link
-            se = np.linalg.norm(loadings) / p.range.slope(estimate)
+            se = self._error(loadings.T) / p.range.slope(estimate)
         found = self._with_limits(estimate, linear, np.where(np.isnan(estimate), 0, se), link)
         return np.clip(found, max(p.range.lower, p.bounds[0]), min(p.range.upper, p.bounds[1]))
 
@@ -138,14 +158,14 @@ class FromEstimate:
     ) -> Array:
         """For any function of the values, (1, entries) -> (1, rows or 1), and its `estimate`."""
         linear = link.forward(estimate)
-        moves = np.zeros((self._root.shape[1], 1))
+        moves = np.zeros((self._axes.shape[1], 1))
         for position, step, text, loadings in self._directions:
             shifted = self.values.copy()
             shifted[0, position] += step
             slope = (link.forward(function(shifted)[0]) - linear) / step
             if slope.any():
                 moves = moves + slope * (self._terms(text, loadings, rows) if text else loadings.T)
-        return self._with_limits(estimate, linear, np.linalg.norm(moves, axis=0), link)
+        return self._with_limits(estimate, linear, self._error(moves), link)
 
     @cached_property
     def _directions(self) -> list[_Direction]:
@@ -161,12 +181,12 @@ class FromEstimate:
             if text and "Intercept" in (design := model.designs[text]).terms:
                 se = float(np.linalg.norm(np.linalg.solve(design.basis, self._root[place])))
                 position = positions[design.terms.index("Intercept")]
-                found.append(_Direction(position, _STEP * se, text, self._root[place]))
+                found.append(_Direction(position, _STEP * se, text, self._axes[place]))
                 continue
             for position in positions:
                 room = model.entries[position].range.upper - values[position]
                 step = _STEP * min(float(np.linalg.norm(self._root[position])), room)
-                found.append(_Direction(position, step, None, self._root[position, None]))
+                found.append(_Direction(position, step, None, self._axes[position, None]))
         return [direction for direction in found if direction.step > 0]
 
 

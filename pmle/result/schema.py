@@ -91,7 +91,6 @@ class IntervalMethod(Record):
     failed: int | None = optional()
     cluster: str | None = optional()  # the column
     clusters: int | None = optional()  # how many
-    df: float | None = optional()  # of the reference t distribution; None is the normal
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,15 @@ def test_equal_clusters_give_the_t_interval_of_their_means():
         assert (own["se"], own["lower"], own["upper"]) == approx((means.sem(), *ends), rel=1e-5)
 
 
+def test_a_prediction_that_is_one_coefficient_has_its_limits(line):
+    row = line.predict({"x": [0.0], "arm": ["a"]}).iloc[0]
+    own = line.parameters["mu[Intercept]"]
+    assert (row["mean_lower"], row["mean_upper"]) == approx((own["lower"], own["upper"]))
+    rate = fit("exponential", panel().assign(y=np.exp(panel()["y"])), data=BY_ID)
+    row, own = rate.predict({"y": [1.0]}).iloc[0], rate.parameters["lam"]
+    assert (row["mean_lower"], row["mean_upper"]) == approx((1 / own["upper"], 1 / own["lower"]), 1e-3)
+
+
 def test_the_bootstrap_draws_whole_clusters():
     table = panel(30, sizes=(8, 9))
     options = {"intervals": "bootstrap", "resample": "model", "resamples": 1999}
@@ -170,6 +179,7 @@ def test_one_cluster_gives_estimates_alone(intervals):
     assert result.vcov.isna().all(axis=None) and result.aic is None
     assert all(test["p_value"] is None for test in result.to_dict()["terms"].values())
     assert "one cluster" in said(result)
+    assert np.isnan(result.predict({"x": [0.0], "arm": ["a"]})["mean_lower"]).all()
 
 
 @pytest.mark.parametrize("most_floats", [10**7, 0])
