@@ -130,6 +130,15 @@ def test_groups_stand_side_by_side_each_within_its_own_range(table):
     assert (np.isfinite(mean) == ((x >= own.min()) & (x <= own.max()))).all()
 
 
+def test_a_list_of_quantiles_is_the_axis_of_each_coefficient(table):
+    model = family("asymmetric_laplace", mu={"formula": "x"})
+    levels = [0.9, 0.1, 0.3, 0.5, 0.7]
+    result = fit(model | {"quantile": levels}, table, data={"observed": "years"})
+    at, slopes = result.plot("coefficients").axes[0].lines[1].get_data()
+    assert list(at) == sorted(levels)
+    assert slopes == approx([result.groups[str(level)].estimates["mu[x]"] for level in at])
+
+
 def test_among_many_coefficients_a_factor_does_not_crowd_out_the_rest(rng):
     g, x = np.arange(400) % 50, rng.normal(size=400)
     rows = {"y": rng.normal(10.0 * g), "g": g, "x": x}

@@ -86,7 +86,9 @@ def test_a_prediction_that_is_one_coefficient_has_its_limits(line):
     assert (row["mean_lower"], row["mean_upper"]) == approx((own["lower"], own["upper"]))
     rate = fit("exponential", panel().assign(y=np.exp(panel()["y"])), data=BY_ID)
     row, own = rate.predict({"y": [1.0]}).iloc[0], rate.parameters["lam"]
-    assert (row["mean_lower"], row["mean_upper"]) == approx((1 / own["upper"], 1 / own["lower"]), 1e-3)
+    assert (row["mean_lower"], row["mean_upper"]) == approx(
+        (1 / own["upper"], 1 / own["lower"]), 1e-3
+    )
 
 
 def test_the_bootstrap_draws_whole_clusters():
