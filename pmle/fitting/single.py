@@ -91,7 +91,7 @@ def _fit_counts(
             derived = with_reference(derived, assessed.quantities.entries, assessed.reference)
         derived = without_intervals(assessed.quantities) | derived
         parameters = {e.label: derived.pop(e.label) for e in solution.model.reported_entries}
-        parameters = with_p_values_and_ratios(parameters, solution)
+        parameters = with_p_values_and_ratios(parameters, solution, method)
         findings += absent_weights(assessed.quantities)
         classes = class_profiles(
             solution.model, solution.estimate.values, dataset.blocks, not observations.shares

@@ -22,10 +22,7 @@ _SANDWICH_NOTE = (
     "The sandwich errors allow for the misfit, and no interval or test does. For those that do, "
     "set uncertainty.intervals: sandwich."
 )
-_P_NOTE = (
-    "A coefficient's p is from its standard error, so it can disagree with the interval. In a "
-    "small sample, rely on the tests of uncertainty.terms."
-)
+_P_NOTE = "A coefficient's p is from its standard error, so it can disagree with the interval."
 _CLUSTERED_COMPARISON = (
     "The criteria allow for the clusters. A likelihood-ratio test would take the rows as "
     "independent, so there is none. To test a term, set uncertainty.terms: true."

@@ -100,14 +100,14 @@ def _by_ratio(full: Solution, regression: Regression, term: Term, seed: int) -> 
         return None
     statistic = 2 * max(full.log_likelihood - height, 0.0)
     df = len(regression.positions) * len(term.columns)
-    if residual := _residual_df(full, regression):
+    if residual := residual_df(full, regression):
         # In a normal linear model, the statistic is n log(1 + F df / residual).
         f = np.expm1(statistic / full.dataset.total) * residual / df
         return TermTest(df, statistic, fdtrc(df, residual, f), LIKELIHOOD_RATIO, residual)
     return TermTest(df, statistic, chdtrc(df, statistic), LIKELIHOOD_RATIO)
 
 
-def _residual_df(full: Solution, regression: Regression) -> float | None:
+def residual_df(full: Solution, regression: Regression) -> float | None:
     """Where the F distribution is exact, or a small sample also has to estimate its spread."""
     model, rows, total = full.model, full.dataset.sample, full.dataset.total
     residual = total - len(regression.design.terms)

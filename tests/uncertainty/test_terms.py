@@ -71,6 +71,12 @@ def test_a_linear_model_has_the_exact_f_test_and_no_ratios():
     assert "ratio" not in fit.summary() and "p_value" not in fit.parameters["sigma"]
 
 
+def test_a_small_linear_model_has_the_p_value_of_least_squares():
+    few = ROWS[:12]
+    fit = fitted("normal", "y", "z", few, terms=False)
+    assert fit.parameters["mu[z]"]["p_value"] == approx(stats.linregress(few.z, few.y).pvalue)
+
+
 def test_a_formula_that_two_parameters_share_is_reduced_for_one():
     fit = fitted("normal", "y", {"mu": "z", "sigma": "z"})
     assert fit.terms["sigma[z]"]["statistic"] == ratio(fit, fitted("normal", "y", "z"))
