@@ -13,7 +13,9 @@ from pmle.uncertainty.terms import residual_df
 _LARGEST_EXPONENT = math.log(sys.float_info.max)
 
 
-def with_p_values_and_ratios(table: dict[str, Estimate], solution: Solution, method: IntervalMethod) -> dict[str, Estimate]:
+def with_p_values_and_ratios(
+    table: dict[str, Estimate], solution: Solution, method: IntervalMethod
+) -> dict[str, Estimate]:
     table, entries = dict(table), solution.model.entries
     for regression in regressions(solution.model):
         compares = [

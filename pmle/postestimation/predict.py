@@ -41,6 +41,11 @@ def predict(state: FitState, data: Any, asked: Asked, source: str = "mle") -> pd
             "This fit has no posterior. Fit again with `posterior: {}` in the config, or predict "
             "from the MLE."
         )
+    if asked and state.config.quantiles:
+        raise PmleError(
+            "A list of quantiles predicts its own levels, and no others or tails. Add the level to "
+            "model.quantile, or take one fit from fit.groups."
+        )
     roles = replace(state.encoder.roles, groups=state.result.model.group_by)
     has_inputs = bool(roles.covariates or roles.known)
     if data is None and not has_inputs:
@@ -77,8 +82,10 @@ def _without_rows(state: FitState, asked: Asked, kind: type[Source]) -> pd.DataF
         return {label: own.item() for label, own in outcomes(kind(part), asked, _ANY_ROW).items()}
 
     table = pd.DataFrame([row(part) for part in state.parts().values()])
+    if state.config.quantiles:
+        table = _own_quantile(table)
     if state.result.groups:
-        key = unused_name(", ".join(state.result.model.group_by), table.columns)
+        key = unused_name(state.result.model.group_heading, table.columns)
         table.insert(0, key, pd.array(list(state.result.groups), TEXT))
     return table
 
@@ -133,8 +140,13 @@ def _at_each_quantile(state: FitState, group: str, table: Table, score: Scorer) 
     for level in state.config.quantiles:
         own = state.group(with_quantile(group, level))
         if own.result.is_usable:
-            columns.append(score(own, table).filter(like=f"quantile[{float(level):g}]"))
+            columns.append(_own_quantile(score(own, table)))
     return pd.concat(columns, axis=1)
+
+
+def _own_quantile(scored: pd.DataFrame) -> pd.DataFrame:
+    """With its limits. No other quantile can be asked of a list."""
+    return scored.filter(regex=r"^quantile(_lower|_upper)?\[")
 
 
 def memberships(state: FitState, table: Table) -> pd.DataFrame:

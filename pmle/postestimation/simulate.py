@@ -32,8 +32,7 @@ def simulate(state: FitState, n: int | None, seed: int | None, data: Any) -> pd.
     drawn = {name: _draw(state.group(name), n, rng, data) for name in state.result.usable_groups}
     if not drawn:
         raise PmleError("No group has an estimate to simulate from.")
-    described = state.result.model
-    key = ", ".join([*described.group_by, *["quantile"] * bool(described.quantiles)])
+    key = state.result.model.group_heading
     return pd.concat(drawn, names=[key, None]).reset_index(0).reset_index(drop=True)
 
 

@@ -80,6 +80,11 @@ class ModelDescription(Record):
     levels: Mapping[str, tuple[str, ...]] | None = optional()  # of each categorical column
     readings: Mapping[str, Reading] | None = optional()  # of columns that were not bare numbers
 
+    @property
+    def group_heading(self) -> str:
+        """For a column of the groups' names."""
+        return ", ".join([*self.group_by, *["quantile"] * bool(self.quantiles)])
+
 
 @dataclass(frozen=True)
 class IntervalMethod(Record):

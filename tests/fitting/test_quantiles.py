@@ -50,7 +50,9 @@ def test_a_saved_list_predicts_each_quantile_and_reruns(deciles, tmp_path, cli, 
         for name, (intercept, slope) in BY_RQ.items():
             want = [intercept + 500 * slope, np.nan]
             assert predicted[f"quantile[{name}]"].tolist() == approx(want, rel=1e-6, nan_ok=True)
-        assert "mean" not in predicted
+        assert "mean" not in predicted and "quantile_lower[0.9]" in predicted
+    with pytest.raises(pmle.PmleError, match="its own levels"):
+        loaded.predict({"income": [500]}, above=[100])
     assert cli("rerun", tmp_path / "run")[0] == 0
     one = pmle.load(loaded.groups["0.9"].save(tmp_path / "one"))
     assert one.config.model.quantile == 0.9 and one.vcov.equals(deciles.groups["0.9"].vcov)
