@@ -121,6 +121,7 @@ def page(result: Result, pictures: Sequence[Picture], config: Json, manifest: Js
         headline=summary.headline(result),
         usable=result.is_usable,
         model=result.model,
+        cluster=result.intervals.cluster,
         pictures=[(picture, base64.b64encode(picture.png).decode()) for picture in pictures],
         config=yaml.dump(without_source(config)),
         manifest=manifest,

@@ -72,6 +72,12 @@ def test_data_that_are_not_saved_stay_out_of_the_config(source, tmp_path, words_
     assert "53197" not in words and tmp_path.name not in words
 
 
+def test_clustered_rows_are_not_called_independent(rng, words_of):
+    rows = {"y": rng.normal(size=60), "school": np.arange(60) % 20}
+    words = words_of(fit("normal", rows, data={"observed": "y", "cluster": "school"}))
+    assert "with errors clustered by school." in words and "independent observations" not in words
+
+
 def write_font(path, characters):
     """Each character is a triangle."""
     pen = TTGlyphPen(None)
