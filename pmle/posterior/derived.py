@@ -1,6 +1,7 @@
 """Derived quantities at each draw."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from pmle.data.rows import BLOCK_FLOATS
 from pmle.parallel.threads import in_threads
 from pmle.uncertainty.quantities import AVERAGED_ROWS, Quantities
 
-_WIDTH = 8  # about how many floats a quantity works with for each row and draw
+_WIDTH = 2  # about how many floats a quantity works with for each row and draw
 
 
 def derived_draws(quantities: Quantities, values: Array) -> dict[str, Array]:
@@ -19,6 +20,7 @@ def derived_draws(quantities: Quantities, values: Array) -> dict[str, Array]:
     wanted = [e.label for e in entries if e.fixed is None and e not in model.implied_entries]
     if not wanted:
         return {}
+    quantities = replace(quantities, of_draws=True)
     flat = values.reshape(-1, count)
     rows = min(len(quantities.sample), AVERAGED_ROWS) if model.has_covariates else 1
     size = max(BLOCK_FLOATS // (rows * model.count * _WIDTH), 1)

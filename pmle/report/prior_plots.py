@@ -10,7 +10,7 @@ from pmle.report.style import DATA, MODEL, POSTERIOR, grid, heading, literal
 from pmle.report.view import View
 
 _BINS = 24
-_SHOWN = (0.025, 0.975), (0.001, 0.999)  # quantiles of the prior, and of the posterior
+_SHOWN = (0.005, 0.995), (0.001, 0.999)  # quantiles of the prior, and of the posterior
 _LOGARITHMIC = 300  # a positive parameter's range, as a ratio, from which its axis is so
 
 

@@ -1,7 +1,7 @@
 """Everything that gets an interval: the model's parameters, then the derived quantities."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -11,11 +11,13 @@ from pmle.arrays import Array
 from pmle.backend.distribution import Univariate, distribution, first_reaching
 from pmle.config import expression
 from pmle.config.schema import Derived
+from pmle.data.dataset import distinct
 from pmle.data.rows import Rows
 from pmle.errors import ConfigError, Finding, listed, suggest
 from pmle.families.links import IDENTITY, LOG, LOGIT, POSITIVE, PROBABILITY, REAL
 from pmle.model import Model
 from pmle.model.parameters import Entry
+from pmle.uncertainty.average_quantile import average_quantile
 
 AVERAGED_ROWS = 2000
 # Outside this range, a weight keeps too few digits for the differences that an interval takes.
@@ -47,6 +49,7 @@ class Quantities:
     wanted: Derived
     sample: Rows
     estimate: Array | None = None  # with it, the model's implied entries are quantities too
+    of_draws: bool = False  # for thousands of values, where speed counts and no slope is taken
 
     @cached_property
     def implied(self) -> Array:
@@ -128,7 +131,10 @@ class Quantities:
 
     @cached_property
     def _rows(self) -> Rows:
-        return self.sample.thinned(AVERAGED_ROWS)
+        rows = self.sample.thinned(AVERAGED_ROWS)
+        if self.of_draws and rows.designs:  # factors give few different rows
+            return distinct(replace(rows, y=np.zeros_like(rows.y), upper=None))
+        return rows
 
     def _average(self, by_row: Array) -> Array:
         if by_row.shape[-1] == 1:
@@ -142,6 +148,8 @@ class Quantities:
         return self._average(fitted.below(np.full((1, 1), y)))
 
     def _quantile(self, level: float, fitted: Univariate) -> Array:
+        if self.of_draws and self.model.has_covariates:
+            return average_quantile(fitted, self._rows.weights[0], level)
         if level > 0.5:
             return first_reaching(lambda y: self._average(fitted.above(y)) <= 1 - level)
         return first_reaching(lambda y: self._average(fitted.below(y)) >= level)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from models import family, fit
+from models import family, fit, gaussians
 from scipy import stats
 
 Z = stats.norm.ppf(np.linspace(0.005, 0.995, 100))
@@ -10,7 +10,7 @@ LINE = {"y": Z[np.random.default_rng(1).permutation(100)], "x": 5 + Z}
 HELD = family("normal", mu={"formula": "x"}, sigma={"fixed": 1})
 CAUSES = (
     "robust",
-    "its prior normal",
+    "its prior",
     "the prior on",
     "default prior",
     "skewed",
@@ -29,7 +29,7 @@ CAUSES = (
             "wald",
             {"mu[x]": {"family": "normal", "mu": 0.5, "sigma": 0.02}},
             "mu[x]",
-            "its prior normal",
+            "its prior",
         ),
         (
             HELD,
@@ -48,6 +48,14 @@ CAUSES = (
             "limit",
         ),
         ("poisson", [1, 0, 1], "profile", {}, "mu", "skewed"),
+        (
+            "poisson",
+            [1, 0, 1],
+            "profile",
+            {"mu": {"family": "half_normal", "sigma": 9}},
+            "mu",
+            "skewed",
+        ),
     ],
 )
 def test_the_stated_cause_is_the_real_one(model, table, intervals, priors, label, cause):
@@ -56,3 +64,13 @@ def test_the_stated_cause_is_the_real_one(model, table, intervals, priors, label
     sentences = result.to_dict()["posterior"]["comparison"]["sentences"]
     (sentence,) = (own for own in sentences if own.startswith(f"{label}:"))
     assert [own for own in CAUSES if own in sentence] == [cause]
+
+
+def test_tied_entries_share_one_sentence():
+    priors = {"sigma": {"family": "log_normal", "mu": 0.3, "sigma": 0.05}}
+    posterior = {"draws": 500, "tune": 100, "chains": 2, "priors": priors}
+    result = fit(gaussians(2, "tied"), np.r_[Z, Z + 12], posterior=posterior).to_dict()
+    (sentence,) = (
+        own for own in result["posterior"]["comparison"]["sentences"] if "its prior" in own
+    )
+    assert sentence.startswith("sigma[0], sigma[1]: the posterior mean is")

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
-from models import codes, fit
+from models import codes, family, fit
 from pytest import approx
 from scipy import stats
 
 import pmle
+from pmle.config.schema import Derived
+from pmle.posterior.derived import derived_draws
 from pmle.posterior.marginals import marginals_of
+from pmle.uncertainty.quantities import Quantities
 
 POSTERIOR = stats.gamma(9, scale=1 / 8)
 EXPRESSIONS = {
@@ -74,3 +77,18 @@ def test_moments_are_given_where_the_tail_allows(frozen, has_mean, has_sd, rng):
     found = marginals_of({"x": frozen.rvs((4, 1000), random_state=rng) * 1.0}, 0.95)["x"]
     assert (found.mean is not None, found.sd is not None) == (has_mean, has_sd)
     assert found.median == approx(frozen.median(), rel=0.2, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "varying"),
+    [("negative_binomial", "mu"), ("hurdle_gamma", "beta"), ("student_t", "mu")],
+)
+def test_quantiles_of_many_draws_are_those_found_by_bisection(name, varying, rng, as_in_a_fit):
+    x = rng.integers(5, size=80)
+    y = rng.negative_binomial(1, 1 / (2 + x))
+    state = fit(family(name, **{varying: {"formula": "x"}}), {"y": y, "x": x}).state
+    wanted = Derived(quantiles=[0.05, 0.5, 0.99], mean=True)
+    quantities = Quantities(state.model, wanted, state.observations.dataset.sample)
+    values = state.values * rng.uniform(0.8, 1.1, (3, len(state.values)))
+    found = np.column_stack(list(derived_draws(quantities, values).values()))
+    assert found == approx(quantities.of(values)[:, -4:], rel=1e-6, abs=0, nan_ok=True)
