@@ -51,7 +51,8 @@ def test_a_mean_that_does_not_exist_is_not_given(counts):
     assert counts.to_dict()["posterior"]["trusted"]
 
 
-def test_the_tree_has_them_in_a_loaded_run_too(counts, tmp_path):
+def test_the_tree_has_them_in_a_loaded_run_too(counts, tmp_path, monkeypatch):
+    monkeypatch.setattr("pmle.runs.save.pictures", lambda state: [])
     drawn = counts.to_datatree().posterior
     assert drawn["none"].to_numpy() == approx(np.exp(-drawn["mu"].to_numpy()))
     assert drawn["sample_"].equals(drawn["mu"])

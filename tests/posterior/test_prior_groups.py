@@ -4,6 +4,7 @@ import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
+from matplotlib import pyplot
 from models import family, fit, gaussians
 from pytest import approx
 from scipy import stats
@@ -63,13 +64,15 @@ def test_the_sensitivity_is_that_of_arviz(pulled):
     assert "the prior on mu pulls it down" in comparison["sentences"][-1]
 
 
-def test_a_saved_run_keeps_the_priors(pulled, tmp_path):
+def test_a_saved_run_keeps_the_priors(pulled, tmp_path, monkeypatch):
+    monkeypatch.setattr("pmle.runs.save.pictures", lambda state: [])
     run = pulled.save(tmp_path / "run")
     fresh, loaded = pulled.to_datatree(), pmle.load(run).to_datatree()
     opened = az.from_netcdf(run / "posterior.nc")
     for group in ("prior", "log_prior", "prior_predictive"):
         assert loaded[group].equals(fresh[group]) and opened[group].equals(fresh[group])
-    assert (run / "figures" / "prior.png").exists()
+    assert [axes.get_xlabel() for axes in pmle.load(run).plot("prior").axes] == ["mu", "sigma"]
+    pyplot.close("all")
     assert "conflict" in az.psense_summary(opened).loc["mu", "diagnosis"]
 
 
