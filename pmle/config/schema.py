@@ -307,8 +307,17 @@ def _covariate_shape(value: object) -> str:
     return "<family>" if has_family else _keys_or_one(value)
 
 
+def _constant(value: object) -> object:
+    if isinstance(value, str | list):
+        raise ValueError(
+            f"{repr(value)[:80]} is not a covariate. Give a number, {{levels: [a, b]}}, or a "
+            "family with its values, as in {family: normal, mu: 0, sigma: 1}."
+        )
+    return value
+
+
 Covariate = Annotated[
-    Annotated[Number, Tag("<one>")]
+    Annotated[Number, BeforeValidator(_constant), Tag("<one>")]
     | Annotated[Drawn, Tag("<family>")]
     | Annotated[Factor, Tag("<keys>")],
     Discriminator(_covariate_shape),

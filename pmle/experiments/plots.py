@@ -108,7 +108,8 @@ def power(figure: Figure, table: pd.DataFrame, keys: Sequence[str], level: float
             _panel(axes, rows, layout, "rejection", "rejection_mcse")
             _mark(axes, level and 1 - level)
             axes.grid(axis="y", linewidth=0.4, alpha=0.5)
-            axes.set_title(f"rejection rate of {literal(parameter)}")
+            given = "\nin the replicates that chose it" if rows["other_model"].any() else ""
+            axes.set_title(f"rejection rate of {literal(parameter)}{given}")
         return _finished(figure, layout)
 
 

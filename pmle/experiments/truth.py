@@ -35,14 +35,16 @@ def true_values(truth: Truth, sample: Sample, fit: FitState) -> dict[str, float]
     if model.has_covariates and (model.is_mixture or wanted.needs_numbers):
         used = sample.covariates.frame.loc[fit.observations.table.frame.index]
         rows = truth.encoder.rows(sample.covariates.with_frame(used))
+    is_alike = _are_alike(model, fitted)
     if model.is_mixture:
-        order = component_order(model, values, rows)
+        # True values are held, which would make every component unlike the others.
+        order = component_order(model, values, rows, fitted if is_alike else None)
         model, values = model.reordered(order), reordered_values(model, values, order)
     quantities = Quantities(model, wanted, rows, values)
     known = dict(zip((entry.label for entry in quantities.entries), quantities.of(values[None])[0]))
     # Within a group, a covariate that defines the groups is part of the intercept.
     is_split = set(roles_of(fit.config).groups) & set(truth.encoder.roles.columns)
-    if is_split or not _are_alike(model, fitted):
+    if is_split or not is_alike:
         known |= dict.fromkeys((entry.label for entry in model.reported_entries), np.nan)
     else:
         for k, component in enumerate(fitted.univariate):

@@ -12,6 +12,7 @@ from pmle.result.numbers import ABSENT, brief, fixed, to_precision
 from pmle.result.summary import count
 
 _PRIORS = "posterior"  # the section of the config that never touches the MLE
+_INDENT = "\N{NO-BREAK SPACE}" * 2  # which a page keeps too
 
 
 def short_key(key: str) -> str:
@@ -79,13 +80,16 @@ def _table(
     cells_of: Callable[[Json], list[str]],
     most: int,
 ) -> list[Block]:
-    """The first column names each thing once."""
-    firsts = [first for first, _, _ in rows]
-    cells = [
-        ["" if i and first == firsts[i - 1] else first, second, *cells_of(row)]
-        for i, (first, second, row) in enumerate(rows[:most])
-    ]
-    blocks: list[Block] = [Table(header, cells, (0, 1))]
+    """A row has a subject and a case of it. The cases stand indented under their subject."""
+    cells, subject = [], None
+    for first, second, row in rows[:most]:
+        if first and second and first != subject:
+            cells.append([first, *[""] * (len(header) - 1)])
+        cells.append(
+            [f"{_INDENT}{second}" if first and second else first or second, *cells_of(row)]
+        )
+        subject = first
+    blocks: list[Block] = [Table(header, cells)]
     if len(rows) > most:
         more = f"{len(rows) - most:,} more rows are in the JSON and the saved table."
         blocks.append(Text([more], "caption"))
@@ -113,7 +117,7 @@ def measures(table: pd.DataFrame, keys: Sequence[str], most: int) -> list[Block]
     """The tables of `performance`."""
     effects = set(tests_of_effects(table)["parameter"])
     rows = sorted(_named_rows(table, keys), key=lambda named: named[0] not in effects)
-    first = ["", _heading(keys)]
+    first = _heading(keys)
     counts = {"failed": "failed"} | ({"other": "other_model"} if table["other_model"].any() else {})
     is_tested = table["rejection"].notna().any()
 
@@ -125,13 +129,16 @@ def measures(table: pd.DataFrame, keys: Sequence[str], most: int) -> list[Block]
         numbers = [_percent_with_error(row, "coverage"), _with_error(row, "width")]
         return [*numbers, _percent_with_error(row, "rejection")] if is_tested else numbers
 
-    header = [*first, "coverage %", "width", *(["rejected %"] if is_tested else [])]
-    return [
-        Text(["Intervals and tests" if is_tested else "Intervals"], "heading"),
-        *_table(rows, header, intervals, most),
-        Text(["Estimates"], "heading"),
-        *_table(rows, [*first, "bias", "RMSE", *counts], estimates, most),
-    ]
+    def says_more(row: Json) -> bool:
+        return bool(row["bias"] is not None or row["failed"] or row["other_model"])
+
+    header = [first, "coverage %", "width", *(["rejected %"] if is_tested else [])]
+    blocks: list[Block] = [Text(["Intervals and tests" if is_tested else "Intervals"], "heading")]
+    blocks += _table(rows, header, intervals, most)
+    if rows := [(name, case, row) for name, case, row in rows if says_more(row)]:
+        blocks.append(Text(["Estimates"], "heading"))
+        blocks += _table(rows, [first, "bias", "RMSE", *counts], estimates, most)
+    return blocks
 
 
 def notes_on(table: pd.DataFrame, level: float | None) -> list[str]:
@@ -153,7 +160,7 @@ def notes_on(table: pd.DataFrame, level: float | None) -> list[str]:
             "conditional on a candidate with it being chosen."
         )
     if table["failed"].any():
-        notes.append("Failed: replicates that gave no estimate. The measures leave them out.")
+        notes.append("Failed: replicates that gave no estimate of it. The measures leave them out.")
     if table["unbounded"].any():
         notes.append("Width leaves out intervals without two limits; `unbounded` counts them.")
     return notes
@@ -162,7 +169,7 @@ def notes_on(table: pd.DataFrame, level: float | None) -> list[str]:
 def chosen(table: pd.DataFrame, keys: Sequence[str], most: int) -> list[Block]:
     """The table of `choices`."""
     rows = [(settings(r, keys), r["candidate"], r) for r in plain(table.to_dict("records"))]
-    header = [_heading(keys), "candidate", "chosen %"]
+    header = [_heading(keys), "chosen %"]
     return [
         Text(["Chosen by BIC, of all replicates"], "heading"),
         *_table(rows, header, lambda row: [_percent_with_error(row, "chosen")], most),
@@ -180,7 +187,7 @@ def estimates(fits: pd.DataFrame, keys: Sequence[str], most: int) -> list[Block]
         return shown if has_posterior else [*shown[:2], brief(row["bic"], 6), row["status"]]
 
     last = ["lower", "upper"] if has_posterior else ["BIC", "status"]
-    header = ["", _heading(keys), "estimate", "error" if has_posterior else "std. error", *last]
+    header = [_heading(keys), "estimate", "error" if has_posterior else "std. error", *last]
     blocks = _table(_named_rows(table, keys), header, cells, most)
     if has_posterior:
         blocks.append(Text(["A posterior's estimate and error are its mean and sd."]))

@@ -67,6 +67,13 @@ def test_a_coefficient_has_a_truth_only_where_it_keeps_its_meaning(fitted, expec
     assert truth.to_dict() == approx(expected | {"mean": np.exp([1, 1.5]).mean()})
 
 
+def test_the_truth_of_listed_components_is_put_in_the_reported_order():
+    model = {"family": "mixture", "components": [{"family": "poisson"}] * 2}
+    table = study(model, {"n": 60, "parameters": {"w": [0.3, 0.7], "mu": [40, 2]}}).summary()
+    assert list(table["truth"]) == approx([0.7, 2, 0.3, 40])
+    assert list(table["bias"] / table["truth"]) == approx([0] * 4, abs=0.5)
+
+
 def test_each_group_is_summarised_on_its_own():
     simulate = {"n": 40, "covariates": ARMS, "parameters": {"mu": 3}}
     config = {"data": {"simulate": simulate, "group_by": "arm"}, "model": family("poisson")}
@@ -84,7 +91,7 @@ def test_a_grid_over_priors_prints_each_posterior():
         "posterior": {"draws": 50, "tune": 50, "chains": 2},
         "experiment": {"grid": {"posterior.priors.mu": priors}},
     }
-    printed = str(pmle.experiment(config, [1.0, 2.0, 6.0])).split("\nsigma ")[0]
+    printed = str(pmle.experiment(config, [1.0, 2.0, 6.0])).split("\nsigma")[0]
     assert printed.count("MLE") == printed.count("3.00") == 1
     for mu in (5, 7):
         line = next(line for line in printed.splitlines() if f"normal(mu={mu}," in line)

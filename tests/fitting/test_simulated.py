@@ -98,6 +98,7 @@ def test_covariates_come_from_a_file_beside_allocated_ones():
         ({"covariates": {"arm": {"family": "normal", "mu": 0}}}, "sigma has no value"),
         ({"covariates": {"arm": {"family": "poisson", "mu": -1}}}, "arm.mu: -1 is outside"),
         ({"covariates": ARM | {"y": 1}}, "cannot be a covariate"),
+        ({"covariates": {"arm": "normal(0, 1)"}}, "is not a covariate"),
         ({"censoring": {"at": 3}}, "Add data.event"),
         ({"missing": {"arn": 0.1}}, "Did you mean 'arm'"),
         ({"model": family("poisson", mu={"formula": "bs(x, df=4)"})}, "no true values"),

@@ -15,10 +15,13 @@ from pmle.model.ordering import sorting_groups
 _SAME_WEIGHT = 6  # decimals; classes that agree in these are ordered by their next entry
 
 
-def component_order(model: Model, values: Array, rows: Rows | None = None) -> list[int]:
+def component_order(
+    model: Model, values: Array, rows: Rows | None = None, like: Model | None = None
+) -> list[int]:
     """Components that are alike are reported in the order of their means, then variances.
 
-    Latent classes may have no means, so the largest comes first.
+    Latent classes may have no means, so the largest comes first. `like` is a model with the same
+    components, whose settings say which of them are alike.
     """
     fitted = distribution(model.plain, model.to_plain(values[None]), rows)
     if isinstance(fitted, Multivariate):
@@ -33,7 +36,7 @@ def component_order(model: Model, values: Array, rows: Rows | None = None) -> li
     else:
         keys = [_location_and_spread(part) for part in fitted.marginal(0).parts]
     order = list(range(model.count))
-    for group in sorting_groups(model):
+    for group in sorting_groups(like or model):
         for place, k in zip(group, sorted(group, key=keys.__getitem__)):
             order[place] = k
     return order
