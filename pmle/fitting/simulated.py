@@ -207,6 +207,8 @@ def _outcomes(truth: Truth, covariates: Table, rng: np.random.Generator) -> Arra
     from pmle.backend.distribution import distribution
 
     model, values, shape = truth.model, truth.values[None], (1, len(covariates.frame))
+    if model.is_truncated and not model.has_covariates:  # saved studies' seeds rest on this way
+        return distribution(model, values).marginal(0).draw_by_rejection(rng, shape)[0]
     if not model.has_covariates:
         return distribution(model, values).draw(rng, shape)[0]
     given = distribution(model, values, truth.encoder.rows(covariates))

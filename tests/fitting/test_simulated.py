@@ -26,6 +26,9 @@ def test_a_seed_gives_the_data_that_it_gave_in_the_first_release():
     assert list(frame["y"]) == approx(
         [3.144429164476752, 1.3371193611233143, 3.7183598277093655], rel=1e-12
     )
+    truncated = {"family": "gaussian_mixture", "components": 2, "truncated": {"lower": 1}}
+    frame = drawn(truncated, n=4, parameters={"w": [0.4, 0.6], "mu": [0, 3], "sigma": [1, 1]})
+    assert list(frame["y"]) == approx([2.062562147, 2.6652353806, 3.8375282675, 4.5730274199])
 
 
 @pytest.mark.parametrize("n", [24, 31])

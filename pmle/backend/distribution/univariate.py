@@ -144,22 +144,30 @@ class Univariate:
         ]
         return Univariate(parts, self.limits and (flat(self.limits[0]), flat(self.limits[1])))
 
-    def draw(self, rng: np.random.Generator, shape: tuple[int, int], tries: int = 20) -> Array:
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> Array:
         """(batch, 1, rows)"""
+        if len(self.parts) == 1:
+            return self.draw_by_rejection(rng, shape)
+        y, chosen = np.empty(shape), choose_classes(rng, self.shares(), shape)
+        for k, part in enumerate(self.parts):
+            alone = replace(part, log_weight=np.zeros((1, 1)))
+            own = Univariate([alone], self.limits).pick(chosen == k)
+            y[chosen == k] = own.draw(rng, (1, int((chosen == k).sum()))).ravel()
+        return y[:, None]
+
+    def draw_by_rejection(
+        self, rng: np.random.Generator, shape: tuple[int, int], tries: int = 20
+    ) -> Array:
+        """From the whole population, and again wherever that falls outside the limits."""
         y = np.empty(shape)
         if len(self.parts) == 1:
             y[:] = self.parts[0].family.draw(rng, shape, **self.parts[0].values())
         else:
-            chosen = choose_classes(rng, self.shares(), shape)
-            for k, part in enumerate(self.parts):
-                alone = replace(part, log_weight=np.zeros((1, 1)))
-                own = Univariate([alone], self.limits).pick(chosen == k)
-                y[chosen == k] = own.draw(rng, (1, int((chosen == k).sum()))).ravel()
-            return y[:, None]
+            y[:] = Univariate(self.parts).draw(rng, shape)[:, 0]
         if self.limits and (refused := (y <= self.limits[0]) | (y > self.limits[1])).any():
             again, size = self.pick(refused), (1, int(refused.sum()))
             if tries and refused.mean() < 0.95:
-                y[refused] = again.draw(rng, size, tries - 1).ravel()
+                y[refused] = again.draw_by_rejection(rng, size, tries - 1).ravel()
             else:
                 y[refused] = again.quantile(rng.random(size)).ravel()
         return y[:, None]
