@@ -32,12 +32,11 @@ def rejections(family, n):
     rng = np.random.default_rng(n)
     x, z = rng.normal(size=(2, REPLICATES * n))
     rows = pd.DataFrame({"y": draw(rng, x), "x": x, "z": z, "g": np.resize(list("abc"), len(x))})
-    is_plain = family in ("poisson", "bernoulli")
     config = {
         "data": {"observed": "y", "group_by": "replicate"},
         "model": {"family": family, "parameters": {parameter: {"formula": FORMULA}}},
-        # With no spread to estimate, a profile would change no p-value, and only take time.
-        "uncertainty": {"terms": True, "intervals": "wald" if is_plain else "auto"},
+        # A profile would change no test of a term, and only take time.
+        "uncertainty": {"terms": True, "intervals": "auto" if family == "laplace" else "wald"},
     }
     fit = pmle.fit(config, rows.assign(replicate=np.arange(len(x)) // n))
     fits = [own for own in fit.groups.values() if own.terms]
@@ -54,7 +53,7 @@ def rejections(family, n):
 
 
 if __name__ == "__main__":
-    print("| Family | n | Failed | Term, 1 df | Term, 2 df | Coefficient's p |")
+    print("| Family | n | Failed | Term, 1 df | Term, 2 df | Coefficient, Wald |")
     print("|---|--:|--:|--:|--:|--:|")
     for family in sys.argv[1:] or STUDIES:
         for n in STUDIES[family][1]:

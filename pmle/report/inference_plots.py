@@ -84,9 +84,6 @@ def by_parameter(result: Result) -> dict[str, list[tuple[str, Estimate]]]:
 
 def groups(figure: FigureBase, result: Result) -> None:
     """A few groups are named, in their own order; many are sorted by their estimate."""
-    if result.model.quantiles and not result.model.group_by:
-        _against_quantiles(figure, result)
-        return
     panels, named = by_parameter(result), len(result.groups) <= _NAMED_GROUPS
     for axes, (label, rows) in zip(grid(figure, len(panels)), panels.items()):
         rows = rows if named else sorted(rows, key=lambda row: or_nan(row[1].estimate))
@@ -99,17 +96,6 @@ def groups(figure: FigureBase, result: Result) -> None:
             axes.invert_yaxis()
         axes.set(xlabel=literal(label), ylabel="" if named else "groups, sorted")
     heading(figure, "Estimates and intervals by group")
-
-
-def _against_quantiles(figure: FigureBase, result: Result) -> None:
-    panels = by_parameter(result)
-    for axes, (label, rows) in zip(grid(figure, len(panels)), panels.items()):
-        numbers = [(float(name), own.estimate, own.lower, own.upper) for name, own in rows]
-        level, estimate, lower, upper = np.array(sorted(numbers), float).T
-        axes.vlines(level, lower, upper, color=DATA, linewidth=1.5)
-        axes.plot(level, estimate, "o-", color=MODEL, markersize=4, linewidth=1)
-        axes.set(xlabel="quantile", ylabel=literal(label), xlim=(0, 1))
-    heading(figure, "Estimates and intervals by quantile")
 
 
 def comparison(figure: FigureBase, view: View) -> None:

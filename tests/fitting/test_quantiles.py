@@ -36,8 +36,6 @@ def test_a_list_gives_a_group_for_each_and_no_total(deciles):
         assert f"mu is the {name} quantile of foodexp." in repr(fit)
     assert deciles.log_likelihood is deciles.bic is None
     assert deciles.simulate(5)["quantile"].tolist() == ["0.1"] * 5 + ["0.9"] * 5
-    (points,) = deciles.plot("groups").axes[1].lines
-    assert points.get_xydata().ravel() == approx([0.1, 0.4017658, 0.9, 0.6862995], rel=1e-6)
     with pytest.raises(pmle.PmleError, match="no one likelihood"):
         pmle.compare(deciles, deciles.groups["0.1"])
 
