@@ -16,6 +16,7 @@ from pmle.data.rows import BLOCK_FLOATS, Rows
 from pmle.errors import Finding
 from pmle.fitting.describe import describe
 from pmle.fitting.estimates import criteria, estimates, with_sandwich_errors
+from pmle.fitting.single import Outcome
 from pmle.model import Model
 from pmle.parallel.threads import in_threads
 from pmle.result.schema import Result
@@ -36,7 +37,7 @@ _FLOATS_PER_ROW = 16  # that a Newton step keeps alive
 
 def in_batches(
     config: Config, observations: Observations, model: Model
-) -> Iterator[tuple[str, Result]]:
+) -> Iterator[tuple[str, Outcome]]:
     """Only groups with an interior maximum and closed intervals; others get a fit of their own."""
     options = config.uncertainty
     is_plain = options.intervals in ("auto", "wald") and options.derived == Derived()
@@ -88,7 +89,7 @@ def _fit_batch(
     observations: Observations,
     objective: Objective,
     members: dict[str, Array],
-) -> list[tuple[str, Result]]:
+) -> list[tuple[str, Outcome]]:
     model, level = objective.model, config.uncertainty.level
     rows = _padded(observations.rows, list(members.values()))
     found = estimate(objective, objective.theta_of(from_moments(objective, rows)), whole(rows))
@@ -122,6 +123,8 @@ def _fit_batch(
     names, described = list(members), describe(model, observations.roles)
     by_wald = method_of(config, False)
     by_profile = replace(by_wald, method="profile")
+    jacobian = objective.jacobian(theta)
+    of_values = jacobian @ covariance @ np.swapaxes(jacobian, -1, -2)
     results = []
     for i in np.flatnonzero(is_settled):
         table = estimates(model.entries, (values[i], *intervals[:, i]))
@@ -137,7 +140,7 @@ def _fit_batch(
             intervals=by_profile if is_profiled[i] else by_wald,
             evidence=replace(evidence[clean[i]], pymc_gap=gaps[i]),
         )
-        results.append((names[clean[i]], result))
+        results.append((names[clean[i]], Outcome(result, covariance=of_values[i])))
     return results
 
 

@@ -62,16 +62,16 @@ def fit_groups(
     model = next(candidate.model for candidate in candidates if not candidate.unsuitable)
     is_plain = not (observations.shares or config.quantiles or config.data.cluster)
     batched = len(candidates) == 1 and is_plain
-    results = dict(in_batches(config, observations, model)) if batched else {}
+    outcomes = dict(in_batches(config, observations, model)) if batched else {}
     whole = observations
     if observations.findings and not observations.roles.groups:  # they are said once, for all
         whole = replace(observations, findings=())
     rest = [
-        (name, group_observations(config, whole, name)) for name in names if name not in results
+        (name, group_observations(config, whole, name)) for name in names if name not in outcomes
     ]
     # Streamed rows are already shared among the workers.
-    outcomes = _one_by_one(config, model, rest, Workers() if observations.is_streamed else workers)
-    groups = {name: results.get(name) or outcomes[name].result for name in names}
+    outcomes |= _one_by_one(config, model, rest, Workers() if observations.is_streamed else workers)
+    groups = {name: outcomes[name].result for name in names}
     status = max((group.status for group in groups.values()), key=list(WORDS).index)
     log_likelihood = None
     if status in USABLE and not config.quantiles:  # their sum would count each row several times

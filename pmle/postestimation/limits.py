@@ -70,6 +70,7 @@ class FromEstimate:
     @cached_property
     def _root(self) -> Array:
         """Of the covariance. Without one it is zero, and there are no limits."""
+        self.state.kept_covariances()  # a damaged file is an error, and no mere lack of limits
         try:
             covariance = self.state.covariance
         except PmleError:  # the weights are shares, or an old run's data are gone

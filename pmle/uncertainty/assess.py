@@ -237,6 +237,7 @@ def _resampled(
     )
     method = replace(by_wald.method, resample=source, resamples=options.resamples, failed=failed)
     findings = [failed_refits(failed, options.resamples, "intervals")] if failed else []
+    findings += by_wald.quantities.lost_in_refits(by_wald.intervals.se, intervals.se)
     return replace(by_wald, intervals=intervals, method=method, resampled=covariance).noting(
         *findings
     )

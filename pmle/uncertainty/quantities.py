@@ -20,6 +20,7 @@ from pmle.model.parameters import Entry
 from pmle.uncertainty.average_quantile import average_quantile
 
 AVERAGED_ROWS = 2000
+_NUDGE, _ROUNDING = 0.1, 1e-14  # relative: a move of a value, and a change that is none
 # Outside this range, a weight keeps too few digits for the differences that an interval takes.
 _RESOLVED = (1e-100, 1 - 1e-7)
 
@@ -98,7 +99,20 @@ class Quantities:
             for y in dict.fromkeys(wanted.below):
                 entry = Entry("below", PROBABILITY, index=(f"{y:.15g}", *of))
                 derived.append((entry, column, partial(self._below, y)))
-        return derived
+        return [(self._held_if_so(*own), own[1], own[2]) for own in derived]
+
+    def _held_if_so(self, entry: Entry, column: int, find: Callable[[Univariate], Array]) -> Entry:
+        """A mean or sd that no free value moves is fixed, as a normal's sd is with its sigma."""
+        is_free = np.array([own.fixed is None for own in self.model.entries])
+        if entry.name not in ("mean", "sd") or self.estimate is None or is_free.all():
+            return entry
+        if not (np.isfinite(self.estimate).all() and self.estimate[is_free].all()):
+            return entry
+        moved = self.estimate * (1 - np.diag(is_free)[is_free] * _NUDGE)
+        fitted = distribution(self.model, np.vstack([self.estimate, moved]), self._rows)
+        found = find(fitted.marginal(column)).ravel()
+        is_held = np.allclose(found, found[0], rtol=_ROUNDING, atol=0)
+        return replace(entry, fixed=float(found[0])) if is_held else entry
 
     @cached_property
     def _named(self) -> list[_Named]:
@@ -207,6 +221,19 @@ class Quantities:
             )
             findings.append(Finding("no_value", message))
         return findings
+
+    def lost_in_refits(self, by_wald: Array, by_bootstrap: Array) -> list[Finding]:
+        """From the standard errors of both methods."""
+        is_lost = (by_wald > 0) & np.isnan(by_bootstrap)
+        count = len(self.model.entries)
+        if is_lost[:count].any() or not is_lost.any():
+            return []
+        labels = listed(entry.label for entry, lost in zip(self.entries, is_lost) if lost)
+        message = (
+            f"There is no interval for {labels}: in some resamples it is not a finite number. "
+            "Try uncertainty.intervals: profile."
+        )
+        return [Finding("no_value", message)]
 
 
 def _entry_of(name: str, parsed: expression.Expression, used: list[Entry]) -> Entry:

@@ -108,6 +108,17 @@ def test_groups_need_no_rows_and_no_outcome():
     assert result.predict({"site": ["b"]}).mean_upper[0] == found.mean_upper["b"]
 
 
+def test_a_list_of_quantiles_gives_each_with_limits():
+    result = fit("size", {"family": "asymmetric_laplace", "quantile": [0.25, 0.75]})
+    row = result.predict(TABLE[:1]).iloc[0]
+    own = result.groups["0.75"].state.result.parameters["mu"]
+    assert [row[f"quantile{end}[0.75]"] for end in ("", "_lower", "_upper")] == approx(
+        [own.estimate, own.lower, own.upper]
+    )
+    with pytest.raises(pmle.PmleError, match="no others or tails"):
+        result.predict(above=1)
+
+
 def test_a_mixture_of_two_columns_has_each_margin():
     table = pd.DataFrame(RNG.normal(size=(120, 2)) + 6 * (np.arange(120) < 50)[:, None])
     table.columns = ["u", "v"]

@@ -101,6 +101,20 @@ def test_a_group_or_a_candidate_may_lack_a_label():
     assert "twice uses mu, which this fit does not have" in str(chosen.findings)
 
 
+def test_an_sd_that_is_held_has_no_interval():
+    model = {"family": "normal", "parameters": {"sigma": {"fixed": 2}}}
+    derived = fit(model, COUNTS, "profile", mean=True, sd=True).derived
+    assert (derived["sd"].estimate, derived["sd"].fixed, derived["sd"].lower) == (2, True, None)
+    assert derived["mean"].se == approx(2 / np.sqrt(len(COUNTS)))
+
+
+def test_a_value_that_some_resamples_lack_has_no_interval():
+    root = {"root": f"sqrt(mu - {COUNTS.mean() - 0.01})"}
+    result = fit("poisson", COUNTS, "bootstrap", expressions=root)
+    assert (result.derived["root"].estimate, result.derived["root"].lower) == (approx(0.1), None)
+    assert "no_value" in [finding.code for finding in result.findings]
+
+
 def test_levels_have_expressions():
     result = fit("categorical", ["a"] * 30 + ["b"] * 20, expressions={"odds": "p[a] / p[b]"})
     assert result.derived["odds"].se == approx(1.5 * np.sqrt(1 / 30 + 1 / 20), rel=1e-4)
