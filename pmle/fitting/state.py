@@ -203,7 +203,7 @@ class FitState:
     def covariance(self) -> Array:
         """Of `values`, by the method that gave the reported standard errors.
 
-        It is zero for a value that is held or on an edge, and NaN where a bootstrap gave none.
+        It is zero for a value that is held or on an edge, and NaN where the method gave none.
         """
         _ = self.values  # a fit with groups, or with no estimate, says so
         if not self.result.has_sample_size:
@@ -226,6 +226,11 @@ class FitState:
         if self._has_model_errors:
             return self.solution.estimate
         if not np.isfinite(self.covariance).all():
+            if any(finding.code == "too_few_clusters" for finding in self.result.findings):
+                raise PmleError(
+                    "Draws need an error for every estimate, and too few clusters inform some. "
+                    "Add clusters, or merge levels that occur in only one."
+                )
             raise PmleError(
                 "The bootstrap gave no covariance of the estimates. Fit again with "
                 "uncertainty.intervals: sandwich."

@@ -37,6 +37,8 @@ def predict(state: FitState, data: Any, asked: Asked, source: str = "mle") -> pd
         raise PmleError(f"source cannot be {source!r}. Give mle or posterior.")
     fits = state.result.groups.values() or [state.result]
     if source == "posterior" and not any(fit.posterior for fit in fits):
+        if state.config.data.cluster:
+            raise PmleError("A fit with data.cluster has no posterior. Predict from the MLE.")
         raise PmleError(
             "This fit has no posterior. Fit again with `posterior: {}` in the config, or predict "
             "from the MLE."

@@ -30,6 +30,7 @@ def qq(figure: FigureBase, view: View) -> None:
     from scipy.special import ndtri
 
     columns, which = view.shown_columns(QQ_COLUMNS)
+    has_band = not view.result.intervals.cluster  # its width is that of independent rows
     for column, axes in zip(columns, grid(figure, len(columns))):
         if not len(view.seen(column)):  # a sample of the rows may miss a column's few cells
             axes.set_axis_off()
@@ -40,7 +41,8 @@ def qq(figure: FigureBase, view: View) -> None:
         ranks, *levels = _band(len(seen))
         quantile = ndtri if as_residuals else view.marginal(column).quantile
         expected, low, high = quantile(np.array(levels))
-        axes.fill_between(expected, low, high, color=BAND, linewidth=0)
+        if has_band:
+            axes.fill_between(expected, low, high, color=BAND, linewidth=0)
         axes.plot(expected, expected, color=MODEL, linewidth=1)
         axes.plot(expected, np.sort(seen)[ranks], ".", color=INK, markersize=3.5)
         if as_residuals:
@@ -51,7 +53,7 @@ def qq(figure: FigureBase, view: View) -> None:
             view.label(axes.yaxis, column, 26)
             if view.is_date(view.model.columns[column]):
                 as_dates(axes.xaxis)
-    title = f"Q-Q, with a 95% pointwise band{which}"
+    title = f"Q-Q{', with a 95% pointwise band' * has_band}{which}"
     if len(view.names) > 1:
         heading(figure, title)
     else:
@@ -72,7 +74,7 @@ def cdf(figure: FigureBase, view: View) -> None:
 
     most = share_below(view.y)
     least = most if view.rows.upper is None else share_below(view.rows.upper[0])
-    if view.result.has_sample_size:
+    if view.result.has_sample_size and not view.result.intervals.cluster:
         slack = np.sqrt(np.log(2 / 0.05) / (2 * total))  # Dvoretzky, Kiefer and Wolfowitz
         band = np.maximum(least - slack, 0), np.minimum(most + slack, 1)
         axes.fill_between(at, *band, color=BAND, linewidth=0, label="95% band")

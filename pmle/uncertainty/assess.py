@@ -163,6 +163,7 @@ def _by_clusters(by_wald: Assessment, config: Config, workers: Workers) -> Asses
         intervals, reference = by_t(quantities, estimates, found, unbiased, df, options.level)
     elif auto.is_quantile_regression(solution):
         findings += auto.thin_tail(solution)
+    intervals = clustered.allowing_for_fitted_location(intervals, solution.dataset.total)
     return replace(assessed, reference=reference).using(intervals, method.method).noting(*findings)
 
 

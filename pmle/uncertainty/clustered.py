@@ -8,6 +8,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend.densities import Jacobian
+from pmle.backend.univariate.densities import UnivariateDensities
 from pmle.errors import Finding, listed
 from pmle.solve.solution import Point, Solution
 from pmle.uncertainty import wald
@@ -131,6 +132,26 @@ class Clustered:
         wider = replace(self.point, covariance=self.adjusted.known_covariance * widening**2)
         drawn = wald.wald(wider, quantities, estimates, level, seed)
         return by_t(quantities, estimates, drawn._replace(se=se), drawn.se / widening, df, level)
+
+    def allowing_for_fitted_location(self, intervals: Intervals, total: float) -> Intervals:
+        """A fitted location takes up part of the clusters' spread, so the scale comes out low: by
+        about the root of 1 + p / n, for p effective coefficients. Its upper limit allows for it."""
+        model, objective = self.point.objective.model, self.point.objective
+        densities = objective.densities
+        if model.is_mixture or not isinstance(densities, UnivariateDensities):
+            return intervals
+        family = model.univariate[0].family
+        free = {own.parameter.name: own for own in densities.predictors}
+        location, scale = free.get(family.location or ""), free.get(family.scale or "")
+        if not location or not scale or scale.parameter.formula:
+            return intervals
+        scores = self._adjusted_scores[:, location.place]
+        count = np.vdot(scores @ self._bread[location.place, location.place], scores)
+        upper, place = intervals.upper.copy(), model.places[0, scale.parameter.name]
+        upper[place] = np.minimum(
+            upper[place] * np.sqrt(1 + count / total), scale.parameter.bounds[1]
+        )
+        return intervals._replace(upper=upper)
 
     def _each_df(self, quantities: Quantities) -> Array:
         point, count = self.point, len(self.point.values)

@@ -80,6 +80,14 @@ def test_equal_clusters_give_the_t_interval_of_their_means():
         assert (own["se"], own["lower"], own["upper"]) == approx((means.sem(), *ends), rel=1e-5)
 
 
+def test_a_scales_upper_limit_allows_for_the_fitted_mean():
+    table = panel(6, sizes=(4, 5))
+    sigma = fit("normal", table, data=BY_ID).parameters["sigma"]
+    unbiased = table["y"].var(ddof=0) + table.groupby("id")["y"].mean().sem() ** 2
+    skew = sigma["upper"] * sigma["lower"] / sigma["estimate"] ** 2
+    assert skew == approx(np.sqrt(unbiased) / sigma["estimate"], rel=1e-5)
+
+
 def test_a_prediction_that_is_one_coefficient_has_its_limits(line):
     row = line.predict({"x": [0.0], "arm": ["a"]}).iloc[0]
     own = line.parameters["mu[Intercept]"]
@@ -148,7 +156,7 @@ def test_order_names_units_and_weights_do_not_matter(line, rng):
 
 
 def test_a_streamed_file_gives_the_same(tmp_path, rng):
-    table = panel(50, sizes=(400, 500))
+    table = panel(50, sizes=(402, 420))
     table = table.iloc[rng.permutation(len(table))]
     first = table[table["id"] > 5][:9000]  # so the two files do not have the same clusters
     for number, part in enumerate((first, table.drop(first.index))):
