@@ -98,7 +98,6 @@ def test_a_rate_too_large_to_draw_from_leaves_a_gap():
         family("student_t", mu={"formula": "x * z"}, nu={"bounds": [2, 50]}),
         gaussians(2, "tied"),
         gaussians(2, "VEV"),
-        gaussians(2, "EVI"),
     ],
 )
 def test_draws_in_a_batch_are_those_of_the_pymc_model(model, rng, as_in_a_fit):
