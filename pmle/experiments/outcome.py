@@ -101,12 +101,12 @@ class Experiment:
         return whole | {name: own for name, own in added.items() if own}
 
     def plot_kinds(self) -> list[str]:
-        """Those of `power`, `summary` and `choices` that this experiment has."""
+        """Those of `choices`, `power` and `summary` that this experiment has."""
         table = self._performance
         has = {
+            "choices": len(self._choices) > 0 and len(table) > 0,
             "power": len(table) > 0 and len(wording.tests_of_effects(table)) > 0,
             "summary": not len(table) or table["truth"].notna().any(),
-            "choices": len(self._choices) > 0,
         }
         return [kind for kind, is_there in has.items() if is_there] or ["summary"]
 

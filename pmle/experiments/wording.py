@@ -16,7 +16,8 @@ _INDENT = "\N{NO-BREAK SPACE}" * 2  # which a page keeps too
 
 
 def short_key(key: str) -> str:
-    return key_parts(key)[-1]
+    *above, last = key_parts(key)
+    return f"prior of {last}" if above == [_PRIORS, "priors"] else last
 
 
 def setting(value: object) -> str:
