@@ -7,6 +7,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.distribution import component_order
 from pmle.config import expression
+from pmle.data.dataset import whole
 from pmle.data.roles import roles_of
 from pmle.data.rows import unweighted
 from pmle.fitting.simulated import Sample, Truth
@@ -40,7 +41,7 @@ def true_values(truth: Truth, sample: Sample, fit: FitState) -> dict[str, float]
         # True values are held, which would make every component unlike the others.
         order = component_order(model, values, rows, fitted if is_alike else None)
         model, values = model.reordered(order), reordered_values(model, values, order)
-    quantities = Quantities(model, wanted, rows, values)
+    quantities = Quantities(model, wanted, whole(rows), values)
     known = dict(zip((entry.label for entry in quantities.entries), quantities.of(values[None])[0]))
     # Within a group, a covariate that defines the groups is part of the intercept.
     is_split = set(roles_of(fit.config).groups) & set(truth.encoder.roles.columns)

@@ -108,7 +108,7 @@ def _fit_batch(
     is_profiled = is_auto & (_is_given(poor) | auto.is_small(model, totals))
     is_settled = np.ones(len(clean), bool)
     if len(own := np.flatnonzero(is_profiled)):
-        quantities = Quantities(model, Derived(), rows)
+        quantities = Quantities(model, Derived(), whole(rows))
         profiler = Profiler(quantities, objective, rows.members(own), theta[own], maximum[own])
         limits, better = profile(profiler, values[own], Intervals(*intervals[:, own]), level)
         intervals[:, own] = limits

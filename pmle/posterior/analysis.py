@@ -129,7 +129,7 @@ def _sampled(
     loo = diagnostics.loo(
         model, draws.values, dataset, point.values, or_nan(solution.log_likelihood)
     )
-    quantities = Quantities(model, config.uncertainty.derived, dataset.sample, point.values)
+    quantities = Quantities(model, config.uncertainty.derived, dataset, point.values)
     by_label = derived_draws(quantities, draws.values)
     draws = draws._replace(derived=by_label, prior=prior.records)
     derived = marginals_of(by_label, result.intervals.level)

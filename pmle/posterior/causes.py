@@ -88,10 +88,25 @@ class Causes:
             # A dominant prior has already pulled the mean to itself, so more of it moves nothing.
             if pull / shift > _PART or (tightening > _DOMINANT and pull / shift > -_PART):
                 causes.append(f"{name} pulls it {'up' if shift > 0 else 'down'}")
+        causes = causes or self._carried_along(i, shift)
         if _MODE_DISTANCE * self._mean_less_median(i, post) / shift > _PART:
             causes.append(f"the posterior is skewed to the {'right' if shift > 0 else 'left'}")
         is_alone = self._solution.model.free_count == 1
         return causes or ["the likelihood is not symmetric" if is_alone else _AVERAGED]
+
+    def _carried_along(self, i: int, shift: float) -> list[str]:
+        """Dominant priors on other entries, whose shifts the likelihood passes on to this one."""
+        causes = []
+        for label, log_prior in self._log_priors.items():
+            if not label or (j := self._positions[label]) == i:
+                continue
+            draws = self._draws[j]
+            tightening = -np.mean(((draws - draws.mean()) ** 2 / draws.var() - 1) * log_prior)
+            own_shift = draws.mean() - self._solution.estimate.values[j]
+            passed_on = own_shift * self._covariance(i, j) / self._covariance(j, j)
+            if tightening > _DOMINANT and passed_on / shift > _PART:
+                causes.append(f"the prior on {label} pulls it {'up' if shift > 0 else 'down'}")
+        return causes
 
     def of_width(self, label: str, post: Marginal, ratio: float) -> list[str]:
         i, mle = self._positions[label], self._result.quantities[label]

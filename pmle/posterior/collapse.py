@@ -69,7 +69,7 @@ def _limit(solution: Solution, positions: list[int], power: int) -> float:
     fitted = np.array([point.values, *solution.rivals])[:, positions]
     narrowest = fitted.min() if power > 0 else fitted.max()
     steps = narrowest / _NARROWING ** (power * np.arange(1, _STEPS + 1) / _STEPS)
-    profiler = FitProfiler(solution, Quantities(solution.model, Derived(), solution.dataset.sample))
+    profiler = FitProfiler(solution, Quantities(solution.model, Derived(), solution.dataset))
     last = _STEPS - 1
     for position in positions:
         unit = point.standard_errors[position] / point.values[position]

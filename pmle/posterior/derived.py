@@ -8,7 +8,8 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.data.rows import BLOCK_FLOATS
 from pmle.parallel.threads import in_threads
-from pmle.uncertainty.quantities import AVERAGED_ROWS, Quantities
+from pmle.uncertainty.population import AVERAGED_ROWS
+from pmle.uncertainty.quantities import Quantities
 
 _WIDTH = 2  # about how many floats a quantity works with for each row and draw
 
@@ -22,7 +23,7 @@ def derived_draws(quantities: Quantities, values: Array) -> dict[str, Array]:
         return {}
     quantities = replace(quantities, of_draws=True)
     flat = values.reshape(-1, count)
-    rows = min(len(quantities.sample), AVERAGED_ROWS) if model.has_covariates else 1
+    rows = min(len(quantities.dataset.sample), AVERAGED_ROWS) if model.has_covariates else 1
     size = max(BLOCK_FLOATS // (rows * model.count * _WIDTH), 1)
     parts = [flat[start : start + size] for start in range(0, len(flat), size)]
     found = in_threads(lambda part: quantities.of(part)[:, count:], parts)

@@ -14,8 +14,8 @@ _SMALL = 2_000_000  # draws × observations; larger predictive groups are rebuil
 def datatree(state: FitState, most: MostCells | None = None) -> xarray.DataTree:
     config, model, draws = state.config, state.model, state.draws
     estimate = state.values if state.result.is_usable else None
-    sample = state.observations.dataset.sample
-    quantities = Quantities(model, config.uncertainty.derived, sample, estimate)
+    dataset = state.observations.dataset
+    quantities = Quantities(model, config.uncertainty.derived, dataset, estimate)
     return to_datatree(quantities, draws, state.rows_if_kept(), config.seed, most or MostCells())
 
 

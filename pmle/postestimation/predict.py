@@ -43,6 +43,11 @@ def predict(state: FitState, data: Any, asked: Asked, source: str = "mle") -> pd
             "This fit has no posterior. Fit again with `posterior: {}` in the config, or predict "
             "from the MLE."
         )
+    if source == "posterior" and not any(fit.posterior and fit.posterior.trusted for fit in fits):
+        raise PmleError(
+            "The posterior failed its diagnostics, so it cannot be predicted from. Follow its "
+            "findings, or predict from the MLE."
+        )
     if asked and state.config.quantiles:
         raise PmleError(
             "A list of quantiles predicts its own levels, and no others or tails. Add the level to "
@@ -93,8 +98,9 @@ def _without_rows(state: FitState, asked: Asked, kind: type[Source]) -> pd.DataF
 
 
 def _can_give(state: FitState, kind: type[Source]) -> bool:
-    """A group may have no estimate, or no posterior. A whole fit without one says so instead."""
-    is_sampled = kind is FromEstimate or state.result.posterior is not None
+    """A group may have no estimate, or no trusted posterior. A whole fit says so instead."""
+    posterior = state.result.posterior
+    is_sampled = kind is FromEstimate or (posterior is not None and posterior.trusted)
     return not state.name or (state.result.is_usable and is_sampled)
 
 

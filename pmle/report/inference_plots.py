@@ -34,7 +34,7 @@ def profiled_entries(view: View) -> list[int]:
 
 def likelihood(figure: FigureBase, view: View) -> None:
     solution, shown = view.state.solution, profiled_entries(view)
-    profiler = FitProfiler(solution, Quantities(view.model, Derived(), view.rows))
+    profiler = FitProfiler(solution, Quantities(view.model, Derived(), solution.dataset))
     errors, z = solution.estimate.standard_errors, critical(view.result.intervals.level)
     profiled = (
         not view.dataset.is_sampled

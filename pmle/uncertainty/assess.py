@@ -87,7 +87,7 @@ def method_of(config: Config, has_kink: bool) -> IntervalMethod:
 
 def assess(solution: Solution, config: Config, workers: Workers) -> Assessment:
     options, point = config.uncertainty, solution.estimate
-    quantities = Quantities(solution.model, options.derived, solution.dataset.sample, point.values)
+    quantities = Quantities(solution.model, options.derived, solution.dataset, point.values)
     estimates = quantities.of(point.values[None])[0]
     intervals = wald.wald(point, quantities, estimates, options.level, config.seed)
     method = method_of(config, solution.model.has_kink)

@@ -8,21 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.distribution import Univariate, distribution, first_reaching
 from pmle.config import expression
 from pmle.config.schema import Derived
-from pmle.data.dataset import distinct
+from pmle.data.dataset import Dataset, whole
 from pmle.data.rows import Rows
 from pmle.errors import ConfigError, Finding, listed, suggest
 from pmle.families.links import IDENTITY, LOG, LOGIT, POSITIVE, PROBABILITY, REAL
 from pmle.model import Model
 from pmle.model.parameters import Entry
 from pmle.uncertainty.average_quantile import average_quantile
+from pmle.uncertainty.population import AVERAGED_ROWS, Population, representatives
 
-AVERAGED_ROWS = 2000
 _NUDGE, _ROUNDING = 0.1, 1e-14  # relative: a move of a value, and a change that is none
 # Outside this range, a weight keeps too few digits for the differences that an interval takes.
 _RESOLVED = (1e-100, 1 - 1e-7)
+
+Find = Callable[[Population], Array]
 
 
 class Intervals(NamedTuple):
@@ -44,11 +45,15 @@ class _Named(NamedTuple):
 
 @dataclass(frozen=True)
 class Quantities:
-    """With covariates, derived quantities describe the whole population of the fitted rows."""
+    """With covariates, derived quantities describe the whole population of the fitted rows.
+
+    At the estimate they are averaged over every row. How they change from there is taken from a
+    few representative rows, since intervals ask for it thousands of times.
+    """
 
     model: Model
     wanted: Derived
-    sample: Rows
+    dataset: Dataset
     estimate: Array | None = None  # with it, the model's implied entries are quantities too
     of_draws: bool = False  # for thousands of values, where speed counts and no slope is taken
 
@@ -65,29 +70,24 @@ class Quantities:
 
     def implied_at(self, values: Array) -> Array:
         """(batch, components)"""
-        fitted = distribution(self.model, values, self._rows).marginal(0)
-        return np.concatenate([self._implied(k, fitted) for k in range(self.model.count)], 1)
-
-    def _implied(self, k: int, fitted: Univariate) -> Array:
-        if self.model.mixes_shares:
-            return fitted.parts[k].weight
-        return self._average(fitted.shares()[k])
+        population = Population(self.model, values, self._rows)
+        return np.concatenate([population.implied(k) for k in range(self.model.count)], 1)
 
     @cached_property
-    def _derived(self) -> list[tuple[Entry, int, Callable[[Univariate], Array]]]:
+    def _derived(self) -> list[tuple[Entry, int, Find]]:
         model, wanted = self.model, self.wanted
         positive = all(component.support.lower == 0 for component in model.components)
         scale = POSITIVE if positive else REAL
-        derived: list[tuple[Entry, int, Callable[[Univariate], Array]]] = []
+        derived: list[tuple[Entry, int, Find]] = []
         for k, value in enumerate(self.implied):
             if _RESOLVED[0] < value < _RESOLVED[1]:
-                derived.append((model.implied_entries[k], 0, partial(self._implied, k)))
+                derived.append((model.implied_entries[k], 0, partial(Population.implied, k=k)))
         for column, name in enumerate(model.columns):
             of = (name,) if len(model.columns) > 1 else ()
             if wanted.mean:
-                derived.append((Entry("mean", scale, index=of), column, self._mean))
+                derived.append((Entry("mean", scale, index=of), column, Population.mean))
             if wanted.sd:
-                derived.append((Entry("sd", POSITIVE, index=of), column, self._sd))
+                derived.append((Entry("sd", POSITIVE, index=of), column, Population.sd))
             for level in dict.fromkeys(wanted.quantiles):
                 entry = Entry(
                     "quantile", REAL if model.is_discrete else scale, index=(f"{level:.15g}", *of)
@@ -95,13 +95,13 @@ class Quantities:
                 derived.append((entry, column, partial(self._quantile, level)))
             for y in dict.fromkeys(wanted.above):
                 entry = Entry("above", PROBABILITY, index=(f"{y:.15g}", *of))
-                derived.append((entry, column, partial(self._above, y)))
+                derived.append((entry, column, partial(Population.above, y=y)))
             for y in dict.fromkeys(wanted.below):
                 entry = Entry("below", PROBABILITY, index=(f"{y:.15g}", *of))
-                derived.append((entry, column, partial(self._below, y)))
+                derived.append((entry, column, partial(Population.below, y=y)))
         return [(self._held_if_so(*own), own[1], own[2]) for own in derived]
 
-    def _held_if_so(self, entry: Entry, column: int, find: Callable[[Univariate], Array]) -> Entry:
+    def _held_if_so(self, entry: Entry, column: int, find: Find) -> Entry:
         """A mean or sd that no free value moves is fixed, as a normal's sd is with its sigma."""
         is_free = np.array([own.fixed is None for own in self.model.entries])
         if entry.name not in ("mean", "sd") or self.estimate is None or is_free.all():
@@ -109,8 +109,8 @@ class Quantities:
         if not (np.isfinite(self.estimate).all() and self.estimate[is_free].all()):
             return entry
         moved = self.estimate * (1 - np.diag(is_free)[is_free] * _NUDGE)
-        fitted = distribution(self.model, np.vstack([self.estimate, moved]), self._rows)
-        found = find(fitted.marginal(column)).ravel()
+        values = np.vstack([self.estimate, moved])
+        found = find(Population(self.model, values, self._rows, column)).ravel()
         is_held = np.allclose(found, found[0], rtol=_ROUNDING, atol=0)
         return replace(entry, fixed=float(found[0])) if is_held else entry
 
@@ -145,37 +145,26 @@ class Quantities:
 
     @cached_property
     def _rows(self) -> Rows:
-        rows = self.sample.thinned(AVERAGED_ROWS)
-        if self.of_draws and rows.designs:  # factors give few different rows
-            return distinct(replace(rows, y=np.zeros_like(rows.y), upper=None))
-        return rows
+        return representatives(self.dataset.sample)
 
-    def _average(self, by_row: Array) -> Array:
-        if by_row.shape[-1] == 1:
-            return by_row
-        return np.average(by_row, -1, self._rows.weights[0], keepdims=True)
+    @cached_property
+    def _shifts(self) -> Array:
+        """On each derived quantity's link scale: from the representatives to all the rows."""
+        model, shifts = self.model, np.zeros(len(self._derived))
+        has_many = self.dataset.is_sampled or len(self.dataset.sample) > AVERAGED_ROWS
+        if self.estimate is None or not (model.has_covariates and has_many):
+            return shifts
+        for number, (entry, column, find) in enumerate(self._derived):
+            on_few = Population(model, self.estimate[None], self._rows, column)
+            on_all = replace(on_few, rows=self.dataset.blocks)
+            forward = entry.range.link.forward
+            shifts[number] = (forward(find(on_all)) - forward(find(on_few))).item()
+        return np.where(np.isfinite(shifts), shifts, 0.0)
 
-    def _above(self, y: float, fitted: Univariate) -> Array:
-        return self._average(fitted.above(np.full((1, 1), y)))
-
-    def _below(self, y: float, fitted: Univariate) -> Array:
-        return self._average(fitted.below(np.full((1, 1), y)))
-
-    def _quantile(self, level: float, fitted: Univariate) -> Array:
-        if self.of_draws and self.model.has_covariates:
-            return average_quantile(fitted, self._rows.weights[0], level)
-        if level > 0.5:
-            return first_reaching(lambda y: self._average(fitted.above(y)) <= 1 - level)
-        return first_reaching(lambda y: self._average(fitted.below(y)) >= level)
-
-    def _mean(self, fitted: Univariate) -> Array:
-        return self._average(fitted.mean())
-
-    def _sd(self, fitted: Univariate) -> Array:
-        """By the law of total variance, over the rows."""
-        mean, variance = fitted.seen_moments()
-        sd = np.sqrt(self._average(variance + (mean - self._average(mean)) ** 2))
-        return np.where(np.isfinite(sd), sd, np.nan)
+    def _quantile(self, level: float, population: Population) -> Array:
+        if self.of_draws and self.model.has_covariates and population.rows is self._rows:
+            return average_quantile(population.fitted, self._rows.weights[0], level)
+        return population.quantile(level)
 
     def of(self, values: Array, only: int | None = None) -> Array:
         """(batch, quantities), or with `only`, (batch,) for the quantity at that position."""
@@ -189,10 +178,14 @@ class Quantities:
             needed.update(own.inputs if position in needed else ())
         table = np.column_stack([values, np.full((len(values), len(self.entries) - count), np.nan)])
         if len(values) and (derived := needed.intersection(range(count, first_named))):
-            fitted = distribution(self.model, values, self._rows)
+            columns = range(len(self.model.columns))
+            populations = [Population(self.model, values, self._rows, own) for own in columns]
             for position in derived:
-                _, column, find = self._derived[position - count]
-                table[:, position, None] = find(fitted.marginal(column))
+                entry, column, find = self._derived[position - count]
+                found, link = find(populations[column]), entry.range.link
+                if shift := self._shifts[position - count]:
+                    found = link.inverse(link.forward(found) + shift)
+                table[:, position, None] = found
         for position, own in enumerate(self._named, first_named):
             if position in needed and not own.unknown:
                 table[:, position] = own.expression.at([table[:, i] for i in own.inputs])
@@ -251,7 +244,10 @@ def check_labels(wanted: Derived, models: Sequence[Model], rows: Rows) -> None:
     """Refuses a name that is taken, and an expression that no candidate can give."""
     if wanted == Derived():
         return
-    at, each = ("uncertainty", "derived"), [Quantities(model, wanted, rows) for model in models]
+    at, each = (
+        ("uncertainty", "derived"),
+        [Quantities(model, wanted, whole(rows)) for model in models],
+    )
     for own in each:
         parameters = {entry.name for entry in own.model.reported_entries}
         derived = {entry.name for entry, _, _ in own._derived}

@@ -89,7 +89,7 @@ def test_quantiles_of_many_draws_are_those_found_by_bisection(name, varying, rng
     y = rng.negative_binomial(1, 1 / (2 + x))
     state = fit(family(name, **{varying: {"formula": "x"}}), {"y": y, "x": x}).state
     wanted = Derived(quantiles=[0.05, 0.5, 0.99], mean=True)
-    quantities = Quantities(state.model, wanted, state.observations.dataset.sample)
+    quantities = Quantities(state.model, wanted, state.observations.dataset)
     values = state.values * rng.uniform(0.8, 1.1, (3, len(state.values)))
     found = np.column_stack(list(derived_draws(quantities, values).values()))
     assert found == approx(quantities.of(values)[:, -4:], rel=1e-6, abs=0, nan_ok=True)

@@ -164,3 +164,10 @@ def test_the_command_gives_the_same_from_a_saved_run(rates, tmp_path, cli):
 def test_a_faulty_option_is_named(rates, options, message):
     with pytest.raises(pmle.PmleError, match=message):
         rates.predict(NEW, **options)
+
+
+def test_an_untrusted_posterior_predicts_nothing():
+    posterior = {"chains": 2, "draws": 30, "tune": 30}
+    result = pmle.fit({"model": {"family": "poisson"}, "posterior": posterior}, [3, 7])
+    with pytest.raises(pmle.PmleError, match="failed its diagnostics"):
+        result.predict([4], source="posterior")

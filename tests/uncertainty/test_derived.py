@@ -141,3 +141,21 @@ def test_levels_have_expressions():
 def test_a_faulty_expression_is_named(name, text, message):
     with pytest.raises(pmle.PmleError, match=message):
         of_arms(expressions={name: text})
+
+
+@pytest.mark.parametrize("size", [6000, 30_000])
+def test_with_covariates_every_row_counts(size):
+    rng = np.random.default_rng(size)
+    table = pd.DataFrame({"arm": np.resize(list("abc"), size), "x": rng.standard_t(3, size)})
+    table["y"] = 5 * table.x + 9 * (table.arm == "a") + rng.normal(size=size)
+    model = {"family": "normal", "parameters": {"mu": {"formula": "arm + x"}}}
+    result = of_arms(table, model, mean=True, sd=True, above=[4], quantiles=[0.9])
+    design = np.c_[pd.get_dummies(table.arm).astype(float), table.x]
+    means = design @ np.linalg.lstsq(design, table.y)[0]
+    by_row = stats.norm(means, (table.y - means).std(ddof=0))
+    derived = result.derived
+    assert derived["mean"].estimate == approx(table.y.mean(), abs=1e-5)
+    assert derived["mean"].se == approx(by_row.std()[0] / np.sqrt(size), rel=0.01)
+    assert derived["sd"].estimate == approx(table.y.std(ddof=0), rel=1e-5)
+    assert derived["above[4]"].estimate == approx(by_row.sf(4).mean(), abs=1e-5)
+    assert by_row.cdf(derived["quantile[0.9]"].estimate).mean() == approx(0.9, abs=1e-5)
