@@ -63,7 +63,7 @@ def test_the_stated_cause_is_the_real_one(model, table, intervals, priors, label
     result = fit(model, table, uncertainty={"intervals": intervals}, posterior=posterior)
     sentences = result.to_dict()["posterior"]["comparison"]["sentences"]
     (sentence,) = (own for own in sentences if own.startswith(f"{label}:"))
-    assert [own for own in CAUSES if own in sentence] == [cause]
+    assert [own for own in CAUSES if own in sentence.replace("limit of its", "limit")] == [cause]
 
 
 def test_tied_entries_share_one_sentence():
@@ -74,3 +74,11 @@ def test_tied_entries_share_one_sentence():
         own for own in result["posterior"]["comparison"]["sentences"] if "its prior" in own
     )
     assert sentence.startswith("sigma[0], sigma[1]: the posterior mean is")
+
+
+def test_a_prior_that_has_won_is_blamed_for_what_it_carries_along():
+    priors = {"mu[x]": {"family": "normal", "mu": 0.5, "sigma": 0.005}}
+    posterior = {"priors": priors, "chains": 2, "draws": 500, "tune": 150}
+    result = fit(HELD, LINE, posterior=posterior, data={"observed": "y"}).to_dict()
+    (sentence,) = (s for s in result["posterior"]["comparison"]["sentences"] if "Intercept" in s)
+    assert "the prior on mu[x] pulls it down" in sentence
