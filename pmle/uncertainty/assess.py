@@ -54,10 +54,8 @@ class Assessment:
     @property
     def tested_covariance(self) -> Array:
         """The one that limits and tests rest on: with clusters, it allows for their number."""
-        if self.clustered is None:
+        if self.clustered is None or self.resampled is not None:
             return self.covariance
-        if self.resampled is not None:
-            return self.resampled * self.clustered.factor
         return self.clustered.adjusted.covariance_of_values
 
     def using(self, intervals: Intervals, method: str) -> Self:
@@ -159,8 +157,7 @@ def _by_clusters(by_wald: Assessment, config: Config, workers: Workers) -> Asses
         assessed = _resampled(assessed, config, workers, "clusters", plan)
         # Percentiles of few clusters are too narrow, so the limits come from the resamples' spread.
         found = intervals._replace(se=np.where(quantities.stepwise, np.nan, assessed.intervals.se))
-        unbiased = found.se * np.sqrt(clustered.factor)
-        intervals, reference = by_t(quantities, estimates, found, unbiased, df, options.level)
+        intervals, reference = by_t(quantities, estimates, found, found.se, df, options.level)
     elif auto.is_quantile_regression(solution):
         findings += auto.thin_tail(solution)
     intervals = clustered.allowing_for_fitted_location(intervals, solution.dataset.total)

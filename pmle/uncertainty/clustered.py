@@ -44,7 +44,6 @@ class Clustered:
         self.point, self._bread = solution.estimate, bread(solution)
         self._sums = cluster_sums(self.point, solution.dataset.clustered)
         self.count = len(self._sums.scores)
-        self.factor = self.count / max(self.count - 1, 1)  # of a variance, as in R and Stata
 
     def _sandwich(self, scores: Array) -> Point:
         influences = scores @ self._bread
@@ -52,7 +51,8 @@ class Clustered:
 
     @cached_property
     def reported(self) -> Point:
-        return self._sandwich(self._sums.scores * np.sqrt(self.factor))
+        """With the sandwich times G / (G - 1), for G clusters."""
+        return self._sandwich(self._sums.scores * np.sqrt(self.count / max(self.count - 1, 1)))
 
     @cached_property
     def adjusted(self) -> Point:
