@@ -3,18 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.distribution import Univariate, distribution, first_reaching
 from pmle.data.dataset import distinct
 from pmle.data.rows import Blocks, Rows, Totals
 from pmle.model import Model
 
+if TYPE_CHECKING:  # `pmle check` lists the quantities, and must not load PyMC
+    from pmle.backend.distribution import Univariate
+
 AVERAGED_ROWS = 2000  # their slopes are within about 2% of those of all the rows
 
-ByRow = Callable[[Univariate], Array]  # gives (batch, rows), or (batch, 1) for all alike
+ByRow = Callable[["Univariate"], Array]  # gives (batch, rows), or (batch, 1) for all alike
 
 
 def representatives(sample: Rows) -> Rows:
@@ -31,7 +34,7 @@ def representatives(sample: Rows) -> Rows:
 
 
 def _weighted(model: Model, values: Array, column: int, by_row: ByRow, rows: Rows) -> Totals:
-    found = by_row(distribution(model, values, rows).marginal(column))
+    found = by_row(Population(model, values, rows, column).fitted)
     return (found * rows.weights).sum(-1, keepdims=True), rows.weights.sum()
 
 
@@ -45,7 +48,9 @@ class Population:
     column: int = 0
 
     @cached_property
-    def fitted(self) -> Univariate:
+    def fitted(self) -> "Univariate":
+        from pmle.backend.distribution import distribution
+
         assert isinstance(self.rows, Rows)
         return distribution(self.model, self.values, self.rows).marginal(self.column)
 
@@ -58,13 +63,13 @@ class Population:
         return total / size
 
     def mean(self) -> Array:
-        return self._average(Univariate.mean)
+        return self._average(lambda fitted: fitted.mean())
 
     def sd(self) -> Array:
         """By the law of total variance, over the rows."""
         centre = self._average(lambda fitted: fitted.seen_moments()[0])
 
-        def squares(fitted: Univariate) -> Array:
+        def squares(fitted: "Univariate") -> Array:
             mean, variance = fitted.seen_moments()
             return variance + (mean - centre) ** 2
 
@@ -78,6 +83,8 @@ class Population:
         return self._average(lambda fitted: fitted.below(np.atleast_2d(y)))
 
     def quantile(self, level: float) -> Array:
+        from pmle.backend.distribution import first_reaching
+
         if level > 0.5:
             return first_reaching(lambda y: self.above(y) <= 1 - level)
         return first_reaching(lambda y: self.below(y) >= level)

@@ -16,7 +16,6 @@ from pmle.errors import ConfigError, Finding, listed, suggest
 from pmle.families.links import IDENTITY, LOG, LOGIT, POSITIVE, PROBABILITY, REAL
 from pmle.model import Model
 from pmle.model.parameters import Entry
-from pmle.uncertainty.average_quantile import average_quantile
 from pmle.uncertainty.population import AVERAGED_ROWS, Population, representatives
 
 _NUDGE, _ROUNDING = 0.1, 1e-14  # relative: a move of a value, and a change that is none
@@ -162,6 +161,8 @@ class Quantities:
         return np.where(np.isfinite(shifts), shifts, 0.0)
 
     def _quantile(self, level: float, population: Population) -> Array:
+        from pmle.uncertainty.average_quantile import average_quantile
+
         if self.of_draws and self.model.has_covariates and population.rows is self._rows:
             return average_quantile(population.fitted, self._rows.weights[0], level)
         return population.quantile(level)

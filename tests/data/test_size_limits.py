@@ -32,7 +32,7 @@ def test_the_limit_is_on_the_very_columns_that_formulaic_makes(text, rng, monkey
     frame = crossed(rng, {"a": 3, "b": 4, "c": 5, "single": 1}, 60)
     table = Table(frame, "the data")
     levels = design.factor_levels(text, table)
-    whole, _ = design._expand(text, table, levels, {})
+    whole = design._expand(text, table, levels, {}).matrix
     monkeypatch.setattr(design, "MAX_COLUMNS", whole.shape[1])
     assert np.allclose(design.encoding(text, table, levels).raw(table), whole.T)
     monkeypatch.setattr(design, "MAX_COLUMNS", whole.shape[1] - 1)
@@ -45,9 +45,9 @@ def test_too_many_coefficients_are_refused_before_they_are_formed(text, rng, mon
     expand, widths = expansion.expand, [0]
 
     def measured(*arguments):
-        matrix, state = expand(*arguments)
-        widths.append(matrix.shape[1])
-        return matrix, state
+        expanded = expand(*arguments)
+        widths.append(expanded.matrix.shape[1])
+        return expanded
 
     monkeypatch.setattr(expansion, "expand", measured)
     table = crossed(rng, {"a": 62, "b": 62}, 500)
