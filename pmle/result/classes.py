@@ -12,7 +12,7 @@ from pmle.result.schema import ClassProfile, Result
 _MOST_CLASSES = 10  # the nine that a usual search goes up to, and noise
 _NEGLIGIBLE = 1e-4  # of a standard deviation
 _TABLE_LINES = 18  # with the verdict and the rivals, about 40 lines in all
-_FEWEST_FEATURES = 2
+_FEWEST_FEATURES = 2  # that stay, even if the table is then too long
 _MOST_LEVELS = 5  # of one column: a rating scale
 
 
@@ -29,19 +29,23 @@ def classes(result: Result) -> list[Block]:
         return []
     largest = sorted(every, key=lambda own: -own.share)[:_MOST_CLASSES]
     shown = [own for own in every if own in largest]
-    sizes = ["size", *(_size(own) for own in shown)]
+    sizes = [["share", *(percent(own.share) for own in shown)]]
+    if result.has_sample_size:
+        sizes.insert(0, ["rows", *(brief(own.assigned) for own in shown)])
     features = [*_measurements(shown), *_levels(shown)]
 
     def table(chosen: Sequence[_Feature]) -> Table:
         rows = [line for feature in features if feature in chosen for line in feature.lines]
-        return Table(["class", *(own.name for own in shown)], [sizes, *rows])
+        return Table(["class", *(own.name for own in shown)], [*sizes, *rows])
 
     best = sorted(features, key=lambda feature: -feature.separation)[:_TABLE_LINES]
     while len(best) > _FEWEST_FEATURES and len(as_text([table(best)]).splitlines()) > _TABLE_LINES:
         best.pop()
-    keys = ["rows assigned (share)"] if result.has_sample_size else ["share"]
-    keys += ["mean (sd)"] * any(own.mean for own in shown)
-    keys += ["chance of a level"] * any(own.levels for own in shown)
+    keys = ["rows assigned", "expected share"] if result.has_sample_size else ["expected share"]
+    if any(own.mean for own in shown):
+        keys.append("mean (sd)")
+    if any(own.levels for own in shown):
+        keys.append("chance of a level")
     note = f"By class: {'; '.join(keys)}."
     if len(shown) < len(every):
         note += f" These are the {len(shown)} largest of {len(every)} classes."
@@ -50,11 +54,6 @@ def classes(result: Result) -> list[Block]:
     if any(len(levels) > _MOST_LEVELS for levels in shown[0].levels.values()):
         note += f" A column shows the {_MOST_LEVELS} levels that differ most."
     return [table(best), Text([note], "caption")]
-
-
-def _size(own: ClassProfile) -> str:
-    share = percent(own.share)
-    return share if own.assigned is None else f"{brief(own.assigned)} ({share})"
 
 
 def _measurements(shown: Sequence[ClassProfile]) -> Iterator[_Feature]:

@@ -9,6 +9,7 @@ from models import fit, gaussians
 from pytest import approx
 from wcwidth import width
 
+from pmle.result.classes import classes
 from pmle.result.document import Table, as_text
 from pmle.result.summary import summarise
 
@@ -34,8 +35,18 @@ def test_classes_have_the_sizes_means_and_spreads_of_their_rows(wide):
 def test_a_wide_clustering_shows_the_columns_that_separate_its_classes(wide):
     text = str(wide[1])
     assert len(text.splitlines()) <= SCREEN
-    assert "gauge 29" in text and "40 (33%)" in text and "Of 30 columns" in text
+    assert "gauge 29" in text and "Of 30 columns" in text
     assert len(wide[1].summary()) == 2 * 61
+
+
+def test_a_classs_rows_and_its_expected_share_stand_apart(wide):
+    result = wide[1].state.result
+    overlapping = [
+        replace(own, assigned=rows, share=share)
+        for own, rows, share in zip(result.classes, (110, 10), (0.74, 0.26))
+    ]
+    table, _ = classes(replace(result, classes=tuple(overlapping)))
+    assert table.rows[:2] == [["rows", "110", "10"], ["share", "74%", "26%"]]
 
 
 def test_latent_classes_show_the_chance_of_each_level():
