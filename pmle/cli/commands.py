@@ -9,10 +9,11 @@ from pmle import api
 from pmle.cli import output
 from pmle.errors import PmleError
 from pmle.fitted import Fit
+from pmle.result.comparison import comparison
 from pmle.result.document import Table, as_text
 from pmle.result.encoding import plain, to_json
 from pmle.result.schema import Result
-from pmle.result.summary import comparison, since, summarise
+from pmle.result.summary import since, summarise
 from pmle.status import USABLE
 
 if TYPE_CHECKING:

@@ -11,8 +11,7 @@ from pmle.fitting.describe import describe, of_quantiles
 from pmle.parallel.threads import numerics
 from pmle.parallel.workers import Workers
 from pmle.result.document import Block, Table, Text
-from pmle.result.numbers import brief
-from pmle.result.summary import count
+from pmle.result.numbers import brief, count
 
 _DESCRIBED = 8  # candidates
 

@@ -13,7 +13,7 @@ from pmle.experiments.performance import choices, naming, performance, without_e
 from pmle.result.document import Block, Text, as_text
 from pmle.result.encoding import Json, plain
 from pmle.result.markup import as_html
-from pmle.result.summary import count
+from pmle.result.numbers import count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

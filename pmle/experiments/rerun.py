@@ -11,7 +11,7 @@ from pmle.experiments.wording import settings
 from pmle.fitting.state import Origin
 from pmle.parallel.workers import Workers
 from pmle.result.encoding import Json
-from pmle.result.summary import count
+from pmle.result.numbers import count
 from pmle.runs.integrity import AlteredRunError
 from pmle.runs.rerun import Reproduction, changed_versions, differences, judged, slack_of
 from pmle.status import USABLE

@@ -25,7 +25,7 @@ from pmle.report.page import experiment_page
 from pmle.report.style import png
 from pmle.result.document import Text
 from pmle.result.encoding import Json
-from pmle.result.summary import count
+from pmle.result.numbers import count
 from pmle.runs.folder import CONFIG, EXPERIMENT, MANIFEST
 from pmle.runs.integrity import REPORT
 from pmle.runs.replace import write_whole

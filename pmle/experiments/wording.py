@@ -8,8 +8,7 @@ import pandas as pd
 from pmle.config.load import key_parts
 from pmle.result.document import Block, Table, Text
 from pmle.result.encoding import Json, plain
-from pmle.result.numbers import ABSENT, brief, fixed, to_precision
-from pmle.result.summary import count
+from pmle.result.numbers import ABSENT, brief, count, fixed, to_precision
 
 _PRIORS = "posterior"  # the section of the config that never touches the MLE
 _INDENT = "\N{NO-BREAK SPACE}" * 2  # which a page keeps too

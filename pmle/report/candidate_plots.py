@@ -12,8 +12,8 @@ from pmle.arrays import Array
 from pmle.report.style import DATA, MODEL, colour, heading, literal
 from pmle.report.view import View
 from pmle.result.encoding import or_nan
+from pmle.result.numbers import count
 from pmle.result.schema import CandidateFit, Result
-from pmle.result.summary import count
 
 _COLOURED_FORMS = 4
 _DECISIVE = 10  # a difference in BIC (Kass and Raftery, 1995); beyond it the scale is logarithmic

@@ -14,8 +14,10 @@ from pmle.result.candidates import rivals
 from pmle.result.classes import classes
 from pmle.result.document import Block, Table, Text
 from pmle.result.encoding import Json
+from pmle.result.estimates import estimates
 from pmle.result.markup import as_html
-from pmle.result.numbers import brief, fixed
+from pmle.result.numbers import brief, count, fixed
+from pmle.result.posterior import posterior
 from pmle.result.schema import Result
 
 _MOST_UNFOLDED = 20  # rows of a table, or items of a list
@@ -63,13 +65,13 @@ def _html(block: Block, most: int = _MOST_UNFOLDED) -> str:
     """A long table or list is folded away. <details> opens it again, with no script."""
     shown = as_html([block])
     if isinstance(block, Table):
-        count, what = len(block.rows), "rows"
+        size, what = len(block.rows), "rows"
     else:
-        count, what = len(block.lines), "lines"
+        size, what = len(block.lines), "lines"
     has_p_values = isinstance(block, Table) and "p" in block.header
-    if count <= (_MOST_UNFOLDED_RESULTS if has_p_values else most):
+    if size <= (_MOST_UNFOLDED_RESULTS if has_p_values else most):
         return shown
-    return f"<details><summary>Show all {count:,} {what}</summary>{shown}</details>"
+    return f"<details><summary>Show all {size:,} {what}</summary>{shown}</details>"
 
 
 def _template(name: str) -> Template:
@@ -92,7 +94,7 @@ def experiment_page(
 ) -> str:
     """`pictures` are PNGs with their captions."""
     options, simulation = manifest["experiment"], config["data"].get("simulate")
-    design = summary.count(options["replicates"], "replicate")
+    design = count(options["replicates"], "replicate")
     if options["grid"]:
         design += f" for each setting of {' and '.join(options['grid'])}"
     return _template("experiment").render(
@@ -111,8 +113,8 @@ def page(result: Result, pictures: Sequence[Picture], config: Json, manifest: Js
     result = without_cells(result)
     sections = {
         "classes": [*classes(result), *rivals(result)] if result.classes else [],
-        "estimates": summary.estimates(result),
-        "posterior": summary.posterior(result),
+        "estimates": estimates(result),
+        "posterior": posterior(result),
         "diagnostics": _diagnostics(result),
     }
     return _template("report").render(

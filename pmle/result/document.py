@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import wcwidth
 
 WIDTH = 80
-_WIDEST_COLUMN = 44
+_WIDEST_COLUMN = 44  # so that no one column takes much over half of the width
 _NARROWEST_WORDS = 16  # a column's words are wrapped to no less than this
 _SPLIT_WORDS = 28  # or this, in a table that is too wide even so
 _GAP, _ROOMY_GAP = 2, 3  # spaces between columns
@@ -15,7 +15,7 @@ _GAP, _ROOMY_GAP = 2, 3  # spaces between columns
 
 class Text(NamedTuple):
     lines: Sequence[str]
-    kind: str = "note"  # title, verdict, findings, heading, caption or note
+    kind: Literal["title", "verdict", "findings", "heading", "caption", "note"] = "note"
 
 
 class Table(NamedTuple):
@@ -33,7 +33,7 @@ def by_group(
     """`rows` are by group or, for a fit with none, under an empty name."""
     if list(rows) == [""]:
         return Table(header, rows[""], worded)
-    named = [[name * (i == 0), *row] for name, own in rows.items() for i, row in enumerate(own)]
+    named = [["" if i else name, *row] for name, own in rows.items() for i, row in enumerate(own)]
     return Table(["group", *header], named, [0, *(column + 1 for column in worded)])
 
 

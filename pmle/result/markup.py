@@ -17,11 +17,9 @@ def _text_html(block: Text) -> str:
     text = "<br>".join(lines)
     if block.kind in ("title", "heading"):
         return f"<h3>{text}</h3>"
-    return (
-        f'<p class="verdict"><strong>{text}</strong></p>'
-        if block.kind == "verdict"
-        else f"<p>{text}</p>"
-    )
+    if block.kind == "verdict":
+        return f'<p class="verdict"><strong>{text}</strong></p>'
+    return f"<p>{text}</p>"
 
 
 def _table_html(table: Table) -> str:

@@ -28,11 +28,11 @@ def ratios(fits: Mapping[str, Result], interval_heading: str) -> list[Block]:
 def _ratio_cells(own: Estimate) -> list[str]:
     """Three digits, as papers give them, and more where those would hide the interval."""
     assert own.ratio
-    numbers = [own.ratio.estimate, own.ratio.lower, own.ratio.upper]
-    width = math.inf if None in numbers else (own.ratio.upper or 0) - (own.ratio.lower or 0)
+    low, high = own.ratio.lower, own.ratio.upper
+    width = math.inf if low is None or high is None else high - low
     estimate, lower, upper = (
         to_precision([number], min(number / 10, width))[0] if number else ABSENT
-        for number in numbers
+        for number in (own.ratio.estimate, low, high)
     )
     return [estimate, interval(lower, upper)]
 
@@ -45,11 +45,11 @@ def terms(fits: Mapping[str, Result]) -> list[Block]:
     }
     if not rows:
         return []
-    tests = [own for fit in fits.values() for own in fit.terms.values()]
-    notes = ["A term is not tested while an interaction holds it."] * any(
-        ":" in label for fit in fits.values() for label in fit.terms
-    )
-    notes += [_WALD_NOTE] * any(own.test == "wald" for own in tests)
+    notes = []
+    if any(":" in label for fit in fits.values() for label in fit.terms):
+        notes.append("A term is not tested while an interaction holds it.")
+    if any(own.test == "wald" for fit in fits.values() for own in fit.terms.values()):
+        notes.append(_WALD_NOTE)
     return [
         Text(["Dropping each term"], "heading"),
         by_group(["", "df", "statistic", "p", "test"], rows, [0, 4]),

@@ -83,7 +83,11 @@ class ModelDescription(Record):
     @property
     def group_heading(self) -> str:
         """For a column of the groups' names."""
-        return ", ".join([*self.group_by, *["quantile"] * bool(self.quantiles)])
+        return ", ".join([*self.group_by, "quantile"] if self.quantiles else self.group_by)
+
+    def is_date(self, column: str) -> bool:
+        reading = (self.readings or {}).get(column)
+        return reading is not None and reading.kind == "date"
 
 
 @dataclass(frozen=True)
@@ -248,6 +252,11 @@ class Result(Record):
     def quantities(self) -> dict[str, Estimate]:
         """The parameters, and then the derived quantities."""
         return {**self.parameters, **self.derived}
+
+    @property
+    def fits(self) -> dict[str, "Result"]:
+        """The groups or, if there are none, the fit itself under an empty name."""
+        return dict(self.groups) or {"": self}
 
     @property
     def usable_groups(self) -> dict[str, "Result"]:

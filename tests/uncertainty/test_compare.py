@@ -4,9 +4,9 @@ import numpy as np
 from models import family, fit
 
 import pmle
+from pmle.result.comparison import comparison
 from pmle.result.document import as_text
 from pmle.result.encoding import plain as as_json
-from pmle.result.summary import comparison
 
 
 def test_zero_inflation_with_a_formula_gets_a_p_value(rng):
