@@ -1,6 +1,7 @@
 """Turns a column of cells, as people type them, into numbers or into the labels of a factor."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import cache
@@ -36,12 +37,16 @@ def is_stored(column: pd.Series) -> bool:
     return column.dtype.kind in "biufmM"
 
 
+def _missing_words(table: Table) -> set[str]:
+    return {"", *(word.strip().lower() for word in table.missing)}
+
+
 def _trimmed(column: pd.Series, table: Table) -> pd.Series:
     """As text, with NaN for the missing cells."""
     if column.dtype == object:
         column = column.map(cell_text, na_action="ignore")
     text = column.astype(TEXT).str.strip()
-    return text.mask(text.str.lower().isin(["", *(word.strip().lower() for word in table.missing)]))
+    return text.mask(text.str.lower().isin(_missing_words(table)))
 
 
 def split(table: Table, name: str) -> tuple[Array, pd.Series]:
@@ -130,15 +135,30 @@ def labels(table: Table, name: str, merged: dict[str, str] | None = None) -> pd.
             "codes may have become one. Store the column as text or as integers."
         )
         raise table.fault(int(np.argmax(rounded.fillna(False))), name, problem)
-    codes, found = pd.factorize(column, sort=is_ordered)
-    levels = _trimmed(pd.Series(found.astype(object), dtype=object), table)
-    # é has two spellings, and a column of whole numbers gains .0 from one missing value.
-    levels = levels.str.normalize("NFC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    if merged:
-        levels = levels.map(merged).fillna(levels)
-    distinct = list(levels.dropna().unique())
-    names = pd.Index(distinct if is_ordered else in_order(distinct), dtype=TEXT)
-    return pd.Categorical.from_codes(np.r_[names.get_indexer(levels), -1][codes], names)
+    if is_ordered:
+        codes, found = column.array.codes, column.array.categories
+        is_used = np.bincount(codes + np.intp(1), minlength=len(found) + 1)[1:] > 0
+    else:
+        codes, found = pd.factorize(column.array)
+        is_used = np.ones(len(found), bool)
+    missing, merged = _missing_words(table), merged or {}
+    written = (
+        cell_text(cell).strip() if used else "" for cell, used in zip(found.tolist(), is_used)
+    )
+    levels = [None if text.lower() in missing else _level(text) for text in written]
+    levels = [level and merged.get(level, level) for level in levels]
+    distinct = list(dict.fromkeys(filter(None, levels)))
+    names = distinct if is_ordered else in_order(distinct)
+    place_of = dict(zip(names, range(len(names))))
+    places = np.array([*(place_of[level] if level else -1 for level in levels), -1])
+    return pd.Categorical.from_codes(places[codes], pd.Index(names, dtype=TEXT), validate=False)
+
+
+def _level(text: str) -> str:
+    """é has two spellings, and a column of whole numbers gains .0 from one missing value."""
+    if text.endswith(".0") and re.fullmatch(r"-?[0-9]+\.0", text):
+        return text.removesuffix(".0")
+    return unicodedata.normalize("NFC", text)
 
 
 def identifiers(table: Table, name: str) -> pd.Series:

@@ -1,7 +1,8 @@
 """Tells when two spellings, such as 10:30 and 10:30:00, are the same level of a factor."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,26 +10,23 @@ import pandas as pd
 from pmle.io.table import TEXT
 
 
-def _same_moment(levels: pd.Series) -> pd.Series:
+def _same_moment(level: str) -> str:
     """Without the zeros that a program adds to a time, and the midnight that it adds to a date."""
-    levels = levels.str.replace(r"^(\d{4}-\d\d-\d\d)[ T]00:00(?::00)?$", r"\1", regex=True)
-    levels = levels.str.replace(r"^(\d{4}-\d\d-\d\d)T(\d\d:)", r"\1 \2", regex=True)
-    levels = levels.str.replace(r"(^|\d )(\d\d?:\d\d):00$", r"\1\2", regex=True)
-    return levels.str.replace(r"^0(\d:\d\d(?::\d\d)?)$", r"\1", regex=True)
+    if ":" not in level:
+        return level
+    level = re.sub(r"^(\d{4}-\d\d-\d\d)[ T]00:00(?::00)?$", r"\1", level)
+    level = re.sub(r"^(\d{4}-\d\d-\d\d)T(\d\d:)", r"\1 \2", level)
+    level = re.sub(r"(^|\d )(\d\d?:\d\d):00$", r"\1\2", level)
+    return re.sub(r"^0(\d:\d\d(?::\d\d)?)$", r"\1", level)
 
 
-def _same_value(levels: pd.Series, decimals: bool) -> pd.Series:
-    """As they come back from a program that took them for numbers or for truth values."""
-    levels = _same_moment(levels).str.replace(r"^0+(\d+(?:[.,]\d+)?)$", r"\1", regex=True)
+def _same_value(level: str, decimals: bool = True) -> str:
+    """As it comes back from a program that took it for a number or for a truth value."""
+    level = re.sub(r"^0+(\d+(?:[.,]\d+)?)$", r"\1", _same_moment(level))
     if decimals:
-        levels = levels.str.replace(r"^(-?\d+)[.,](\d*?)0*$", r"\1.\2", regex=True)
-        levels = levels.str.replace(r"^(-?\d+)\.$", r"\1", regex=True)
-    lower = levels.str.lower()
-    return levels.mask(lower.isin(["true", "false"]), lower)
-
-
-def _series(levels: Iterable[str]) -> pd.Series:
-    return pd.Series(list(levels), dtype=TEXT)
+        level = re.sub(r"^(-?\d+)[.,](\d*?)0*$", r"\1.\2", level)
+        level = re.sub(r"^(-?\d+)\.$", r"\1", level)
+    return level.lower() if level.lower() in ("true", "false") else level
 
 
 def merged_spellings(by_file: Sequence[Collection[str]], some_stored: bool) -> dict[str, str]:
@@ -37,31 +35,34 @@ def merged_spellings(by_file: Sequence[Collection[str]], some_stored: bool) -> d
     A file that has both 01 and 1 shows that they are different codes. 1.10 is only 1.1 if some
     file stores numbers, and so could not have kept the zero.
     """
-    levels = _series(sorted(set().union(*by_file)))
-    meanings = _same_moment(levels)
-    if len(by_file) > 1:
-        owns = (_same_moment(_series(own)).drop_duplicates() for own in by_file)
-        if all(_same_value(own, some_stored).is_unique for own in owns):
-            meanings = _same_value(levels, some_stored)
-    alike = defaultdict(list)
-    shared = meanings.duplicated(keep=False)
-    for level, meaning in zip(levels[shared], meanings[shared]):
-        alike[meaning].append(level)
-    return {other: first for first, *others in alike.values() for other in others}
+    moments = (set(map(_same_moment, own)) for own in by_file)
+    by_value = len(by_file) > 1 and all(
+        len({_same_value(moment, some_stored) for moment in own}) == len(own) for own in moments
+    )
+    first_spellings: dict[str, str] = {}
+    merged = {}
+    for level in sorted(set().union(*by_file)):
+        meaning = _same_value(level, some_stored) if by_value else _same_moment(level)
+        if first_spellings.setdefault(meaning, level) != level:
+            merged[level] = first_spellings[meaning]
+    return merged
 
 
 def as_known(factor: pd.Categorical, known: Sequence[str]) -> pd.Categorical:
     """By the known levels. Another spelling counts if it can mean just one of them."""
-    index = pd.Index(known, dtype=TEXT)
-    places = index.get_indexer(factor.categories)
-    if (places < 0).any():
-        meanings = _same_value(_series(known), True).drop_duplicates(keep=False)
-        place_of = dict(zip(meanings, meanings.index))
-        spelt = _same_value(_series(factor.categories), True)
+    levels, place_of = factor.categories.tolist(), {level: i for i, level in enumerate(known)}
+    if levels == list(known):
+        return factor
+    places = [place_of.get(level, -1) for level in levels]
+    if -1 in places:
+        meanings = list(map(_same_value, known))
+        counts = Counter(meanings)
+        place_of = {meaning: i for i, meaning in enumerate(meanings) if counts[meaning] == 1}
         # Beside 1.1 itself, 1.10 is another code.
-        taken = set(_same_moment(_series(factor.categories[places >= 0])))
-        for i, moment in enumerate(_same_moment(_series(factor.categories))):
-            place = place_of.get(spelt[i], -1)
-            if places[i] < 0 and (moment in taken or place not in places):
+        taken = {_same_moment(level) for level, place in zip(levels, places) if place >= 0}
+        for i, level in enumerate(levels):
+            place = place_of.get(_same_value(level), -1)
+            if places[i] < 0 and (_same_moment(level) in taken or place not in places):
                 places[i] = place
-    return pd.Categorical.from_codes(np.r_[places, -1][factor.codes], index)
+    codes = np.array([*places, -1])[factor.codes]
+    return pd.Categorical.from_codes(codes, pd.Index(known, dtype=TEXT))
