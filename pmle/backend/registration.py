@@ -10,13 +10,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from pmle.arrays import Array
+from pmle.arrays import Array, Tensor
 from pmle.backend import kernels, numerical
-from pmle.backend.graphs import Tensor
 from pmle.backend.quadrature import MASS_TOLERANCE
 from pmle.backend.starts import Units, find_units, search_start
 from pmle.errors import PmleError, listed, suggest
-from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, LATENT_CLASS, MIXTURE
+from pmle.families import FAMILIES, MIXTURE, OTHER_MODELS
 from pmle.families import family as supports
 from pmle.families.family import Family
 from pmle.families.links import POSITIVE, PROBABILITY, REAL
@@ -32,7 +31,6 @@ SUPPORTS = {
     "positive_counts": supports.COUNTS_FROM_ONE,
 }
 MAX_PARAMETERS = 6  # the search for their units tries every combination
-_OTHER_MODELS = (GAUSSIAN_MIXTURE, MIXTURE, LATENT_CLASS, CATEGORICAL)
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
 type Start = Mapping[str, float] | Callable[[Array], Mapping[str, float]]
@@ -109,7 +107,7 @@ class _Definition:
         if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)):
             raise PmleError("a name is letters, digits and underscores. Choose another.")
         is_taken = self.name in FAMILIES and not FAMILIES[self.name].is_registered
-        if is_taken or self.name in _OTHER_MODELS:
+        if is_taken or self.name in OTHER_MODELS:
             raise PmleError("this family is built in. Choose another name.")
         if (self.logp is None) == (self.distribution is None):
             raise PmleError("give either logp or distribution.")

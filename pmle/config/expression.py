@@ -11,7 +11,8 @@ from functools import lru_cache, reduce
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.config.formula import FUNCTIONS, MAX_LENGTH
+from pmle.config.formula import MAX_LENGTH
+from pmle.config.terms import FUNCTIONS
 from pmle.errors import listed
 
 type Bounds = tuple[float, float]
@@ -106,9 +107,11 @@ def _alias(text: str) -> tuple[str, tuple[str, ...]]:
             if not text.startswith("`", end):
                 raise ValueError(f"the backtick of {label} is not closed. Close it.")
             label, end = label[1:], end + 1
-        aliased += f"{text[done : start.start()]} {labels.setdefault(label, f'_{len(labels)}')} "
+        alias = labels.setdefault(label, f"_{len(labels)}")
+        aliased += f"{text[done : start.start()]} {alias} "
         done = end
-    if "#" in (aliased := aliased + text[done:]):
+    aliased += text[done:]
+    if "#" in aliased:
         raise ValueError("the expression has a stray #. Remove it.")
     return aliased, tuple(labels)
 
@@ -120,7 +123,8 @@ def _past_brackets(text: str, start: int) -> int:
     depth = 0
     for position in range(start, len(text)):
         depth += (text[position] == "[") - (text[position] == "]")
-        if text.startswith("]`", position) or (depth == 0 and text[position + 1 :][:1] != "]"):
+        is_last = depth == 0 and not text.startswith("]", position + 1)
+        if is_last or text.startswith("]`", position):
             return position + 1
     raise ValueError(f"a [ is not closed in {text[:80]}. Close it.")
 
@@ -145,7 +149,8 @@ def _read(node: ast.expr, labels: Sequence[str]) -> _Node:
         case ast.Compare(left, operators, rest) if all(type(o) in _COMPARISONS for o in operators):
             tests = tuple(_COMPARISONS[type(operator)] for operator in operators)
             return step(_Comparison(tests), left, *rest)
-    written = re.sub(r"\b_(\d+)\b", lambda m: "".join(labels[int(m[1]) :][:1]), ast.unparse(node))
+    by_alias = {f"_{position}": label for position, label in enumerate(labels)}
+    written = re.sub(r"\b_\d+\b", lambda alias: by_alias.get(alias[0], ""), ast.unparse(node))
     raise ValueError(
         f"'{written[:80]}' is not allowed in an expression. Use labels, numbers, arithmetic, "
         f"comparisons and the functions {listed(_FUNCTIONS)}."
@@ -178,8 +183,10 @@ def _bounds(node: _Node, of_labels: Sequence[Bounds]) -> Bounds:
         return _ANYWHERE
     # These are monotone in each argument only while one of them is not negative.
     is_partial = function in (np.divide, np.power, np.abs, np.sqrt, *_LOGARITHMS)
-    if is_partial and ends[1 if function is np.divide else 0][0] < 0:
+    least, _ = ends[1] if function is np.divide else ends[0]
+    if is_partial and least < 0:
         return _ANYWHERE
+    # Adding 0 turns -0.0 into 0.0.
     corners = [float(function(*corner)) + 0.0 for corner in itertools.product(*ends)]
     known = [corner for corner in corners if not math.isnan(corner)]
     return (min(known), max(known)) if known else _ANYWHERE

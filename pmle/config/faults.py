@@ -2,7 +2,6 @@
 
 import typing
 from collections.abc import Iterator
-from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -17,12 +16,13 @@ def explained(error: ValidationError, raw: object, root: type[BaseModel]) -> Con
     return ConfigError(*_explain(faults[0], raw, root))
 
 
-def _explain(fault: ErrorDetails, raw: Any, root: type[BaseModel]) -> tuple[Key, str]:
+def _explain(fault: ErrorDetails, raw: object, root: type[BaseModel]) -> tuple[Key, str]:
     at: Key = ()
     for part in fault["loc"]:  # pydantic's path also names the members of unions
-        places = range(len(raw)) if isinstance(raw, list) else raw if isinstance(raw, dict) else ()
-        if part in places:
+        if isinstance(raw, dict) and part in raw:
             at, raw = (*at, part), raw[part]
+        elif isinstance(raw, list) and part in range(len(raw)):
+            at, raw = (*at, part), raw[int(part)]
     given, context = repr(fault["input"])[:80], fault.get("ctx", {})
     match fault["type"]:
         case "extra_forbidden":
@@ -50,7 +50,7 @@ def _keys_at(at: Key, root: type[BaseModel]) -> list[str]:
     return list(dict.fromkeys(keys))
 
 
-def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
+def _sections(annotation: object) -> Iterator[type[BaseModel]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in typing.get_args(annotation):

@@ -3,16 +3,15 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from pmle.config import yaml
 from pmle.config.schema import Config, place
 from pmle.errors import ConfigError, Key, PmleError, dotted
 
-type ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
+type ConfigLike = Config | Mapping[str, object] | str | os.PathLike[str]
 
 
-def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) -> Config:
+def load_config(source: ConfigLike, overrides: Mapping[str, object] | None = None) -> Config:
     """`overrides` maps dotted keys, such as `model.components`, to new values."""
     if isinstance(source, Config):
         if not overrides:
@@ -26,7 +25,7 @@ def load_config(source: ConfigLike, overrides: Mapping[str, Any] | None = None) 
 
 
 def parse_config(
-    text: str | bytes, file: Path, overrides: Mapping[str, Any] | None = None
+    text: str | bytes, file: Path, overrides: Mapping[str, object] | None = None
 ) -> Config:
     raw, lines = yaml.parse(text, str(file))
     return _validated(raw, overrides, file, lines, file.absolute().parent)
@@ -34,7 +33,7 @@ def parse_config(
 
 def _validated(
     raw: object,
-    overrides: Mapping[str, Any] | None,
+    overrides: Mapping[str, object] | None,
     file: Path | None,
     lines: dict[Key, int],
     folder: Path | None,
@@ -62,7 +61,7 @@ def read_config(file: Path) -> bytes:
         raise PmleError(f"{file}: {error.strerror}. Give the path of a YAML config.") from None
 
 
-def _plain(value: Any, depth: int = 0) -> Any:
+def _plain(value: object, depth: int = 0) -> object:
     """A private copy in built-in types; Python callers pass paths, tuples and arrays too."""
     if depth > yaml.MAX_DEPTH:
         raise PmleError(f"config: values are nested more than {yaml.MAX_DEPTH} deep. Flatten them.")
@@ -86,21 +85,23 @@ def key_parts(name: str) -> list[str]:
     return parts
 
 
-def _assign(raw: Any, name: str, value: Any) -> Key:
+def _assign(raw: object, name: str, value: object) -> Key:
+    """Sets a dotted key, adding any section on the way to it."""
     at: Key = ()
-    for part in key_parts(name):
-        if at:
-            if isinstance(raw, dict) and raw.get(at[-1]) is None:
-                raw[at[-1]] = {}
-            raw = raw[at[-1]]
-        if isinstance(raw, list) and part.isdigit() and int(part) < len(raw):
-            at = (*at, int(part))
-        elif isinstance(raw, dict):
-            at = (*at, part)
+    parts = key_parts(name)
+    for depth, part in enumerate(parts, 1):
+        is_last = depth == len(parts)
+        if isinstance(raw, dict):
+            if is_last or raw.get(part) is None:
+                raw[part] = value if is_last else {}
+            at, raw = (*at, part), raw[part]
+        elif isinstance(raw, list) and part.isdigit() and int(part) < len(raw):
+            if is_last:
+                raw[int(part)] = value
+            at, raw = (*at, int(part)), raw[int(part)]
         else:
             raise PmleError(
                 f"Cannot set {name}: {dotted(at)} has no '{part}'. Set {dotted(at)} as a whole, "
                 "or name an item of a list by its position from 0."
             )
-    raw[at[-1]] = value
     return at

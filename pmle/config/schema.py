@@ -1,6 +1,6 @@
 """Every key of a config. The JSON Schema comes from these classes."""
 
-import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ from pydantic_core import CoreSchema, core_schema
 from pmle.config import expression, formula
 from pmle.config.faults import explained
 from pmle.errors import ConfigError, Key, PmleError, suggest
-from pmle.families import CATEGORICAL, FAMILIES, GAUSSIAN_MIXTURE, LATENT_CLASS, MIXTURE, registered
+from pmle.families import CATEGORICAL, FAMILIES, OTHER_MODELS, registered
 from pmle.families.links import LINKS
 from pmle.families.priors import PRIORS
 
@@ -36,18 +36,27 @@ MAX_COMPONENTS = 50
 MAX_REPEATS = 1_000_000
 
 
-def _not_boolean(value: Any) -> Any:
+def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"{str(value).lower()} is not a number. Give a number.")
     return value
 
 
-def _numbers(value: Any) -> Any:
+def _is_finite_number(value: object) -> bool:
+    """`math.isfinite` raises for a whole number that no float can hold."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return False
+    return abs(value) <= sys.float_info.max
+
+
+def _numbers(value: object) -> object:
     if isinstance(value, list):
         return [_numbers(item) for item in value]
-    if value is None or (type(value) in (int, float) and math.isfinite(value)):
+    if value is None or _is_finite_number(value):
         return value
-    raise ValueError(f"{value!r} is not a finite number. Give numbers, or null for a free value.")
+    raise ValueError(
+        f"{repr(value)[:80]} is not a finite number. Give numbers, or null for a free value."
+    )
 
 
 def _formula(text: str) -> str:
@@ -75,22 +84,20 @@ def _offset(text: str) -> str:
     return text
 
 
-def _shape(value: Any) -> str:
+def _shape(value: object) -> str:
     """Picks the member of a union by the value's shape, so that errors speak of that one."""
-    if isinstance(value, list):
-        return "<list>"
-    return "<keys>" if isinstance(value, dict | BaseModel) else "<one>"
+    return "<list>" if isinstance(value, list) else _keys_or_one(value)
 
 
 def _keys_or_one(value: object) -> str:
     return "<keys>" if isinstance(value, dict | BaseModel) else "<one>"
 
 
-def _one_or_list(value: Any) -> str:
+def _one_or_list(value: object) -> str:
     return "<list>" if isinstance(value, list) else "<one>"
 
 
-def _list_of_keys(value: Any) -> str:
+def _list_of_keys(value: object) -> str:
     nested = isinstance(value, list) and any(_shape(item) == "<keys>" for item in value)
     return "<keys>" if nested else _one_or_list(value)
 
@@ -135,9 +142,7 @@ Covariance = Literal[
     "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV",
 ]  # fmt: skip
 FamilyName = Annotated[str, _FamilyNames()]
-ModelName = Annotated[
-    str, _FamilyNames(also=(CATEGORICAL, GAUSSIAN_MIXTURE, LATENT_CLASS, MIXTURE))
-]
+ModelName = Annotated[str, _FamilyNames(also=OTHER_MODELS)]
 ColumnName = Annotated[str, _FamilyNames(also=(CATEGORICAL,))]
 LinkName = Literal[*LINKS]  # type: ignore[valid-type]
 PriorName = Literal[*PRIORS]  # type: ignore[valid-type]
@@ -152,7 +157,7 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _empty_means_defaults(cls, value: Any) -> Any:
+    def _empty_means_defaults(cls, value: object) -> object:
         return {} if value is None else value
 
 
@@ -240,11 +245,16 @@ class ModelConfig(_NamesFamily):
         listed = (self.columns or {}).items()
         return {name: column for name, column in listed if column.family != CATEGORICAL}
 
+    @property
+    def component_models(self) -> list[ComponentConfig]:
+        """Empty where `components` gives counts."""
+        parts = self.components if isinstance(self.components, list) else []
+        return [part for part in parts if isinstance(part, ComponentConfig)]
+
     def every_parameter(self) -> Iterator[ParameterConfig]:
         yield from self.parameters.values()
-        for part in self.components if isinstance(self.components, list) else ():
-            if isinstance(part, ComponentConfig):
-                yield from part.parameters.values()
+        for component in self.component_models:
+            yield from component.parameters.values()
 
 
 def _truth_as_text(value: object) -> object:
@@ -287,7 +297,7 @@ class Drawn(_NamesFamily):
 def _level(value: object) -> object:
     if isinstance(value, str | bool):
         return str(value)
-    if isinstance(value, int | float) and math.isfinite(value):
+    if _is_finite_number(value):
         return value
     raise ValueError(f"{repr(value)[:80]} is not a level. Give a word or a finite number.")
 
@@ -488,10 +498,11 @@ class Config(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _present_even_if_empty(cls, value: Any) -> Any:
+    def _present_even_if_empty(cls, value: object) -> object:
         if not isinstance(value, dict):
             return value
-        empty = [name for name in ("goodness", "posterior") if value.get(name, 0) is None]
+        given = value.keys() & {"goodness", "posterior"}
+        empty = [name for name in given if value[name] is None]
         return value | {name: {} for name in empty}
 
     @model_validator(mode="wrap")

@@ -2,7 +2,6 @@
 
 import io
 import re
-from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.composer import MaxDepthExceededError
@@ -16,7 +15,8 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_ALIASED = 10_000  # values that aliases may add, once expanded
 _NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
-_NAMES = [("data", key) for key in ("observed", "weights", "event", "group_by", "columns")]
+# The keys under `data` whose values name columns.
+_NAMES = ("observed", "weights", "event", "group_by", "columns", "id", "cluster", "labels")
 
 
 class _Constructor(SafeConstructor):
@@ -45,7 +45,7 @@ class _Representer(SafeRepresenter):
 _Representer.add_representer(str, _Representer.represent_text)
 
 
-def parse(text: str | bytes, source: str) -> tuple[Any, dict[Key, int]]:
+def parse(text: str | bytes, source: str) -> tuple[object, dict[Key, int]]:
     """The document's value, and the line on which each of its keys stands."""
     if len(text) > MAX_BYTES:
         raise PmleError(
@@ -89,7 +89,8 @@ def _too_deep(source: str) -> PmleError:
 
 
 def _is_name(path: Key) -> bool:
-    return path[:2] in _NAMES or path[-1:] == ("column",)
+    is_in_data = len(path) > 1 and path[0] == "data" and path[1] in _NAMES
+    return is_in_data or path[-1:] == ("column",)
 
 
 def _key_lines(root: Node, source: str) -> dict[Key, int]:
@@ -134,7 +135,7 @@ def inline(value: object) -> str:
     return dump({"key": value}, is_flow=True).removeprefix("{key: ").removesuffix("}\n")
 
 
-def dump(value: Any, is_flow: bool = False) -> str:
+def dump(value: object, is_flow: bool = False) -> str:
     yaml = YAML(typ="safe", pure=True)
     yaml.Representer = _Representer
     yaml.width = MAX_BYTES  # folding a line can add a space to quoted text

@@ -11,6 +11,7 @@ import pandas as pd
 
 from pmle.arrays import Array
 from pmle.config import formula
+from pmle.config.terms import SPLINES, STATEFUL
 from pmle.data.clean import refuse
 from pmle.errors import PmleError, listed
 from pmle.io import cells
@@ -21,9 +22,9 @@ from pmle.parallel.threads import in_threads
 MAX_COLUMNS = 2_000
 MAX_LEVELS = 1_000
 _BLOCK_ROWS = 8192
-_STATEFUL_CALL = re.compile(rf"\b({'|'.join(formula.STATEFUL)})\s*\(")
+_STATEFUL_CALL = re.compile(rf"\b({'|'.join(STATEFUL)})\s*\(")
 _WHOLE_COLUMN = re.compile(r"C\((\w+).*|(?:I\()*(\w+)\)*")  # g, I(g) or C(g, ...)
-BASIS_CALL = re.compile(rf"\b({'|'.join((*formula.SPLINES, 'poly'))})\s*\(")
+BASIS_CALL = re.compile(rf"\b({'|'.join((*SPLINES, 'poly'))})\s*\(")
 
 
 class Expansion(NamedTuple):

@@ -12,7 +12,7 @@ from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS
 
-from pmle.config.formula import STATEFUL
+from pmle.config.terms import STATEFUL
 from pmle.data.design import Expansion
 from pmle.data.splines import bs, cc
 from pmle.quiet import quiet

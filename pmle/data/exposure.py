@@ -11,9 +11,7 @@ def exposure_offsets(config: Config) -> tuple[str, ...]:
     """The offsets that scale a count in every component of some model."""
     found: list[str] = []
     for _, model in config.models:
-        parts = model.components if isinstance(model.components, list) else []
-        components = [part for part in parts if isinstance(part, ComponentConfig)]
-        each = [_scaling(part) for part in components] or [_scaling(model)]
+        each = [_scaling(part) for part in model.component_models] or [_scaling(model)]
         found += sorted(set.intersection(*each))
     return tuple(dict.fromkeys(found))
 

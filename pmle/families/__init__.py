@@ -13,6 +13,7 @@ CATEGORICAL = "categorical"
 GAUSSIAN_MIXTURE = "gaussian_mixture"
 LATENT_CLASS = "latent_class"
 MIXTURE = "mixture"
+OTHER_MODELS = (CATEGORICAL, GAUSSIAN_MIXTURE, LATENT_CLASS, MIXTURE)  # these have no `Family`
 
 
 def family_named(name: str) -> Family:

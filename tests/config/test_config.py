@@ -26,6 +26,7 @@ BOMB = "a: &a0 [x, x, x, x, x, x, x, x]\n" + "".join(
         (GOOD + "  parameters:\n    sigm: {fixed: 1}", r"line 5: .* Did you mean 'sigma'"),
         (GOOD + "  parameters:\n    sigma:\n      fixd: 1", r"line 6: .* Did you mean 'fixed'"),
         (GOOD + "  parameters:\n    sigma: {fixed: -1}", r"line 5: .*-1 is outside its range"),
+        (GOOD + f"  parameters:\n    mu: {{fixed: {10**400}}}", r"line 5: .*not a finite number"),
         (GOOD + "  parameters:\n    sigma: 2", r"line 5: .*The keys are: fixed, start"),
         (GOOD + "  parameters:\n    mu: {bounds: [2, 1]}", r"line 5: .*leaves no room"),
         (GOOD + "uncertainty:\n  level: 95", r"line 5: uncertainty.level: 95 .* less than 1"),
@@ -115,3 +116,9 @@ def test_any_text_that_is_written_reads_back(rng):
     texts = ["".join(rng.choice(pieces, rng.integers(5))) for _ in range(400)] + ["a  b " * 60]
     value = {"missing": texts, "parameters": dict.fromkeys(texts, 1)}
     assert yaml.parse(yaml.dump(value), "config")[0] == value
+
+
+@pytest.mark.parametrize("key", ["observed", "weights", "id", "cluster", "labels"])
+def test_a_column_named_like_a_number_keeps_its_spelling(key, tmp_path):
+    (tmp_path / "c.yaml").write_text(f"data: {{{key}: 1.10}}\nmodel: {{family: normal}}\n")
+    assert getattr(load_config(tmp_path / "c.yaml").data, key) == "1.10"
