@@ -1,6 +1,6 @@
 """Checked maximum-likelihood fits from a YAML file, through PyMC."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pmle.api import build_model, compare, experiment, fit, load, rerun
 from pmle.errors import PmleError
@@ -25,7 +25,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name == "Config":  # building the schema takes a tenth of a second
         from pmle.config import Config
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pmle.errors import PmleError
 from pmle.fitted import Fit
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pmle.parallel.workers import Workers
     from pmle.runs.rerun import Reproduction
 
-_SOURCES = ("data.path", "data.values", "data.simulate")
+_SOURCE_KEYS = ("data.path", "data.values", "data.simulate")
 Folder = str | os.PathLike[str]
 
 
@@ -44,9 +44,9 @@ def workers_for(jobs: int, scheduler: str | None) -> Iterator[Workers]:
 
 def fit(
     config: ConfigLike,
-    data: Any = None,
+    data: object = None,
     *,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
     jobs: int = 1,
     scheduler: str | None = None,
 ) -> Fit:
@@ -92,7 +92,7 @@ def fit(
     return Fit(state.result, state)
 
 
-def build_model(config: ConfigLike, data: Any = None, *, priors: bool = False) -> pm.Model:
+def build_model(config: ConfigLike, data: object = None, *, priors: bool = False) -> pm.Model:
     """The PyMC model of a config. It starts at the estimate, or at an ordinary point without one.
 
     Parameters
@@ -240,27 +240,38 @@ def compare(
     from pmle.parallel.threads import numerics
     from pmle.postestimation.compare import compare as compare_states
 
-    named: dict[str, Fit] = {}
-    for given in fits[0] if len(fits) == 1 and isinstance(fits[0], list | tuple) else fits:
-        if isinstance(given, Mapping):
-            named |= given
-            continue
-        one = given if isinstance(given, Fit) else load_fit(given)
-        result = one.state.result
-        name = (result.name or result.model.title) if isinstance(given, Fit) else str(given)
-        named[f"{name} ({len(named) + 1})" if name in named else name] = one
+    named = _by_name(fits)
     if len(named) < 2 or simulations < 0:
         raise PmleError("Give at least two fits to compare, and 0 or more simulations.")
     with numerics(), workers_for(jobs, scheduler) as workers:
         return compare_states({n: one.state for n, one in named.items()}, simulations, workers)
 
 
+def _by_name(fits: Sequence[Fit | Folder | Mapping[str, Fit]]) -> dict[str, Fit]:
+    if len(fits) == 1 and isinstance(fits[0], list | tuple):
+        fits = fits[0]
+    named: dict[str, Fit] = {}
+    for given in fits:
+        if isinstance(given, Mapping):
+            named |= given
+            continue
+        if isinstance(given, Fit):
+            result = given.state.result
+            name, one = result.name or result.model.title, given
+        else:
+            name, one = str(given), load_fit(given)
+        if name in named:
+            name = f"{name} ({len(named) + 1})"
+        named[name] = one
+    return named
+
+
 def experiment(
     config: ConfigLike,
-    data: Any = None,
+    data: object = None,
     *,
     out: Folder | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, object] | None = None,
     jobs: int = 1,
     scheduler: str | None = None,
 ) -> Experiment:
@@ -302,7 +313,10 @@ def experiment(
 
     path = None if out is None else Path(out)
     loaded, remarks = as_begun(load_config(config, overrides), path)
+    replaced = list(overrides or ())
+    if data is not None:
+        replaced += _SOURCE_KEYS
     with loaded.locating():
-        cells = plan(loaded, [*(overrides or ()), *(() if data is None else _SOURCES)], data)
+        cells = plan(loaded, replaced, data)
         with workers_for(jobs, scheduler) as workers:
             return run(loaded, cells, data, path, workers, remarks)

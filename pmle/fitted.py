@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pmle.result.document import as_text
 from pmle.result.encoding import Json, plain
@@ -297,7 +297,7 @@ class Fit:
 
     def predict(
         self,
-        data: Any = None,
+        data: object = None,
         *,
         quantiles: Numbers | None = None,
         above: Numbers | None = None,
@@ -343,7 +343,7 @@ class Fit:
         with self._working() as state:
             return predict(state, data, asked, source)
 
-    def impute(self, data: Any) -> pd.DataFrame:
+    def impute(self, data: object) -> pd.DataFrame:
         """Fills each empty observed cell with its mean, given the row's other cells.
 
         A categorical cell gets its likeliest level. A known label and covariates are used too.
@@ -372,7 +372,7 @@ class Fit:
             return impute(state, data)
 
     def simulate(
-        self, n: int | None = None, *, seed: int | None = None, data: Any = None
+        self, n: int | None = None, *, seed: int | None = None, data: object = None
     ) -> pd.DataFrame:
         """Draws new rows from the fitted model. They are truncated, but not censored.
 

@@ -105,7 +105,7 @@ class GaussianMixture(mixture.GaussianMixture):
             self._regularise(cells, weights, str(refusal))
             return self
         if self.fit_.status in USABLE:
-            self._take(self.fit_)
+            self._set_attributes(self.fit_)
         else:
             self._regularise(cells, weights, self.fit_.findings[0]["message"])
         return self
@@ -155,10 +155,12 @@ class GaussianMixture(mixture.GaussianMixture):
 
     def _maximised(self, cells: Array, weights: Array | None, starts: dict[str, Array]) -> Fit:
         names = list(getattr(self, "feature_names_in_", (f"x{i}" for i in range(cells.shape[1]))))
-        frame, data = pd.DataFrame(cells, columns=names), dict[str, object](observed=names)
+        frame = pd.DataFrame(cells, columns=names)
+        data: dict[str, object] = {"observed": names}
         if weights is not None:
-            data["weights"] = name = "sample_weight" + "_" * ("sample_weight" in names)
-            frame[name] = weights
+            column = "sample_weight_" if "sample_weight" in names else "sample_weight"
+            data["weights"] = column
+            frame[column] = weights
         seed = self.random_state or 0
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -173,7 +175,7 @@ class GaussianMixture(mixture.GaussianMixture):
         }
         return api.fit({"seed": seed, "data": data, "model": model}, frame)
 
-    def _take(self, fit: Fit) -> None:
+    def _set_attributes(self, fit: Fit) -> None:
         state = fit.state
         found: Gaussians = GaussianStructure(state.model).from_values(state.values)
         if self.means_init is not None:

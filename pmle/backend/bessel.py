@@ -11,7 +11,7 @@ from pymc.distributions.dist_math import I0e, I1e
 from pytensor.graph.basic import Apply
 from pytensor.tensor.elemwise import Elemwise
 
-from pmle.backend.graphs import Tensor
+from pmle.arrays import Tensor
 
 # From here on the asymptotic series is exact to rounding, and its derivatives do not cancel.
 _LARGE = 500.0

@@ -14,10 +14,9 @@ from pymc.distributions.distribution import support_point
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.replace import graph_replace
 
-from pmle.arrays import Array
+from pmle.arrays import Array, Tensor
 from pmle.backend import graphs, numerical
 from pmle.backend.evaluator import ArrayOp
-from pmle.backend.graphs import Tensor
 from pmle.families.family import Family
 from pmle.families.links import IDENTITY, TRIALS
 

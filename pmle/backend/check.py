@@ -25,9 +25,8 @@ from pytensor.graph.rewriting.basic import (
     node_rewriter,
 )
 
-from pmle.arrays import Array
+from pmle.arrays import Array, Tensor
 from pmle.backend import graphs
-from pmle.backend.graphs import Tensor
 from pmle.backend.objective import Objective
 from pmle.backend.observed import observe
 from pmle.backend.pymc_model import free_variable

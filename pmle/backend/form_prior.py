@@ -8,10 +8,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from pmle.arrays import Array
+from pmle.arrays import Array, Tensor
 from pmle.backend.gaussian.floor import is_above
 from pmle.backend.gaussian.m_step import principal_axes
-from pmle.backend.graphs import Tensor
 from pmle.model.priors import FormPrior
 
 

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -11,11 +10,11 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 
+from pmle.arrays import Tensor
 from pmle.families.family import Family
 from pmle.families.links import TRIALS
 from pmle.quiet import quiet
 
-Tensor = Any
 _LOCK = threading.RLock()  # PyTensor's settings are global
 
 

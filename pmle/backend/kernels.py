@@ -8,9 +8,9 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
+from pmle.arrays import Tensor
 from pmle.backend import graphs
 from pmle.backend.evaluator import Evaluator
-from pmle.backend.graphs import Tensor
 from pmle.backend.ranges import Span, finite_span
 from pmle.backend.simplify import simplify
 from pmle.families.family import Family

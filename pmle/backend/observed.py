@@ -11,11 +11,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 
-from pmle.arrays import Array
+from pmle.arrays import Array, Tensor
 from pmle.backend import distribution, graphs
 from pmle.backend.censoring import log_probability, log_sum, on_rows
 from pmle.backend.gaussian.graph import incomplete_normals
-from pmle.backend.graphs import Tensor
 from pmle.backend.latent import graph as latent
 from pmle.backend.structure import KNOWN_CLASS, LOG_NOISE, WINDOW, Y_UPPER, Source, Structure, Y
 from pmle.backend.univariate.rowwise import Part

@@ -8,9 +8,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from pmle.arrays import Array
+from pmle.arrays import Array, Tensor
 from pmle.backend import form_prior, kernels
-from pmle.backend.graphs import Tensor
 from pmle.families.priors import PRIORS
 from pmle.model import Model
 from pmle.model.parameters import UNBOUNDED
@@ -25,7 +24,7 @@ class _Alike:
         self.family = priors[0].family
         self.parameters = {
             name: np.array([prior.parameters[name] for prior in priors], float)
-            for name in PRIORS[self.family][1]
+            for name in PRIORS[self.family].parameters
         }
         self.lower, self.upper = np.array([prior.limits for prior in priors]).T
         self.is_truncated = priors[0].limits != UNBOUNDED
@@ -59,7 +58,7 @@ def _elements(positions: Array) -> dict[int, int]:
 def prior_names(priors: Priors, positions: Array) -> list[str]:
     """The PyMC distributions that make up the prior of the variable with these entries."""
     index = _elements(positions)
-    names = [PRIORS[p.family][0] for p in priors.scalars if p.positions[0] in index]
+    names = [PRIORS[p.family].pymc for p in priors.scalars if p.positions[0] in index]
     names += ["Dirichlet" for p in priors.simplexes if p.positions[0] in index]
     names += ["LKJCorr" for p in priors.correlations if p.variances[0] in index]
     names += ["LogNormal" for p in priors.forms if p.positions.flat[0] in index]
@@ -72,7 +71,7 @@ def prior_logp(priors: Priors, positions: Array, variable: Tensor) -> Tensor:
     total = pt.constant(np.float64(0))
     own = [prior for prior in priors.scalars if prior.positions[0] in index]
     for alike in _by_family(own, index, positions.size):
-        distribution = getattr(pm, PRIORS[alike.family][0]).dist(**alike.parameters)
+        distribution = getattr(pm, PRIORS[alike.family].pymc).dist(**alike.parameters)
         if alike.is_truncated:
             limits = (x if np.isfinite(x).all() else None for x in (alike.lower, alike.upper))
             distribution = pm.Truncated.dist(distribution, *limits)

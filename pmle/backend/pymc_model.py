@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 
-from pmle.arrays import Array
+from pmle.arrays import Array, Tensor
 from pmle.backend import graphs
 from pmle.backend.coordinates import Box, Unbounded
-from pmle.backend.graphs import Tensor
 from pmle.backend.objective import Objective
 from pmle.backend.observed import implied_weights, observe
 from pmle.backend.priors import prior_draw, prior_logp, prior_names

@@ -20,8 +20,8 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
 from pytensor.tensor.math import All
 
+from pmle.arrays import Tensor
 from pmle.backend.bessel import scaled_i0
-from pmle.backend.graphs import Tensor
 from pmle.backend.ranges import ALWAYS, NEVER, Span, Spans
 
 _IMPOSSIBLE = pt.constant(-np.inf, dtype="float64")

@@ -12,9 +12,8 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 
-from pmle.arrays import Array
+from pmle.arrays import Array, Tensor
 from pmle.backend.gaussian.decomposed import Decomposed
-from pmle.backend.graphs import Tensor
 from pmle.model import Model
 from pmle.model.gaussians import GaussianStructure
 from pmle.model.variables import covariance_matrices, partly_tied, simplexes

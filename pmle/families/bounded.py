@@ -6,7 +6,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.families import tails
-from pmle.families.continuous import BETA, NORMAL
+from pmle.families.continuous import BETA, GUMBEL_SD, NORMAL
 from pmle.families.family import ANGLES, ANY_NUMBER, SHARES, Family
 from pmle.families.links import LOGIT, POSITIVE, REAL
 from pmle.families.sample import Sample
@@ -101,7 +101,7 @@ LOGIT_NORMAL = Family(
 
 def _kumaraswamy_start(s: Sample) -> dict[str, Array]:
     """a from the spread of log y, as for a Weibull, and b at its maximum given a."""
-    a = np.minimum(BETA.start(s)["alpha"], math.pi / math.sqrt(6) / s.logs.sd)
+    a = np.minimum(BETA.start(s)["alpha"], GUMBEL_SD / s.logs.sd)
     return {"a": a, "b": -1 / s.average(np.log1p(-(s.y**a)))}
 
 

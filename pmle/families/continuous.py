@@ -1,16 +1,17 @@
 """The classical continuous families, each of which can also be a prior."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from pmle.arrays import Array
 from pmle.families import tails
 from pmle.families.family import ABOVE_ZERO, ANY_NUMBER, FROM_ZERO, SHARES, Family, Kink, Multiple
 from pmle.families.links import LOG, POSITIVE, REAL
 from pmle.families.sample import Sample
 
-_GUMBEL_SD = math.pi / math.sqrt(6)
+GUMBEL_SD = math.pi / math.sqrt(6)  # at scale 1; the logarithm of a Weibull is such a Gumbel
+T4_SCALE = 1.35  # sigma over half the interquartile range, for Student's t with nu = 4
 
 NORMAL = Family(
     "normal",
@@ -99,7 +100,7 @@ EXPONENTIAL = Family(
 )
 
 
-def _gamma_start(s: Sample) -> dict[str, Any]:
+def _gamma_start(s: Sample) -> dict[str, Array]:
     """Minka's approximation to the estimate of the shape."""
     gap = np.log(s.mean) - s.logs.mean
     gap = np.where(gap > 1e-12, gap, (s.sd / s.mean) ** 2 / 2)
@@ -143,7 +144,7 @@ LOG_NORMAL = Family(
 )
 
 
-def _weibull_moments(alpha: Any, beta: Any) -> tuple[Any, Any]:
+def _weibull_moments(alpha: Array, beta: Array) -> tuple[Array, Array]:
     from scipy.special import gamma
 
     mean = beta * gamma(1 + 1 / alpha)
@@ -157,8 +158,8 @@ WEIBULL = Family(
     ABOVE_ZERO,
     "(alpha / beta) (y / beta)^(alpha − 1) exp(−(y / beta)^alpha)",
     start=lambda s: {
-        "alpha": _GUMBEL_SD / s.logs.sd,
-        "beta": np.exp(s.logs.mean + np.euler_gamma * s.logs.sd / _GUMBEL_SD),
+        "alpha": GUMBEL_SD / s.logs.sd,
+        "beta": np.exp(s.logs.mean + np.euler_gamma * s.logs.sd / GUMBEL_SD),
     },
     moments=_weibull_moments,
     draw=lambda rng, size, alpha, beta: beta * rng.exponential(size=size) ** (1 / alpha),
@@ -168,7 +169,7 @@ WEIBULL = Family(
 )
 
 
-def _beta_start(s: Sample) -> dict[str, Any]:
+def _beta_start(s: Sample) -> dict[str, Array]:
     size = np.maximum(s.mean * (1 - s.mean) / s.sd**2 - 1, 0.1)
     return {"alpha": s.mean * size, "beta": (1 - s.mean) * size}
 
@@ -196,7 +197,7 @@ STUDENT_T = Family(
     {"nu": POSITIVE, "mu": REAL, "sigma": POSITIVE},
     ANY_NUMBER,
     "(1 + (y − mu)² / (nu sigma²))^(−(nu + 1) / 2) / (sigma √nu B(1/2, nu/2))",
-    start=lambda s: {"nu": 4.0, "mu": s.median, "sigma": 1.35 * s.half_iqr},
+    start=lambda s: {"nu": 4.0, "mu": s.median, "sigma": T4_SCALE * s.half_iqr},
     moments=lambda nu, mu, sigma: (
         np.where(nu > 1, mu, np.nan),
         np.where(nu > 2, sigma**2 * nu / (nu - 2), np.nan),
@@ -231,9 +232,9 @@ LOGISTIC = Family(
 )
 
 
-def _gumbel_start(s: Sample) -> dict[str, Any]:
+def _gumbel_start(s: Sample) -> dict[str, Array]:
     # The lower tail is so thin that one low value would overflow a start from moments alone.
-    beta = np.maximum(s.sd / _GUMBEL_SD, (s.mean - s.least) / 8)
+    beta = np.maximum(s.sd / GUMBEL_SD, (s.mean - s.least) / 8)
     return {"mu": s.mean - np.euler_gamma * beta, "beta": beta}
 
 
@@ -244,7 +245,7 @@ GUMBEL = Family(
     ANY_NUMBER,
     "exp(−z − exp(−z)) / beta, where z = (y − mu) / beta",
     start=_gumbel_start,
-    moments=lambda mu, beta: (mu + np.euler_gamma * beta, (_GUMBEL_SD * beta) ** 2),
+    moments=lambda mu, beta: (mu + np.euler_gamma * beta, (GUMBEL_SD * beta) ** 2),
     draw=lambda rng, size, mu, beta: rng.gumbel(mu, beta, size),
     tails=lambda pt, y, mu, beta: tails.cumulative_hazard(pt, (mu - y) / beta)[::-1],
     location="mu",

@@ -1,7 +1,6 @@
 """The families for counts."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -14,12 +13,13 @@ from pmle.families.sample import Sample
 _SUMMED_TERMS = 1000  # of a discrete Weibull's moments; an integral gives the rest
 
 
-def _rate(s: Sample) -> Any:
+def _rate(s: Sample) -> Array:
     """The mean, kept off the edge at zero."""
     return np.where(s.mean > 0, s.mean, 0.5 / np.maximum(s.total, 1))
 
 
-def _share(s: Sample, n: Any = 1.0) -> dict[str, Any]:
+def _share(s: Sample, n: Array | float = 1.0) -> dict[str, Array]:
+    """The share of successes, kept half a trial off the edges."""
     share = s.mean / s.average(n)
     margin = 0.5 / (s.total * s.average(n) + 1)
     return {"p": np.where((share > 0) & (share < 1), share, np.clip(share, margin, 1 - margin))}

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from pmle.arrays import Array
+from pmle.arrays import Array, Tensor
 from pmle.families.links import IDENTITY, Link, Range
 
 
@@ -48,7 +48,7 @@ class Kink:
     """A log-density that is linear on each side of its location."""
 
     level: Callable[..., float]  # the quantile that the location is, given the `shape` values
-    information: Callable[..., Mapping[tuple[str, str], Any]]  # expected, for one observation
+    information: Callable[..., Mapping[tuple[str, str], Array]]  # expected, for one observation
     shape: tuple[str, ...] = ()
     # If the shape sets the level: the other parameters, given the level and the mean check loss.
     at_level: Callable[[float, float], Mapping[str, float]] | None = None
@@ -66,14 +66,14 @@ class Multiple:
 @dataclass(frozen=True, eq=False)
 class Family:
     name: str
-    pymc: str | Callable[..., Any]  # the class in PyMC, or a function like its `dist`
+    pymc: str | Callable[..., Tensor]  # the class in PyMC, or a function like its `dist`
     parameters: Mapping[str, Range]
     support: Support
     formula: str  # the density, for people
-    start: Callable[..., Mapping[str, Any]]  # from a Sample and the number of trials, if any
-    moments: Callable[..., tuple[Any, Any]]  # mean and variance; NaN where there is none
+    start: Callable[..., Mapping[str, Array]]  # from a Sample, and any number of trials
+    moments: Callable[..., tuple[Array, Array]]  # mean and variance; NaN where there is none
     draw: Callable[..., Array]  # (generator, shape, **parameters)
-    tails: Callable[..., tuple[Any, Any]] | None = None  # where PyMC's lose digits
+    tails: Callable[..., tuple[Tensor, Tensor]] | None = None  # where PyMC's lose digits
     numerical_tails: bool = False  # PyMC has no usable cdf, so its density is integrated
     # The parameter that moves the distribution along the scale `location_of` the data.
     location: str | None = None
@@ -121,14 +121,14 @@ class Family:
             return False
         return name == "psi" or (name, edge) in (self.inflates or self).limits
 
-    def at(self, values: Mapping[str, Any]) -> "Family":
+    def at(self, values: Mapping[str, Array | float]) -> "Family":
         """The family that these parameter values amount to."""
         for (name, edge), limit in self.limits.items():
             if limit and name in values and np.all(values[name] == edge):
                 return limit.at(values)
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """Workers look a family up by name, which keeps their compiled kernels in use."""
         from pmle.families import family_named
 

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
-from pmle.arrays import Array
+from pmle.arrays import Array, Tensor
 
 
 @dataclass(frozen=True)
 class Link:
     name: str
-    forward: Callable[[Any], Array]
-    inverse: Callable[[Any], Array]
-    graph: Callable[[Any, Any], Any]  # the inverse in PyTensor: (pytensor.tensor, predictor)
+    forward: Callable[..., Array]
+    inverse: Callable[..., Array]
+    graph: Callable[
+        [ModuleType, Tensor], Tensor
+    ]  # the inverse in PyTensor: (pytensor.tensor, predictor)
     lower: float = 0.0  # the range of the inverse
     upper: float = 1.0
 
@@ -24,8 +26,8 @@ class Link:
         return self.name.upper()
 
 
-def _special(name: str) -> Callable[[Any], Array]:
-    def call(x: Any) -> Array:
+def _special(name: str) -> Callable[..., Array]:
+    def call(x: Array) -> Array:
         import scipy.special
 
         return getattr(scipy.special, name)(x)
@@ -35,13 +37,13 @@ def _special(name: str) -> Callable[[Any], Array]:
 
 # Probabilities are written as a sigmoid of their log-odds, so that log p and log(1 - p) both
 # keep their digits far from zero.
-def _probit_graph(pt: Any, x: Any) -> Any:
+def _probit_graph(pt: ModuleType, x: Tensor) -> Tensor:
     side = pt.switch(x >= 0, 1.0, -1.0)
     log_tail = pt.log(pt.erfcx(side * x / math.sqrt(2)) / 2) - x * x / 2
     return pt.sigmoid(side * (pt.log1p(-pt.exp(log_tail)) - log_tail))
 
 
-def _cloglog_graph(pt: Any, x: Any) -> Any:
+def _cloglog_graph(pt: ModuleType, x: Tensor) -> Tensor:
     return pt.sigmoid(pt.exp(x) + pt.log(-pt.expm1(-pt.exp(x))))
 
 
@@ -67,7 +69,7 @@ class Range:
     name: str
     words: str
     link: Link
-    slope: Callable[[Any], Any]  # d value / d predictor, given the value
+    slope: Callable[[Array], Array]  # d value / d predictor, given the value
 
     @property
     def lower(self) -> float:
@@ -88,6 +90,5 @@ class Range:
 REAL = Range("real", "any number", IDENTITY, np.ones_like)
 POSITIVE = Range("positive", "above 0", LOG, lambda value: value)
 PROBABILITY = Range("probability", "between 0 and 1", LOGIT, lambda p: p * (1 - p))
-TRIALS = Range(
-    "trials", "a whole number of trials", LOG, lambda value: value
-)  # known, never estimated
+# It is known, and never estimated.
+TRIALS = Range("trials", "a whole number of trials", LOG, lambda value: value)

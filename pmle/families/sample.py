@@ -27,7 +27,7 @@ class Sample:
     def total(self) -> Array:
         return self.weights.sum(-1, keepdims=True)
 
-    def average(self, values: Array) -> Array:
+    def average(self, values: Array | float) -> Array:
         return (values * self.weights).sum(-1, keepdims=True) / self.total
 
     @cached_property

@@ -6,7 +6,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.families import tails
-from pmle.families.continuous import NORMAL
+from pmle.families.continuous import NORMAL, T4_SCALE
 from pmle.families.family import ANY_NUMBER, Family, Multiple
 from pmle.families.links import POSITIVE, REAL
 from pmle.families.sample import Sample
@@ -105,7 +105,7 @@ SKEW_STUDENT_T = Family(
     ANY_NUMBER,
     "(1 + r)^(a + 1/2) (1 − r)^(b + 1/2) / (2^(a + b − 1) B(a, b) √(a + b) sigma), "
     "where r = z / √(a + b + z²) and z = (y − mu) / sigma",
-    start=lambda s: {"a": 2.0, "b": 2.0, "mu": s.median, "sigma": 1.35 * s.half_iqr},
+    start=lambda s: {"a": 2.0, "b": 2.0, "mu": s.median, "sigma": T4_SCALE * s.half_iqr},
     moments=_skew_t_moments,
     draw=_skew_t_draw,
     tails=lambda pt, y, a, b, mu, sigma: tails.skew_student(pt, (y - mu) / sigma, a, b),

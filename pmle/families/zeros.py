@@ -76,20 +76,20 @@ def _hurdle(
     def draw(rng: np.random.Generator, size: tuple[int, ...], psi: Array, **rest: Array) -> Array:
         return (draw_above_zero or base.draw)(rng, size, **rest) * (rng.random(size) < psi)
 
-    counts = base.support.whole
-    positive = f"f(y) / (1 − f(0)), where f(y) = {base.formula}" if counts else base.formula
+    is_count = base.support.whole
+    positive = f"f(y) / (1 − f(0)), where f(y) = {base.formula}" if is_count else base.formula
     return Family(
         f"hurdle_{base.name}",
         pymc,
         {"psi": PROBABILITY, **base.parameters},
-        COUNTS if counts else FROM_ZERO,
+        COUNTS if is_count else FROM_ZERO,
         f"1 − psi at y = 0, and above it psi {positive}",
         start=start,
         moments=moments,
         draw=draw,
-        limits={("psi", 1.0): None if counts else base, **limits},
+        limits={("psi", 1.0): None if is_count else base, **limits},
         hurdles=base,
-        atom_at_zero=not counts,
+        atom_at_zero=not is_count,
         instead=(instead,),
     )
 

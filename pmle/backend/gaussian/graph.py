@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from pmle.backend.graphs import Tensor
+from pmle.arrays import Tensor
 
 
 def incomplete_normals(mu: Tensor, cov: Tensor, correlated: bool) -> Tensor:
