@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -24,11 +24,13 @@ from pmle.model import Model
 from pmle.model.declare import declare
 from pmle.parallel.workers import Workers
 from pmle.posterior.sampler import Draws
+from pmle.result.encoding import Json
 from pmle.result.schema import Result
+from pmle.seeds import Stream
 from pmle.solve.solution import Point, Solution
 from pmle.solve.solver import resume
 from pmle.uncertainty.assess import assess
-from pmle.uncertainty.wald import normal_draws
+from pmle.uncertainty.wald import normal_draws, t_over_z
 
 _APPROXIMATE_SHAPE = (4, 250)  # chains, draws
 
@@ -108,7 +110,7 @@ class FitState:
     source: Source
     origin: Origin | None = None
     solved: Solution | None = None
-    saved_designs: Mapping[str, Mapping[str, Any]] | None = None  # by group, and then by formula
+    saved_designs: Mapping[str, Json] | None = None  # by group, and then by formula
     saved_fingerprint: list[float] | None = None
     name: str = ""  # of the group that this is
 
@@ -221,8 +223,21 @@ class FitState:
         return self.result.intervals.method in ("wald", "profile")
 
     @cached_property
-    def point(self) -> Point:
-        """The estimate in the solver's coordinates, with `covariance`. This needs the data."""
+    def widening(self) -> Array:
+        """For each entry, how many times as wide its interval is for having few clusters."""
+        level = self.result.intervals.level
+        reported = (self.result.parameters[entry.label] for entry in self.model.entries)
+        return np.array(
+            [
+                own.adjusted_se / own.se * t_over_z(level, own.df)
+                if own.se and own.adjusted_se
+                else 1.0
+                for own in reported
+            ]
+        )
+
+    def _normal_approximation(self) -> Point:
+        """The estimate, with the covariance that gives its intervals. This needs the data."""
         if self._has_model_errors:
             return self.solution.estimate
         if not np.isfinite(self.covariance).all():
@@ -235,7 +250,8 @@ class FitState:
                 "The bootstrap gave no covariance of the estimates. Fit again with "
                 "uncertainty.intervals: sandwich."
             )
-        return self.solution.estimate.with_covariance_of_values(self.covariance)
+        widened = self.covariance * np.outer(self.widening, self.widening)
+        return self.solution.estimate.with_covariance_of_values(widened)
 
     @cached_property
     def draws(self) -> Draws:
@@ -244,8 +260,8 @@ class FitState:
             return self.source.draws(self.name, self.model)
         if not self.result.has_sample_size:
             raise PmleError("The weights are shares, and draws need a sample size. Give counts.")
-        rng = np.random.default_rng([self.config.seed, 5])
-        values = normal_draws(self.point, rng, math.prod(_APPROXIMATE_SHAPE))
+        rng = np.random.default_rng([self.config.seed, Stream.NORMAL_DRAWS])
+        values = normal_draws(self._normal_approximation(), rng, math.prod(_APPROXIMATE_SHAPE))
         return Draws(values.reshape(*_APPROXIMATE_SHAPE, -1), {})
 
     @cached_property

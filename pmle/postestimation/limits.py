@@ -71,24 +71,22 @@ class FromEstimate:
     def _root(self) -> Array:
         """Of the covariance. Without one it is zero, and there are no limits."""
         self.state.kept_covariances()  # a damaged file is an error, and no mere lack of limits
+        none = np.zeros((len(self.state.values), 1))
         try:
             covariance = self.state.covariance
         except PmleError:  # the weights are shares, or an old run's data are gone
-            return np.zeros((len(self.state.values), 1))
-        return square_root(covariance) if np.isfinite(covariance).all() else covariance[:, :1] * 0
+            return none
+        return square_root(covariance) if np.isfinite(covariance).all() else none
 
     @cached_property
     def _axes(self) -> Array:
         """The root. With clusters, two more blocks follow: each entry's own error, and that error
         as its interval widens it. They need no data, unlike a row's own degrees of freedom."""
-        result, root = self.state.result, self._root
-        if not result.intervals.cluster or root.shape[0] != root.shape[1]:
+        root = self._root
+        if not (self.state.result.intervals.cluster and root.any()):
             return root
-        level = result.intervals.level
-        table = [result.parameters[entry.label] for entry in self.state.model.entries]
-        widened = [(own.adjusted_se or 0) * critical(level, own.df) for own in table]
-        errors = [own.se or 0 for own in table]
-        return np.hstack([root, np.diag(errors), np.diag(widened) / critical(level)])
+        errors = np.linalg.norm(root, axis=1)
+        return np.hstack([root, np.diag(errors), np.diag(errors * self.state.widening)])
 
     def _error(self, moves: Array) -> Array:
         """From a quantity's moves along the axes. Few clusters widen it as they do its entries."""

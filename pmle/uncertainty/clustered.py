@@ -26,6 +26,7 @@ from pmle.uncertainty.sandwich import bread
 _MOST_UNSEEN = 1e-3  # of a quantity's variance, that may lie where the clusters show none
 _NO_SPREAD = 1e-4  # of the model's error: the clusters agree to within the solver's tolerance
 _STEP = 1e-3  # standard errors, for the slope of a derived quantity
+_ROUNDING = 1e-6  # five equal clusters have exactly 4 degrees of freedom
 FEW_DF = 4  # below this, the t approximation is rough (Tipton, 2015)
 
 
@@ -128,7 +129,7 @@ class Clustered:
         df[se < _NO_SPREAD * wald.wald(self.point, quantities, estimates, level, seed).se] = np.nan
         # A quantile of counts has limits from draws, which widen as the least sure estimate's do.
         least = np.fmin.reduce(df[~quantities.stepwise], initial=max(self.count - 1, 1))
-        widening = wald.critical(level, least) / wald.critical(level)
+        widening = wald.t_over_z(level, least)
         wider = replace(self.point, covariance=self.adjusted.known_covariance * widening**2)
         drawn = wald.wald(wider, quantities, estimates, level, seed)
         return by_t(quantities, estimates, drawn._replace(se=se), drawn.se / widening, df, level)
@@ -193,7 +194,7 @@ def by_t(
     """`found` has the errors to report, and the limits of quantities that move in steps."""
     is_known = np.isfinite(df) & (found.se > 0) & (adjusted_se > 0)
     se, adjusted_se, df = np.where(is_known, [found.se, adjusted_se, df], np.nan)
-    widening = np.array([wald.critical(level, own) for own in df]) / wald.critical(level)
+    widening = np.array([wald.t_over_z(level, own) for own in df])
     _, *ends = wald.limits(Scales(quantities.entries), estimates, adjusted_se * widening, level)
     is_withheld = (found.se > 0) & ~is_known
     is_drawn = quantities.stepwise & is_known.any() & ~is_withheld.any()
@@ -220,7 +221,7 @@ def few_clusters(
             "levels that occur in only one."
         )
         findings.append(Finding("too_few_clusters", message))
-    if len(rough := labels[reference.df < FEW_DF - 1e-6]):
+    if len(rough := labels[reference.df < FEW_DF - _ROUNDING]):
         message = (
             f"Very few clusters inform {listed(rough.tolist(), 6)} (under {FEW_DF} degrees of "
             "freedom), so those intervals are wide and rough. Only more clusters can help."

@@ -13,6 +13,10 @@ from pmle.solve.solution import Point
 from pmle.uncertainty.quantities import Intervals, Quantities, Scales
 
 CHECKED_UP_TO = 30  # free parameters; beyond that the check costs more than the fit
+_STEP = 1e-3  # standard errors, for the slope of a derived quantity
+_DRAWS = 2000  # for a quantity that moves in steps: 50 lie beyond each 95% limit
+# At a Wald limit, the root of the likelihood ratio over the normal's quantile is 1 for a parabola.
+_NEAR_PARABOLA = (0.8, 1.35)
 
 
 def critical(level: float, df: float | None = None) -> float:
@@ -22,6 +26,11 @@ def critical(level: float, df: float | None = None) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(df, (1 + level) / 2))
+
+
+def t_over_z(level: float, df: float | None) -> float:
+    """How many times as wide Student's interval is as the normal's."""
+    return critical(level, df) / critical(level)
 
 
 def p_value(statistic: float, df: float | None = None) -> float:
@@ -64,17 +73,17 @@ def wald(
 ) -> Intervals:
     se = point.standard_errors
     if len(estimates) > len(se):  # the delta method, by differences along the covariance's axes
-        steps = 1e-3 * square_root(point.known_covariance).T
+        steps = _STEP * square_root(point.known_covariance).T
         ahead, behind = (quantities.of(values_at(point, point.theta + s * steps)) for s in (1, -1))
-        se = np.r_[se, np.linalg.norm((ahead - behind)[:, len(se) :] / 2e-3, axis=0)]
+        se = np.r_[se, np.linalg.norm((ahead - behind)[:, len(se) :] / (2 * _STEP), axis=0)]
     intervals = limits(Scales(quantities.entries), estimates, se, level)
     for position in np.flatnonzero(quantities.stepwise).tolist():
-        drawn = quantities.of(normal_draws(point, np.random.default_rng(seed), 2000), position)
+        drawn = quantities.of(normal_draws(point, np.random.default_rng(seed), _DRAWS), position)
         ends = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], method="nearest")
         intervals.se[position] = np.nan
-        intervals.lower[position], intervals.upper[position] = (
-            ends if point.known_covariance.any() else (np.nan,) * 2
-        )
+        if not point.known_covariance.any():
+            ends[:] = np.nan
+        intervals.lower[position], intervals.upper[position] = ends
     return intervals
 
 
@@ -93,7 +102,8 @@ def poor_intervals(
     members = blocks.members(np.repeat(np.arange(batch), 2 * size))
     at_limits = objective.evaluate(points.reshape(-1, size), members, 0).value.reshape(batch, -1)
     ratio = np.sqrt(2 * np.abs(maximum[:, None] - at_limits)) / z
-    poor = ((ratio < 0.8) | (ratio > 1.35)).reshape(batch, 2, size).any(1)
+    least, most = _NEAR_PARABOLA
+    poor = ((ratio < least) | (ratio > most)).reshape(batch, 2, size).any(1)
     findings: list[Finding | None] = [None] * batch
     for member in np.flatnonzero(poor.any(1)):
         slopes = np.abs(objective.jacobian(theta[member]))

@@ -99,6 +99,14 @@ def test_a_prediction_that_is_one_coefficient_has_its_limits(line):
     )
 
 
+def test_normal_draws_are_as_wide_as_the_intervals():
+    result = fit(LINE, panel(count=9), data=BY_ID)
+    drawn = result.to_datatree()["posterior"]["mu"].quantile([0.025, 0.975], ("chain", "draw"))
+    widths = (numbers(result, "upper") - numbers(result, "lower"))[:4]
+    assert np.diff(drawn, axis=0)[0] == approx(widths, rel=0.1)
+    assert widths.max() > 1.3 * 2 * 1.96 * numbers(result)[widths.argmax()]
+
+
 def test_the_bootstrap_draws_whole_clusters():
     table = panel(30, sizes=(8, 9))
     options = {"intervals": "bootstrap", "resample": "model", "resamples": 1999}
