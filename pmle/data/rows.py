@@ -115,6 +115,9 @@ def unweighted(y: Array) -> Rows:
     return Rows(y, np.broadcast_to(1.0, (1, y.shape[-1])))
 
 
+ANY_ROW = unweighted(np.zeros((1, 1, 1)))  # without covariates, all rows have one distribution
+
+
 def concatenate(parts: Sequence[Rows]) -> Rows:
     def join(arrays: Iterable[Any]) -> Array:
         return np.concatenate(list(arrays), axis=-1)

@@ -9,7 +9,7 @@ from pmle.backend.distribution import component_order
 from pmle.config import expression
 from pmle.data.dataset import whole
 from pmle.data.roles import roles_of
-from pmle.data.rows import unweighted
+from pmle.data.rows import ANY_ROW
 from pmle.fitting.simulated import Sample, Truth
 from pmle.fitting.state import FitState
 from pmle.model import Model
@@ -31,7 +31,7 @@ def true_values(truth: Truth, sample: Sample, fit: FitState) -> dict[str, float]
     With covariates, derived quantities describe the fitted rows, and so do their true values.
     """
     model, values, fitted = truth.model, truth.values, fit.model
-    rows = unweighted(np.zeros((1, 1, 1)))
+    rows = ANY_ROW
     wanted = fit.config.uncertainty.derived
     if model.has_covariates and (model.is_mixture or wanted.needs_numbers):
         used = sample.covariates.frame.loc[fit.observations.table.frame.index]

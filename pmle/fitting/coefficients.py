@@ -34,13 +34,12 @@ def with_p_values_and_ratios(
                     statistic *= math.sqrt(residual / solution.dataset.total)
                 p_value = wald.p_value(statistic, residual or own.df)
                 table[entries[position].label] = replace(own, p_value=p_value)
-        for position in regression.positions[:, compares].ravel() if regression.ratio else ():
-            own = table[entries[position].label]
-            if estimate := _exp(own.estimate):
+        for position in regression.positions[:, compares].ravel():
+            label = entries[position].label
+            own = table[label]
+            if regression.ratio and (estimate := _exp(own.estimate)):
                 ratio = Ratio(estimate, _exp(own.lower), _exp(own.upper))
-                table[entries[position].label] = replace(
-                    own, ratio=ratio, ratio_name=regression.ratio
-                )
+                table[label] = replace(own, ratio=ratio, ratio_name=regression.ratio)
     return table
 
 

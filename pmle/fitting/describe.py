@@ -8,6 +8,7 @@ from pmle.config.formula import offset_expression
 from pmle.data.roles import Roles
 from pmle.model import Model
 from pmle.model.regressions import regressions
+from pmle.result.numbers import count
 from pmle.result.schema import ModelDescription
 
 
@@ -48,7 +49,7 @@ def _sentences(model: Model, roles: Roles) -> Iterator[str]:
         spread = form.words
         if len(model.columns) == 1:
             spread = "sharing one variance" if form.is_tied else "each with its own variance"
-        yield f"{model.count} component{'s' * (model.count > 1)}, {spread}."
+        yield f"{count(model.count, 'component')}, {spread}."
     elif model.parts:
         yield "The columns are independent within a class."
         for family in dict.fromkeys(part.name for part in model.parts):

@@ -1,7 +1,7 @@
 """A fit's numbers in the result's terms: the table of estimates, and the information criteria."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypedDict
 
@@ -34,7 +34,7 @@ def estimates(entries: Sequence[Entry], columns: Iterable[Array] | None) -> dict
 
 
 def with_sandwich_errors(
-    table: dict[str, Estimate], entries: Sequence[Entry], errors: Array
+    table: Mapping[str, Estimate], entries: Sequence[Entry], errors: Array
 ) -> dict[str, Estimate]:
     """`errors` has one for each entry. They go only where the model gives an error too."""
     by_label = {entry.label: error for entry, error in zip(entries, errors.tolist())}

@@ -3,7 +3,6 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pmle.config.schema import Config
 from pmle.fitting import prepare
@@ -19,7 +18,7 @@ from pmle.posterior.analysis import BeforeSampling
 
 def run(
     config: Config,
-    data: Any,
+    data: object,
     workers: Workers,
     before_sampling: BeforeSampling = None,
 ) -> FitState:

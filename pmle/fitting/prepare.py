@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pmle.config.schema import Config
 from pmle.data.observations import Observations, observe
@@ -21,7 +20,7 @@ from pmle.parallel.workers import Workers
 from pmle.posterior.requests import requested_priors
 from pmle.uncertainty.quantities import check_labels
 
-MAX_DRAWN_ROWS = 20_000_000
+MAX_DRAWN_ROWS = 20_000_000  # a resample writes weights out as rows: 160 MB for each column
 _NEEDS_MEMORY = "this needs the rows in memory. Remove it, or set data.stream: false."
 
 
@@ -31,7 +30,7 @@ class Candidate:
     unsuitable: str | None = None  # why it cannot be fitted to these data
 
 
-def read(config: Config, data: Any, workers: Workers) -> Observations:
+def read(config: Config, data: object, workers: Workers) -> Observations:
     """`data` replaces the config's own source: a path, an array, a frame or named columns."""
     options = config.data
     sources = [
@@ -53,7 +52,7 @@ def read(config: Config, data: Any, workers: Workers) -> Observations:
     return observe(config, paths or data)
 
 
-def data_files(config: Config, data: Any) -> list[Path]:
+def data_files(config: Config, data: object) -> list[Path]:
     if isinstance(data, list) and data and isinstance(data[0], Path):
         return data
     if isinstance(data, str | os.PathLike):
@@ -95,7 +94,12 @@ def candidates(config: Config, observations: Observations) -> list[Candidate]:
             f"the weights in '{observations.roles.weights}' are shares, and BIC needs counts to "
             "choose among models of different sizes. Give counts, or fit one model.",
         )
-    rows = observations.dataset.sample
+    return _on_one_measure(found, observations.dataset.sample)
+
+
+def _on_one_measure(found: list[Candidate], rows: Rows) -> list[Candidate]:
+    """A density cannot be ranked against a probability mass, so it is set aside."""
+    suited = [candidate.model for candidate in found if not candidate.unsuitable]
     preferred = max(measures(model, rows) for model in suited)
     if Measure.MASS_AT_ZERO not in preferred:
         rival = "the probabilities of a family for counts"

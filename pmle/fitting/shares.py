@@ -31,9 +31,9 @@ def without_sample_size(result: Result, shares: Tally, column: str | None) -> Re
     scale = 1.0 if result.groups else shares.to_counts
 
     def unranked[Ranked: (Result, CandidateFit)](fit: Ranked) -> Ranked:
-        height = None if fit.log_likelihood is None else fit.log_likelihood / scale
+        unscaled = None if fit.log_likelihood is None else fit.log_likelihood / scale
         total = round(shares.total, 12)
-        return replace(fit, log_likelihood=height, n_observations=total, aic=None, bic=None)
+        return replace(fit, log_likelihood=unscaled, n_observations=total, aic=None, bic=None)
 
     def bare(estimates: Mapping[str, Estimate]) -> dict[str, Estimate]:
         return {label: Estimate(own.estimate, fixed=own.fixed) for label, own in estimates.items()}

@@ -16,9 +16,11 @@ from pmle.fitting.covariates import AT, Covariates, covariates_of, draw_values, 
 from pmle.io.table import Table
 from pmle.model import Model
 from pmle.model.declare import read_model
+from pmle.seeds import Stream
 
+_SEVERAL = "there are several candidates. Give the one to draw from as `model`."
 # Each step has a random stream of its own, so that adding one leaves the others' draws alone.
-_OUTCOMES, _COVARIATES, _CENSORING, _GAPS = (4,), (4, 1), (4, 2), (4, 3)
+_OUTCOMES, _COVARIATES, _CENSORING, _GAPS = (), (1,), (2,), (3,)
 
 
 class Truth(NamedTuple):
@@ -39,16 +41,11 @@ def truth_of(config: Config) -> Truth:
     assert simulation
     declared = simulation.model or config.model
     if isinstance(declared, list) or isinstance(declared.covariance, list) or _has_counts(declared):
-        raise ConfigError(AT, "there are several candidates. Give the one to draw from as `model`.")
+        raise ConfigError(AT, _SEVERAL)
     fitted = roles_of(config)
     own = roles_of(config.model_copy(update={"model": declared}))
     _refuse_what_is_not_drawn(fitted, own)
-    mu = (
-        simulation.parameters.get("mu")
-        or (declared.parameters.get("mu") or ParameterConfig()).fixed
-    )
-    size = len(mu[0]) if isinstance(mu, list) and mu and isinstance(mu[0], list) else 1
-    columns = own.observed or (("y",) if size == 1 else tuple(f"y{i}" for i in range(size)))
+    columns = own.observed or _unnamed_columns(simulation.parameters.get("mu"), declared)
     roles = Roles(columns, known=own.known, formulas=own.formulas, offsets=own.offsets)
     covariates = covariates_of(config, replace(fitted, observed=columns), roles)
     encoder = example_encoder(replace(roles, exposures=own.exposures), covariates)
@@ -56,10 +53,17 @@ def truth_of(config: Config) -> Truth:
     constants = {n: value for n, value in simulation.parameters.items() if n not in coefficients}
     model, *others = read_model(_with_values(declared, constants), AT, encoder)
     if others:
-        raise ConfigError(AT, "there are several candidates. Give the one to draw from as `model`.")
+        raise ConfigError(AT, _SEVERAL)
     _check_censoring(simulation.censoring, fitted, model)
     _chances_of_gaps(config, model, covariates)
     return Truth(model, _true_values(model, coefficients), encoder, covariates)
+
+
+def _unnamed_columns(true_mu: object, declared: ModelConfig) -> tuple[str, ...]:
+    """As many as a component's mean has."""
+    mu = true_mu or (declared.parameters.get("mu") or ParameterConfig()).fixed
+    size = len(mu[0]) if isinstance(mu, list) and mu and isinstance(mu[0], list) else 1
+    return ("y",) if size == 1 else tuple(f"y{i}" for i in range(size))
 
 
 def example_encoder(roles: Roles, covariates: Covariates) -> Encoder:
@@ -180,7 +184,7 @@ def simulated_table(config: Config) -> Table:
 
 def draw_sample(config: Config, truth: Truth) -> Sample:
     def stream(step: tuple[int, ...]) -> np.random.Generator:
-        return np.random.default_rng([config.seed, *step])
+        return np.random.default_rng([config.seed, Stream.SIMULATED_DATA, *step])
 
     simulation, roles, model = config.data.simulate, roles_of(config), truth.model
     assert simulation

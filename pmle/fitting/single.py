@@ -7,7 +7,6 @@ from pmle.arrays import Array
 from pmle.config.schema import Config
 from pmle.data.observations import Observations
 from pmle.data.rows import Rows
-from pmle.errors import Finding
 from pmle.fitting import prepare
 from pmle.fitting.classes import class_profiles
 from pmle.fitting.coefficients import with_p_values_and_ratios
@@ -23,14 +22,11 @@ from pmle.posterior.sampler import Draws
 from pmle.posterior.weights import with_weights
 from pmle.result.schema import (
     CandidateFit,
-    ClassProfile,
-    Estimate,
     Result,
-    TermTest,
 )
 from pmle.solve.solution import Solution
 from pmle.status import USABLE
-from pmle.uncertainty.assess import assess, errors_under_misfit, method_of
+from pmle.uncertainty.assess import Assessment, assess, errors_under_misfit, method_of
 from pmle.uncertainty.auto import is_quantile_regression, of_errors_alone
 from pmle.uncertainty.goodness import goodness
 from pmle.uncertainty.misfit import misfit
@@ -46,10 +42,6 @@ class Outcome:
     solution: Solution | None = None
     draws: Draws | None = None
     covariance: Array | None = None
-
-
-def _rank(bic: float | None) -> float:
-    return math.inf if bic is None else bic
 
 
 def fit_one(
@@ -72,73 +64,89 @@ def _fit_counts(
     before_sampling: BeforeSampling = None,
 ) -> Outcome:
     candidates, solutions, best = choose(config, observations)
-    solution, dataset = solutions[best], observations.dataset
-    method = method_of(config, solution.model.has_kink)
-    parameters = estimates(solution.model.reported_entries, None)
-    derived: dict[str, Estimate] = {}
-    terms: dict[str, TermTest] = {}
-    findings: list[Finding] = []
-    tests = covariance = None
-    classes: tuple[ClassProfile, ...] = ()
-    if solution.status in USABLE:
-        assessed = assess(solution, config, workers)
-        solution = solutions[best] = assessed.solution
-        method = assessed.method
-        if not solution.model.is_mixture or len(solution.model.entries) <= _KEPT_ENTRIES:
-            covariance = assessed.covariance
-        derived = estimates(assessed.quantities.entries, (assessed.estimates, *assessed.intervals))
-        if assessed.reference:
-            derived = with_reference(derived, assessed.quantities.entries, assessed.reference)
-        derived = without_intervals(assessed.quantities) | derived
-        parameters = {e.label: derived.pop(e.label) for e in solution.model.reported_entries}
-        parameters = with_p_values_and_ratios(parameters, solution, method)
-        findings += absent_weights(assessed.quantities)
-        classes = class_profiles(
-            solution.model, solution.estimate.values, dataset.blocks, not observations.shares
-        )
-        values = solution.estimate.values[None]
-        departures = misfit(solution.model, values, dataset.sample, method.clusters)
-        if method.method == "sandwich" and is_quantile_regression(solution):
-            departures = [of_errors_alone(own, solution.model) for own in departures if own]
-        findings += [*assessed.findings, *filter(None, departures)]
-        if config.uncertainty.terms:
-            terms, notes = term_tests(assessed, config.seed)
-            findings += notes
-        if config.goodness:
-            assert isinstance(dataset.blocks, Rows)
-            simulations = config.goodness.simulations
-            tests, notes = goodness(
-                solution.estimate, dataset.blocks, simulations, config.seed, workers
-            )
-            findings += notes
-        is_misfit = any(finding.code in ("misfit", "rejected") for finding in findings)
-        if is_misfit and (errors := errors_under_misfit(assessed, config)) is not None:
-            parameters = with_sandwich_errors(parameters, assessed.quantities.entries, errors)
-            derived = with_sandwich_errors(derived, assessed.quantities.entries, errors)
+    assessed = covariance = None
+    if solutions[best].status in USABLE:
+        assessed = assess(solutions[best], config, workers)
+        solutions[best] = assessed.solution
+    solution = solutions[best]
     model = solution.model
     result = Result(
         name=config.name,
         status=solution.status,
-        findings=(*solution.findings, *observations.findings, *findings),
+        findings=(*solution.findings, *observations.findings),
         model=describe(model, observations.roles, best),
         **criteria_of(solution),
-        parameters=parameters,
-        intervals=method,
+        parameters=estimates(model.reported_entries, None),
+        intervals=method_of(config, model.has_kink),
         evidence=solution.evidence,
-        derived=derived,
-        terms=terms,
-        goodness=tests,
         components=model.count if model.is_mixture else None,
-        classes=classes,
         effective_parameters=solution.effective_count,
         candidates=_ranking(candidates, solutions, best) if len(candidates) > 1 else (),
     )
+    if assessed:
+        result = _with_estimates(result, assessed, observations)
+        result = _with_checks(result, assessed, config, observations, workers)
+        if not model.is_mixture or len(model.entries) <= _KEPT_ENTRIES:
+            covariance = assessed.covariance
     if not config.posterior:
         return Outcome(result, solution, covariance=covariance)
     requests = requested_priors(config.posterior, model, [model, *(c.model for c in candidates)])
     summary, draws, notes = analyse(solution, config, requests, result, before_sampling)
     result = replace(result, posterior=summary, findings=(*result.findings, *notes))
     return Outcome(with_weights(result, model, draws), solution, draws, covariance)
+
+
+def _with_estimates(result: Result, assessed: Assessment, observations: Observations) -> Result:
+    solution, quantities = assessed.solution, assessed.quantities
+    table = estimates(quantities.entries, (assessed.estimates, *assessed.intervals))
+    if assessed.reference:
+        table = with_reference(table, quantities.entries, assessed.reference)
+    table = without_intervals(quantities) | table
+    parameters = {entry.label: table.pop(entry.label) for entry in solution.model.reported_entries}
+    blocks, values = observations.dataset.blocks, solution.estimate.values
+    return replace(
+        result,
+        findings=(*result.findings, *absent_weights(quantities), *assessed.findings),
+        parameters=with_p_values_and_ratios(parameters, solution, assessed.method),
+        derived=table,
+        intervals=assessed.method,
+        classes=class_profiles(solution.model, values, blocks, not observations.shares),
+    )
+
+
+def _with_checks(
+    result: Result,
+    assessed: Assessment,
+    config: Config,
+    observations: Observations,
+    workers: Workers,
+) -> Result:
+    """The look for misfit, the tests that were asked for, and sandwich errors under misfit."""
+    solution, method, dataset = assessed.solution, assessed.method, observations.dataset
+    model, point, findings = solution.model, solution.estimate, list(result.findings)
+    (departure,) = misfit(model, point.values[None], dataset.sample, method.clusters)
+    if departure:
+        is_robust = method.method == "sandwich" and is_quantile_regression(solution)
+        findings.append(of_errors_alone(departure, model) if is_robust else departure)
+    if config.uncertainty.terms:
+        terms, notes = term_tests(assessed, config.seed)
+        result = replace(result, terms=terms)
+        findings += notes
+    if config.goodness:
+        assert isinstance(dataset.blocks, Rows)
+        simulations = config.goodness.simulations
+        tests, notes = goodness(point, dataset.blocks, simulations, config.seed, workers)
+        result = replace(result, goodness=tests)
+        findings += notes
+    is_misfit = any(finding.code in ("misfit", "rejected") for finding in findings)
+    if is_misfit and (errors := errors_under_misfit(assessed, config)) is not None:
+        entries = assessed.quantities.entries
+        result = replace(
+            result,
+            parameters=with_sandwich_errors(result.parameters, entries, errors),
+            derived=with_sandwich_errors(result.derived, entries, errors),
+        )
+    return replace(result, findings=tuple(findings))
 
 
 def _ranking(
@@ -167,4 +175,4 @@ def _ranking(
                 **criteria(status, log_likelihood, total, model.free_count, effective),
             )
         )
-    return tuple(sorted(rows, key=lambda row: _rank(row.bic)))
+    return tuple(sorted(rows, key=lambda row: math.inf if row.bic is None else row.bic))

@@ -12,6 +12,7 @@ from pmle.model import Model
 from pmle.model.priors import Priors
 from pmle.model.variables import variables
 from pmle.posterior.sampler import Draws, PriorDraws
+from pmle.seeds import Stream
 
 PRIOR_DRAWS = 1000
 
@@ -31,7 +32,7 @@ def prior_values(model: Model, draws: Draws, seed: int) -> Array | None:
 
 
 def _drawn(model: Model, priors: Priors, seed: int) -> Array:
-    return draw_priors(model, priors, np.random.default_rng([seed, 8]), PRIOR_DRAWS)
+    return draw_priors(model, priors, np.random.default_rng([seed, Stream.PRIOR]), PRIOR_DRAWS)
 
 
 def _log_priors(model: Model, priors: Priors, values: Array) -> dict[str, Array]:

@@ -16,6 +16,7 @@ from pmle.posterior.derived import by_name, derived_draws
 from pmle.posterior.diagnostics import pointwise_log_likelihood
 from pmle.posterior.prior_groups import prior_draws
 from pmle.posterior.sampler import Draws, PriorDraws
+from pmle.seeds import Stream
 from pmle.uncertainty.quantities import Quantities
 from pmle.uncertainty.resample import written_out
 
@@ -54,7 +55,7 @@ def to_datatree(
             pointwise = pointwise_log_likelihood(model, values, rows)
             groups["log_likelihood"] = _numbered({"y": ((*_SAMPLE, _OBSERVATION), pointwise)})
         if count * rows.y.size <= most.predictive:
-            rng = np.random.default_rng([seed, 3])
+            rng = np.random.default_rng([seed, Stream.PREDICTIVE])
             for name, own in predicting.items():
                 drawn = np.stack([_predictive(model, chain, rows, rng) for chain in own])
                 groups[name] = _outcomes(model, drawn, _SAMPLE)

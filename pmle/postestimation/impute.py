@@ -1,7 +1,6 @@
 """Fills the empty observed cells of rows from a fitted model."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +12,10 @@ from pmle.errors import PmleError
 from pmle.fitting.state import FitState
 from pmle.io.table import Table, find_column
 from pmle.postestimation.new_rows import read_new_rows
-from pmle.postestimation.predict import by_group
+from pmle.postestimation.scoring import by_group
 
 
-def impute(state: FitState, data: Any) -> pd.DataFrame:
+def impute(state: FitState, data: object) -> pd.DataFrame:
     if state.config.quantiles:
         raise PmleError("Each quantile has a fit of its own. Take one first, from fit.groups.")
     if state.config.data.has_intervals:
@@ -31,8 +30,10 @@ def impute(state: FitState, data: Any) -> pd.DataFrame:
     usable = table.with_frame(frame.dropna(subset=inputs))
     check_cells(usable, used)
     guesses = by_group(state, usable, used, _guesses).reindex(frame.index, columns=roles.observed)
-    is_frame = isinstance(data, pd.DataFrame)
-    whole = data.copy() if is_frame else frame.set_axis(index_of(data, len(frame)))
+    if isinstance(data, pd.DataFrame):
+        whole = data.copy()
+    else:
+        whole = frame.set_axis(index_of(data, len(frame)))
     names = [str(name) for name in whole.columns]
     for name in roles.observed:
         if guesses[name].notna().any():

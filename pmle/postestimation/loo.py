@@ -30,22 +30,22 @@ def loo_columns(fits: Mapping[str, FitState]) -> dict[str, Json]:
     loos = {name: own.loo for name, own in sampled.items() if own.trusted and own.loo.elpd}
     columns: dict[str, Json] = {name: {"elpd_loo": math.nan} for name in sampled}
     best = max(loos, key=lambda name: or_nan(loos[name].elpd), default="")
-    known: dict[str, tuple[Rows, Array]] = {}
+    computed: dict[str, tuple[Rows, Array]] = {}
     for name, loo in loos.items():
         columns[name] = {"elpd_loo": loo.elpd, "elpd_loo_se": loo.se}
         if len(loos) > 1:
             columns[name] |= {
                 "elpd_diff": or_nan(loo.elpd) - or_nan(loos[best].elpd),
-                "elpd_diff_se": 0.0 if name == best else _error(fits, name, best, known),
+                "elpd_diff_se": 0.0 if name == best else _error(fits, name, best, computed),
             }
         columns[name]["pareto_k_high"] = loo.pareto_k_high
     return columns
 
 
 def _error(
-    fits: Mapping[str, FitState], name: str, best: str, known: dict[str, tuple[Rows, Array]]
+    fits: Mapping[str, FitState], name: str, best: str, computed: dict[str, tuple[Rows, Array]]
 ) -> float:
-    """NaN if the rows cannot be paired. `known` keeps each fit's last rows and their LOO.
+    """NaN if the rows cannot be paired. `computed` keeps each fit's last rows and their LOO.
 
     On many rows, every row's difference at the MLEs stands in, and a sample of rows corrects it
     (Magnusson and others, 2020). The error then includes that of sampling rows.
@@ -54,10 +54,10 @@ def _error(
         return math.nan
     loos = []
     for own, rows in zip((name, best), paired):
-        if own not in known or known[own][0] is not rows:
+        if own not in computed or computed[own][0] is not rows:
             fit, thinned = fits[own], rows.thinned(LOO_ROWS)
-            known[own] = rows, pointwise_loo(fit.model, fit.draws.values, thinned).elpd
-        loos.append(known[own][1])
+            computed[own] = rows, pointwise_loo(fit.model, fit.draws.values, thinned).elpd
+        loos.append(computed[own][1])
     exact, total = loos[0] - loos[1], fits[name].result.n_observations
     weights = paired.ours.thinned(LOO_ROWS).weights[0]
     is_whole = len(exact) == len(paired.ours) and math.isclose(weights.sum(), total)

@@ -3,7 +3,6 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -22,7 +21,7 @@ from pmle.io.table import TEXT, Table, folded
 
 
 def read_new_rows(
-    state: FitState, data: Any, roles: Roles, needs_outcome: bool, uses_labels: bool = False
+    state: FitState, data: object, roles: Roles, needs_outcome: bool, uses_labels: bool = False
 ) -> tuple[Table, Roles]:
     """Every row stays, so that the answer lines up with the input."""
     config = state.config
@@ -40,7 +39,7 @@ def read_new_rows(
 
 
 def _read_with(
-    state: FitState, config: Config, data: Any, roles: Roles, needs_outcome: bool
+    state: FitState, config: Config, data: object, roles: Roles, needs_outcome: bool
 ) -> tuple[Table, Roles]:
     sought = roles if needs_outcome else replace(roles, observed=(), event=None)
     try:

@@ -16,6 +16,7 @@ from pmle.errors import PmleError
 from pmle.model import Model
 from pmle.model.mixing import SHARE, WEIGHT
 from pmle.postestimation.limits import Source
+from pmle.postestimation.scoring import CLASS, unused_name
 
 type Numbers = float | Sequence[float] | Array
 type Columns = Iterator[tuple[str, Array]]
@@ -65,8 +66,8 @@ def measured_columns(model: Model) -> dict[int, tuple[str, ...]]:
 def outcomes(source: Source, asked: Asked, rows: Rows) -> dict[str, Array]:
     """By label, (rows,) or (1,). A parameter whose name is taken gets an underscore."""
     means, tails = dict(_means(source, rows)), dict(_tails(source, asked, rows))
-    taken = {*means, *tails, "class", "log_density"}
-    parameters = {label + "_" * (label in taken): x for label, x in _parameters(source, rows)}
+    taken = {*means, *tails, CLASS, "log_density"}
+    parameters = {unused_name(label, taken): x for label, x in _parameters(source, rows)}
     weights = dict(_weights(source, rows))
     return weights | means | parameters | {k: x for k, x in tails.items() if k not in means}
 

@@ -1,7 +1,6 @@
 """Draws new rows from a fitted model."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +12,13 @@ from pmle.errors import PmleError
 from pmle.fitting.classes import scores
 from pmle.fitting.state import FitState
 from pmle.postestimation.new_rows import read_new_rows
-from pmle.postestimation.predict import CLASS, unused_name
+from pmle.postestimation.scoring import CLASS, unused_name
+from pmle.seeds import Stream
 
 MAX_SIMULATED = 100_000_000
 
 
-def simulate(state: FitState, n: int | None, seed: int | None, data: Any) -> pd.DataFrame:
+def simulate(state: FitState, n: int | None, seed: int | None, data: object) -> pd.DataFrame:
     if n is not None and not (isinstance(n, int | np.integer) and 0 < n <= MAX_SIMULATED):
         raise PmleError(
             f"Cannot simulate {n!r} rows. Ask for a whole number up to {MAX_SIMULATED:,}."
@@ -26,7 +26,7 @@ def simulate(state: FitState, n: int | None, seed: int | None, data: Any) -> pd.
     seed = state.config.seed if seed is None else seed
     if not (isinstance(seed, int | np.integer) and seed >= 0):
         raise PmleError(f"{seed!r} is not a seed. Give a whole number from 0 up.")
-    rng = np.random.default_rng([seed, 6])
+    rng = np.random.default_rng([seed, Stream.SIMULATE])
     if not state.result.groups:
         return _draw(state, n, rng, data)
     drawn = {name: _draw(state.group(name), n, rng, data) for name in state.result.usable_groups}
@@ -36,30 +36,15 @@ def simulate(state: FitState, n: int | None, seed: int | None, data: Any) -> pd.
     return pd.concat(drawn, names=[key, None]).reset_index(0).reset_index(drop=True)
 
 
-def _draw(state: FitState, n: int | None, rng: np.random.Generator, data: Any) -> pd.DataFrame:
-    model, values, encoder = state.model, state.values[None], state.encoder
+def _draw(state: FitState, n: int | None, rng: np.random.Generator, data: object) -> pd.DataFrame:
+    model, values = state.model, state.values[None]
     if not model.has_covariates:
         if n is None and not state.result.has_sample_size:
             raise PmleError("The weights are shares, so they give no number of rows. Ask for one.")
         count = n or min(max(round(state.result.n_observations), 1), MAX_SIMULATED)
         inputs, rows = pd.DataFrame(index=range(count)), None
     else:
-        roles = replace(encoder.roles, id=None)
-        table = (
-            state.observations.table
-            if data is None
-            else read_new_rows(state, data, roles, False)[0]
-        )
-        names = list(dict.fromkeys((*roles.covariates, *roles.known)))
-        frame = table.frame.dropna(subset=names)
-        if not len(frame):
-            raise PmleError(f"{table.source}: no row has every covariate. Give at least one.")
-        if n is not None:  # otherwise, one draw for each row
-            weights = (
-                frame[roles.weights].to_numpy() if roles.weights in frame else np.ones(len(frame))
-            )
-            frame = frame.iloc[rng.choice(len(frame), n, p=weights / weights.sum())]
-        inputs, rows = frame[names].reset_index(drop=True), encoder.rows(table.with_frame(frame))
+        inputs, rows = _covariates(state, n, rng, data)
     y: Array = distribution(model, values, rows).draw(rng, (1, len(inputs)))[0]
     classes = _classes(state, y, rows, rng) if model.is_mixture else None
     drawn, levels = inputs.copy(), model.levels_by_column
@@ -69,6 +54,25 @@ def _draw(state: FitState, n: int | None, rng: np.random.Generator, data: Any) -
     if classes is not None:
         drawn[unused_name(CLASS, drawn.columns)] = classes
     return drawn
+
+
+def _covariates(
+    state: FitState, n: int | None, rng: np.random.Generator, data: object
+) -> tuple[pd.DataFrame, Rows]:
+    """Of `n` rows drawn by weight or, without `n`, of each row once: as given, and encoded."""
+    roles = replace(state.encoder.roles, id=None)
+    if data is None:
+        table = state.observations.table
+    else:
+        table, _ = read_new_rows(state, data, roles, needs_outcome=False)
+    names = list(dict.fromkeys((*roles.covariates, *roles.known)))
+    frame = table.frame.dropna(subset=names)
+    if not len(frame):
+        raise PmleError(f"{table.source}: no row has every covariate. Give at least one.")
+    if n is not None:
+        weights = frame[roles.weights].to_numpy() if roles.weights in frame else np.ones(len(frame))
+        frame = frame.iloc[rng.choice(len(frame), n, p=weights / weights.sum())]
+    return frame[names].reset_index(drop=True), state.encoder.rows(table.with_frame(frame))
 
 
 def _classes(

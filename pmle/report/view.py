@@ -24,7 +24,7 @@ from pmle.model.gaussians import Gaussians
 from pmle.posterior.prior_groups import prior_values
 from pmle.report.separation import Profile
 from pmle.report.style import NOISE, as_dates, colour, literal
-from pmle.uncertainty.resample import uniform_residuals
+from pmle.uncertainty.residuals import uniform_residuals
 
 _AVERAGED_ROWS = 300
 _DRAWN_ROWS = 5000

@@ -16,7 +16,7 @@ from pmle.data.clean import as_written
 from pmle.fitting.state import FitState
 from pmle.io.formats import to_parquet
 from pmle.postestimation.assignments import assignments, class_count
-from pmle.postestimation.predict import unused_name
+from pmle.postestimation.scoring import unused_name
 from pmle.report.figures import pictures
 from pmle.report.page import page
 from pmle.result.encoding import Json, to_json

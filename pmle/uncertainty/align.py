@@ -9,6 +9,9 @@ from pmle.arrays import Array
 from pmle.model import Model
 from pmle.model.ordering import reordered_values
 
+_FAR = 1e6  # standard errors, in place of an infinite distance
+_MOST_ENUMERATED = 4  # components: their 24 orders are tried for all draws at once
+
 
 def align(
     model: Model, draws: Array, estimate: Array, se: Array, groups: Sequence[Sequence[int]]
@@ -23,12 +26,12 @@ def align(
         components[model.is_weight] = -1
     for group in (group for group in groups if len(group) > 1):
         places = np.array([np.flatnonzero(components == k) for k in group])
-        # One yardstick for each kind of parameter; a component's own would favour vague ones.
-        yardstick = np.sqrt(np.nan_to_num(se[places] ** 2).mean(0))
-        own, target = draws[:, places] / yardstick, estimate[places] / yardstick
+        # One unit for each kind of parameter; a component's own would favour vague ones.
+        unit = np.sqrt(np.nan_to_num(se[places] ** 2).mean(0))
+        own, target = draws[:, places] / unit, estimate[places] / unit
         usable = np.isfinite(target).all(0)
         gaps = np.nan_to_num(
-            own[:, None, :, usable] - target[:, None, usable], posinf=1e6, neginf=-1e6
+            own[:, None, :, usable] - target[:, None, usable], posinf=_FAR, neginf=-_FAR
         )
         order = _assign((gaps**2).sum(-1))
         for own_order in np.unique(order, axis=0):
@@ -42,7 +45,7 @@ def align(
 def _assign(cost: Array) -> Array:
     """For each draw, the component to put in each place; `cost` is (draws, places, components)."""
     count = cost.shape[1]
-    if count <= 4:
+    if count <= _MOST_ENUMERATED:
         orders = np.array(list(permutations(range(count))))
         return orders[cost[:, np.arange(count), orders].sum(-1).argmin(1)]
     from scipy.optimize import linear_sum_assignment

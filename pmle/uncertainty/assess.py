@@ -20,11 +20,13 @@ from pmle.status import BOUNDARY, CONVERGED
 from pmle.uncertainty import auto, resample, wald
 from pmle.uncertainty.bootstrap import bootstrap
 from pmle.uncertainty.clustered import Clustered, Reference, by_t, few_clusters
-from pmle.uncertainty.goodness import failed_refits
 from pmle.uncertainty.penalty import FitProfiler
 from pmle.uncertainty.profile import profile, unclosed, unclosed_findings
 from pmle.uncertainty.quantities import Intervals, Quantities
+from pmle.uncertainty.refits import failed_refits
 from pmle.uncertainty.sandwich import with_sandwich
+
+_LEAST_GAIN = 1e-3  # in log-likelihood: any less is the same maximum, to the solvers' tolerances
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Assessment:
         return replace(self, findings=(*self.findings, *findings))
 
 
-def resampling_source(config: Config, rows: Rows) -> str:
+def _resampling_source(config: Config, rows: Rows) -> str:
     """No model says when a row is inspected, or why a cell is empty, so the rows must show it."""
     is_unmodelled = config.data.has_intervals or rows.has_gaps
     return config.uncertainty.resample or ("rows" if is_unmodelled else "model")
@@ -217,7 +219,7 @@ def _by_profile(by_wald: Assessment, config: Config, workers: Workers) -> Assess
 def _by_bootstrap(by_wald: Assessment, config: Config, workers: Workers) -> Assessment:
     point, rows = by_wald.solution.estimate, by_wald.solution.dataset.blocks
     assert isinstance(rows, Rows)
-    source = resampling_source(config, rows)
+    source = _resampling_source(config, rows)
     plan = resample.from_rows(rows) if source == "rows" else resample.from_model(point, rows)
     return _resampled(by_wald, config, workers, source, plan)
 
@@ -236,9 +238,8 @@ def _resampled(
     method = replace(by_wald.method, resample=source, resamples=options.resamples, failed=failed)
     findings = [failed_refits(failed, options.resamples, "intervals")] if failed else []
     findings += by_wald.quantities.lost_in_refits(by_wald.intervals.se, intervals.se)
-    return replace(by_wald, intervals=intervals, method=method, resampled=covariance).noting(
-        *findings
-    )
+    resampled = replace(by_wald, intervals=intervals, method=method, resampled=covariance)
+    return resampled.noting(*findings)
 
 
 def _parabola_check(solution: Solution, level: float) -> list[Finding]:
@@ -261,7 +262,7 @@ def _improved(solution: Solution, values: Array) -> Solution | None:
     other = resume(solution.model, solution.dataset, values)
     gain = (other.log_likelihood or -np.inf) - (solution.log_likelihood or 0.0)
     spurious = any(finding.code == "small_component" for finding in other.findings)
-    if other.status != CONVERGED or gain < 1e-3 or spurious:
+    if other.status != CONVERGED or gain < _LEAST_GAIN or spurious:
         return None
     message = (
         f"Profiling found a maximum {gain:.3g} higher than the search did. It is the one reported."

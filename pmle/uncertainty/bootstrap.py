@@ -8,12 +8,12 @@ from pmle.arrays import Array
 from pmle.data.rows import Rows
 from pmle.model.ordering import exchangeable
 from pmle.parallel.workers import Workers
+from pmle.seeds import Stream
 from pmle.solve.solution import Point
 from pmle.uncertainty.align import align
 from pmle.uncertainty.quantities import Intervals, Quantities
-from pmle.uncertainty.resample import Plan, replicate
-
-MOST_FAILED = 0.2  # beyond this share, the refits that are left describe another problem
+from pmle.uncertainty.refits import MOST_FAILED, replicate
+from pmle.uncertainty.resample import Plan
 
 
 def bootstrap(
@@ -28,7 +28,7 @@ def bootstrap(
     """The intervals, the covariance of the model's entries, and how many refits failed."""
     se = point.standard_errors
     statistic = partial(_aligned, quantities, point.values, se)
-    replicates = replicate(point, plan, count, statistic, [seed, 1], workers)
+    replicates = replicate(point, plan, count, statistic, [seed, Stream.BOOTSTRAP], workers)
     failed = count - len(replicates)
     if failed > MOST_FAILED * count:
         unknown = np.full((len(se), len(se)), np.nan)

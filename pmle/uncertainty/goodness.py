@@ -12,14 +12,20 @@ from pmle.errors import Finding, listed
 from pmle.model import Model
 from pmle.parallel.workers import Workers
 from pmle.result.schema import GoodnessTest
+from pmle.seeds import Stream
 from pmle.solve.solution import Point
-from pmle.uncertainty.bootstrap import MOST_FAILED
-from pmle.uncertainty.misfit import dispersion, what_to_try
-from pmle.uncertainty.resample import from_model, replicate, uniform_residuals, written_out
+from pmle.uncertainty.misfit import what_to_try
+from pmle.uncertainty.refits import MOST_FAILED, failed_refits, replicate
+from pmle.uncertainty.resample import from_model, written_out
+from pmle.uncertainty.residuals import dispersion, uniform_residuals
 
 _DISTANCES = ("ks", "cvm", "ad")
 _MOST_BINS = 20
-_LEAST_EXPECTED = 5
+_LEAST_EXPECTED = 5  # rows in a bin: the usual rule for a chi-square test
+_LEAST_SHARE = 1e-3  # of the rows, in a bin, so that a large table's bins are not all in its tails
+_CANDIDATE_CUTS = 3 * _MOST_BINS
+_TIE = 1e-9  # relative: counts often give a sample the very statistic of the data
+_REJECTED_AT = 0.01
 
 
 def distances(uniform: Array) -> Array:
@@ -42,9 +48,9 @@ def _cuts(fitted: Univariate, rows: Rows) -> Array:
     """Upper ends of bins that each expect enough rows; the last bin is open."""
     total, seen = rows.weights.sum(), np.unique(rows.y)
     candidates = np.unique(
-        np.r_[seen[0] - 1, np.quantile(seen, np.linspace(0, 1, 60), method="nearest")]
+        np.r_[seen[0] - 1, np.quantile(seen, np.linspace(0, 1, _CANDIDATE_CUTS), method="nearest")]
     )
-    least, cuts, reached = max(_LEAST_EXPECTED, total / (50 * _MOST_BINS)), [], 0.0
+    least, cuts, reached = max(_LEAST_EXPECTED, total * _LEAST_SHARE), [], 0.0
     for cut, expected in zip(candidates, _expected_below(fitted, rows, candidates)[0]):
         if min(expected - reached, total - expected) >= least:
             cuts.append(cut)
@@ -107,30 +113,23 @@ def goodness(
         return {}, [Finding("no_goodness_test", message)]
     statistic = partial(_statistics, model, tests, cuts)
     observed = statistic(point.values[None], rows, np.random.default_rng(seed))[0]
-    simulated = replicate(point, plan, simulations, statistic, [seed, 2], workers, or_limit=True)
+    stream = [seed, Stream.GOODNESS]
+    simulated = replicate(point, plan, simulations, statistic, stream, workers, or_limit=True)
     failed, results = simulations - len(simulated), {}
     for test, own, others in zip(tests, observed, simulated.T):
         above, below = (
-            (1 + (side * (others - own) >= -1e-9 * own).sum()) / (1 + len(others))
+            (1 + (side * (others - own) >= -_TIE * own).sum()) / (1 + len(others))
             for side in (1, -1)
         )
         p_value = min(2 * min(above, below), 1.0) if test == "dispersion" else above
         valid = failed <= MOST_FAILED * simulations and np.isfinite(own)
         results[test] = GoodnessTest(own, p_value if valid else None, len(others))
     findings = [failed_refits(failed, simulations, "p-values")] if failed else []
-    if rejected := [test for test, result in results.items() if (result.p_value or 1) <= 0.01]:
+    rejected = [test for test, own in results.items() if (own.p_value or 1) <= _REJECTED_AT]
+    if rejected:
         advice = what_to_try(model, point.values, rows)
-        message = f"The model is rejected at the 1% level by {listed(rejected)}. {advice}"
+        message = (
+            f"The model is rejected at the {_REJECTED_AT:.0%} level by {listed(rejected)}. {advice}"
+        )
         findings.append(Finding("rejected", message))
     return results, findings
-
-
-def failed_refits(failed: int, count: int, what: str) -> Finding:
-    outcome = (
-        f"No {what} are given" if failed > MOST_FAILED * count else f"The {what} use the others"
-    )
-    return Finding(
-        "refits_failed",
-        f"{failed:,} of {count:,} refits found no maximum. {outcome}. A simpler model or more "
-        "data would make failures rarer.",
-    )

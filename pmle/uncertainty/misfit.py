@@ -17,11 +17,13 @@ from pmle.families.family import BINARY
 from pmle.families.links import TRIALS
 from pmle.model import Model
 from pmle.model.covariance import FULL
-from pmle.uncertainty.resample import uniform_residuals
+from pmle.uncertainty.residuals import average_where_random, dispersion, uniform_residuals
 
 _COUNTED = 2000
 _ANDERSON_DARLING = 4.5  # its 0.5% point
 _KOLMOGOROV = 1.73  # likewise
+_DISPERSION_ERRORS = 4  # by which the dispersion must be off 1, so that it is no chance
+_LEAST_DISPERSION = 0.25  # and by this much, which moves a standard error by about 12%
 
 
 def what_to_try(model: Model, values: Array, rows: Rows) -> str:
@@ -41,7 +43,8 @@ def what_to_try(model: Model, values: Array, rows: Rows) -> str:
     options += [f"a mixture of {family.name} components"] if "mixture" in names else []
     if not options:
         name = family.location or next(p.name for p in model.parameters if p.range is not TRIALS)
-        options = [f"a formula for {name} with {'other ' * model.has_covariates}covariates"]
+        which = "other covariates" if model.has_covariates else "covariates"
+        options = [f"a formula for {name} with {which}"]
     return f"Try {', or '.join(options)}."
 
 
@@ -57,19 +60,6 @@ def _can_help(name: str, fitted: Univariate, rows: Rows) -> bool:
     return bool(family.support.holds(y[weights > 0]).all())
 
 
-def dispersion(fitted: Univariate, rows: Rows) -> Array:
-    """The mean squared Pearson residual, which is near 1 under the model: (batch,)"""
-    mean, variance = fitted.moments()
-    return _average_where_random((rows.y[:, 0] - mean) ** 2 / variance, variance, rows)
-
-
-def _average_where_random(values: Array, variance: Array, rows: Rows) -> Array:
-    """Rows with no variance, such as those with no trials, say nothing. With no others, it is 1."""
-    weights = rows.weights * (variance > 0)
-    total = weights.sum(-1)
-    return np.where(total > 0, (np.where(variance > 0, values, 0) * weights).sum(-1) / total, 1.0)
-
-
 def misfit(
     model: Model, values: Array, rows: Rows, clusters: int | None = None
 ) -> list[Finding | None]:
@@ -79,9 +69,8 @@ def misfit(
     if model.parts:
         return _of_latent_classes(model, values, rows, clusters)
     count = np.minimum(rows.weights.sum(-1), min(clusters or _COUNTED, _COUNTED))
-    if len(rows) > _COUNTED and (
-        model.has_covariates or not model.is_discrete or len(rows) >= SAMPLE_ROWS
-    ):
+    is_tabulated = model.is_discrete and not model.has_covariates and len(rows) < SAMPLE_ROWS
+    if len(rows) > _COUNTED and not is_tabulated:
         rows = rows.thinned(_COUNTED)
         count = np.minimum(count, rows.weights.sum(-1) ** 2 / (rows.weights**2).sum(-1))
     fitted = distribution(model, values, rows)
@@ -99,26 +88,32 @@ def misfit(
             message = f"The fitted distribution clearly departs from column '{name}'."
             findings[member] = Finding("misfit", f"{message} {advice(member)}")
     if _has_no_spread_parameter(model) and rows.upper is None:
-        counts = fitted.marginal(0)
-        ratio, variance = dispersion(counts, rows), counts.moments()[1]
-        share = (rows.weights * (variance > 0)).sum(-1) / rows.weights.sum(-1)
-        noise = np.sqrt(_average_where_random(2 + 1 / variance, variance, rows) / (count * share))
-        for member in np.flatnonzero(np.abs(ratio - 1) > np.maximum(4 * noise, 0.25)):
-            kind, remedy = "overdispersed", advice(member)
-            if ratio[member] < 1:
-                kind, remedy = (
-                    "underdispersed",
-                    "" if clusters else "Use uncertainty.intervals: sandwich.",
-                )
-            harm = "so standard errors that rest on the model are wrong"
+        ratios, is_off = _dispersions(fitted.marginal(0), rows, count)
+        for member in np.flatnonzero(is_off):
+            ratio = ratios[member]
+            kind = "underdispersed" if ratio < 1 else "overdispersed"
             if clusters:
-                harm = "which the clustered errors allow for and predicted counts do not"
+                harm, remedy = (
+                    "which the clustered errors allow for and predicted counts do not",
+                    "",
+                )
+            else:
+                harm = "so standard errors that rest on the model are wrong"
+                remedy = "Use uncertainty.intervals: sandwich."
             message = (
-                f"The counts are {kind}: their variance is {ratio[member]:.3g} times the model's, "
-                f"{harm}. {remedy}"
+                f"The counts are {kind}: their variance is {ratio:.3g} times the model's, "
+                f"{harm}. {remedy if ratio < 1 else advice(member)}"
             )
             findings[member] = Finding("misfit", message.strip())
     return findings
+
+
+def _dispersions(counts: Univariate, rows: Rows, count: Array) -> tuple[Array, Array]:
+    """Each fit's, and whether it is clearly not 1. Its error is that of Poisson counts."""
+    ratio, variance = dispersion(counts, rows), counts.moments()[1]
+    share = (rows.weights * (variance > 0)).sum(-1) / rows.weights.sum(-1)
+    error = np.sqrt(average_where_random(2 + 1 / variance, variance, rows) / (count * share))
+    return ratio, np.abs(ratio - 1) > np.maximum(_DISPERSION_ERRORS * error, _LEAST_DISPERSION)
 
 
 def _of_latent_classes(
@@ -169,9 +164,6 @@ def _departs(model: Model, fitted: Univariate, rows: Rows, column: int, count: A
     if model.is_discrete and not is_drawn:
         ends_a_run = np.diff(u, append=2) > 0
         return (np.abs(reached - u) * ends_a_run).max(-1) * np.sqrt(count) > _KOLMOGOROV
-    gap = (
-        shares
-        * (reached - shares / 2 - u) ** 2
-        / np.maximum(u * (1 - u), 0.02 / count[:, None] ** 2)
-    )
-    return count * gap.sum(-1) > _ANDERSON_DARLING
+    variance = np.maximum(u * (1 - u), 0.02 / count[:, None] ** 2)  # finite where u is 0 or 1
+    squares = (reached - shares / 2 - u) ** 2
+    return count * (shares * squares / variance).sum(-1) > _ANDERSON_DARLING

@@ -33,6 +33,14 @@ class Intervals(NamedTuple):
     upper: Array
 
 
+class _Derived(NamedTuple):
+    """A property of the fitted distribution, such as its mean."""
+
+    entry: Entry
+    column: int
+    find: Find
+
+
 class _Named(NamedTuple):
     """One of the config's expressions."""
 
@@ -73,7 +81,7 @@ class Quantities:
         return np.concatenate([population.implied(k) for k in range(self.model.count)], 1)
 
     @cached_property
-    def _derived(self) -> list[tuple[Entry, int, Find]]:
+    def _derived(self) -> list[_Derived]:
         model, wanted = self.model, self.wanted
         positive = all(component.support.lower == 0 for component in model.components)
         scale = POSITIVE if positive else REAL
@@ -98,7 +106,10 @@ class Quantities:
             for y in dict.fromkeys(wanted.below):
                 entry = Entry("below", PROBABILITY, index=(f"{y:.15g}", *of))
                 derived.append((entry, column, partial(Population.below, y=y)))
-        return [(self._held_if_so(*own), own[1], own[2]) for own in derived]
+        return [
+            _Derived(self._held_if_so(entry, column, find), column, find)
+            for entry, column, find in derived
+        ]
 
     def _held_if_so(self, entry: Entry, column: int, find: Find) -> Entry:
         """A mean or sd that no free value moves is fixed, as a normal's sd is with its sigma."""
@@ -116,7 +127,7 @@ class Quantities:
     @cached_property
     def _named(self) -> list[_Named]:
         """Each may use the parameters, the other derived quantities and the expressions above."""
-        entries, named = [*self.model.entries, *(entry for entry, _, _ in self._derived)], []
+        entries, named = [*self.model.entries, *(own.entry for own in self._derived)], []
         for name, text in self.wanted.expressions.items():
             parsed = expression.parse(text)
             places = {expression.unspaced(e.label): place for place, e in enumerate(entries)}
@@ -130,14 +141,14 @@ class Quantities:
 
     @cached_property
     def entries(self) -> tuple[Entry, ...]:
-        derived = (entry for entry, _, _ in self._derived)
+        derived = (own.entry for own in self._derived)
         return (*self.model.entries, *derived, *(own.entry for own in self._named))
 
     @cached_property
     def stepwise(self) -> Array:
         """Quantiles of counts and comparisons move in steps, so they have no standard error."""
         steps = [False] * len(self.model.entries)
-        steps += [self.model.is_discrete and e.name == "quantile" for e, _, _ in self._derived]
+        steps += [self.model.is_discrete and own.entry.name == "quantile" for own in self._derived]
         for own in self._named:
             steps.append(own.expression.has_comparison or any(steps[i] for i in own.inputs))
         return np.array(steps)
@@ -245,16 +256,14 @@ def check_labels(wanted: Derived, models: Sequence[Model], rows: Rows) -> None:
     """Refuses a name that is taken, and an expression that no candidate can give."""
     if wanted == Derived():
         return
-    at, each = (
-        ("uncertainty", "derived"),
-        [Quantities(model, wanted, whole(rows)) for model in models],
-    )
+    at = ("uncertainty", "derived")
+    each = [Quantities(model, wanted, whole(rows)) for model in models]
     for own in each:
         parameters = {entry.name for entry in own.model.reported_entries}
-        derived = {entry.name for entry, _, _ in own._derived}
-        for name in sorted(parameters & derived):
+        derived = {quantity.entry.name for quantity in own._derived}
+        if name := min(parameters & derived, default=None):
             raise ConfigError(at, f"{name} is a parameter of this model already. Remove it here.")
-        for name in sorted(wanted.expressions.keys() & (parameters | derived)):
+        if name := min(wanted.expressions.keys() & (parameters | derived), default=None):
             problem = f"the fit reports {name} already. Give the expression another name."
             raise ConfigError((*at, "expressions", name), problem)
     for number, name in enumerate(wanted.expressions):

@@ -1,4 +1,4 @@
-"""New data sets, from the fitted model or from the rows, refitted in batches."""
+"""New data sets, from the fitted model or from the rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,21 +7,17 @@ from functools import partial
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.distribution import Reweighted, Univariate, distribution
-from pmle.data.rows import BLOCK_FLOATS, CLASS, CLUSTER, Rows
+from pmle.backend.distribution import Reweighted, distribution
+from pmle.data.rows import CLASS, CLUSTER, Rows
 from pmle.model import Model
-from pmle.parallel.threads import in_threads
-from pmle.parallel.workers import Workers
-from pmle.solve.refit import refit
 from pmle.solve.solution import Point
 
-_BATCHES_PER_TASK = 8
+_HEAVY = 3  # a mean weight above which a count is drawn for each row, not each observation
 _NEVER = 1e-13  # a tail that no resample reaches
 _SAME_VALUE = 1e-6  # of a recording step
 _TABULATED_UP_TO = 2000  # distinct counts
 
 Drawer = Callable[[np.random.Generator, int], Rows]  # (generator, batch) -> a batch of data sets
-Statistic = Callable[[Array, Rows, np.random.Generator], Array]  # of refitted values and their rows
 
 
 def written_out(rows: Rows) -> Rows:
@@ -52,14 +48,12 @@ def from_rows(rows: Rows) -> Plan:
 def _reweighted(rows: Rows, rng: np.random.Generator, batch: int) -> Rows:
     weights, count = rows.weights[0], len(rows)
     total = round(weights.sum())
-    if total > 3 * count:
+    if total > _HEAVY * count:
         return rows.reweighted(rng.multinomial(total, weights / total, batch).astype(float))
-    chosen = np.repeat(np.arange(count), weights.astype(int))[
-        rng.integers(total, size=(batch, total))
-    ]
-    tally = np.bincount(
-        (chosen + count * np.arange(batch)[:, None]).ravel(), minlength=batch * count
-    )
+    row_of_observation = np.repeat(np.arange(count), weights.astype(int))
+    chosen = row_of_observation[rng.integers(total, size=(batch, total))]
+    cells = chosen + count * np.arange(batch)[:, None]
+    tally = np.bincount(cells.ravel(), minlength=batch * count)
     return rows.reweighted(tally.reshape(batch, count).astype(float))
 
 
@@ -146,56 +140,3 @@ def _censoring_times(rows: Rows, rng: np.random.Generator, batch: int) -> Array:
     times, outlasting = product_limit(y, ~seen, rows.weights[0])
     level = np.r_[1.0, outlasting][np.searchsorted(times, y)] * rng.random((batch, len(y)))
     return np.where(seen, np.r_[times, np.inf][np.searchsorted(-outlasting, -level)], y)
-
-
-def replicate(
-    point: Point,
-    plan: Plan,
-    count: int,
-    statistic: Statistic,
-    seed: list[int],
-    workers: Workers,
-    or_limit: bool = False,
-) -> Array:
-    """`statistic` for each data set whose refit found a maximum. Fewer rows mean failed refits."""
-    size = int(np.clip(BLOCK_FLOATS // (6 * plan.size), 1, 250))
-    batches = [
-        (number, min(size, count - start)) for number, start in enumerate(range(0, count, size))
-    ]
-    tasks = [batches[i : i + _BATCHES_PER_TASK] for i in range(0, len(batches), _BATCHES_PER_TASK)]
-    task = partial(_task, point, plan, statistic, seed, or_limit)
-    return np.concatenate(
-        [part for parts in workers.map(task, tasks, "Refitting") for part in parts]
-    )
-
-
-def _task(
-    point: Point,
-    plan: Plan,
-    statistic: Statistic,
-    seed: list[int],
-    or_limit: bool,
-    batches: list[tuple[int, int]],
-) -> list[Array]:
-    def run(batch: tuple[int, int]) -> Array:
-        number, size = batch
-        rng = np.random.default_rng([*seed, number])
-        rows = plan.draw(rng, size)
-        values, usable = refit(point, rows, size, or_limit)
-        found = statistic(np.where(usable[:, None], values, point.values), rows, rng)[usable]
-        return found[~np.isnan(found).any(1)] if or_limit else found
-
-    return list(in_threads(run, batches))
-
-
-def uniform_residuals(
-    fitted: Univariate, rows: Rows, column: int, rng: np.random.Generator
-) -> Array:
-    """P(Y <= y), uniform under the model; drawn within the step of a count or a censored row."""
-    y = rows.y[:, column]
-    has_mass = fitted.is_discrete | (fitted.has_atom_at_zero & (y == 0))
-    if rows.upper is None and not has_mass.any():
-        return fitted.below(y)
-    lower = np.where(rows.exact, y - has_mass, y)
-    start, end = fitted.below(lower), fitted.below(y if rows.upper is None else rows.upper)
-    return start + rng.random(end.shape) * (end - start)

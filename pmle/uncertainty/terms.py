@@ -94,11 +94,11 @@ def _by_ratio(full: Solution, regression: Regression, term: Term, seed: int) -> 
 
     if len(term.columns) == len(regression.design.terms):  # no coefficient would be left
         return None
-    height = _reduced_maximum(full, regression, term, seed)
+    reduced = _reduced_maximum(full, regression, term, seed)
     assert full.log_likelihood is not None
-    if height is None or height > full.log_likelihood + _TIE:
+    if reduced is None or reduced > full.log_likelihood + _TIE:
         return None
-    statistic = 2 * max(full.log_likelihood - height, 0.0)
+    statistic = 2 * max(full.log_likelihood - reduced, 0.0)
     df = len(regression.positions) * len(term.columns)
     if residual := residual_df(full, regression):
         # In a normal linear model, the statistic is n log(1 + F df / residual).
@@ -133,8 +133,8 @@ def _reduced_maximum(full: Solution, regression: Regression, term: Term, seed: i
         fits.append(resume(model, dataset, _nearest_values(full, regression, term, reduction)))
     if not model.is_mixture or regression.component is None:
         fits.append(solve(model, dataset, seed))
-    heights = [fit.log_likelihood for fit in fits if fit.status in USABLE]
-    return max((h for h in heights if h is not None and math.isfinite(h)), default=None)
+    maxima = [fit.log_likelihood for fit in fits if fit.status in USABLE]
+    return max((h for h in maxima if h is not None and math.isfinite(h)), default=None)
 
 
 def _reduced_model(model: Model, regression: Regression, reduction: Reduction) -> Model:

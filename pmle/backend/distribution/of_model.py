@@ -11,7 +11,7 @@ from pmle.backend.distribution.univariate import Univariate, choose_classes, mix
 from pmle.backend.mixtures import log_sum
 from pmle.backend.univariate.rowwise import Free, Part
 from pmle.backend.weights import log_weights
-from pmle.data.rows import Rows, unweighted
+from pmle.data.rows import ANY_ROW, Rows
 from pmle.families.bounded import UNIFORM
 from pmle.families.discrete import BETA_BINOMIAL
 from pmle.model import Model
@@ -86,7 +86,7 @@ type Distribution = Univariate | Multivariate | Categories | LatentClasses | Rew
 def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distribution:
     """`values` is (batch, entries). `rows` gives the covariates, if the model has any."""
     if not model.mixing.is_plain:
-        rows = unweighted(np.zeros((1, 1, 1))) if rows is None else rows
+        rows = ANY_ROW if rows is None else rows
         reweighted = Reweighted(
             model, model.to_plain(values), log_weights(model, values, rows), rows
         )
@@ -103,7 +103,7 @@ def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distr
     if len(model.columns) > 1:
         structure = GaussianStructure(model)
         return Multivariate(structure.from_values(values), structure.is_correlated)
-    rows = unweighted(np.zeros((1, 1, 1))) if rows is None else rows
+    rows = ANY_ROW if rows is None else rows
     parts = []
     for k, component in enumerate(model.univariate):
         inputs = {p.name: natural_values(model, k, p, values, rows) for p in component.parameters}
