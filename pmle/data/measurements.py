@@ -10,7 +10,7 @@ import pandas as pd
 from pmle.data.readings import OverAll, Survey, used_columns
 from pmle.data.roles import Roles
 from pmle.errors import ConfigError, listed
-from pmle.io.clues import Clues, value_clues
+from pmle.io.clues import Clues, as_levels, value_clues
 from pmle.io.table import Table, find_column, folded
 
 _AT = ("data", "observed")
@@ -29,9 +29,7 @@ def column_clues(table: Table, name: str) -> Clues:
     """A column that is stored as a factor or as true and false holds words, as in a text file."""
     dtype = table.frame[name].dtype
     if isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b":
-        clues = Clues()
-        clues.kinds["levels"] = len(table.frame)
-        return clues
+        return as_levels(table)
     return value_clues(table, name)
 
 

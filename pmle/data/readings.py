@@ -9,7 +9,7 @@ import pandas as pd
 from pmle.data.roles import Roles
 from pmle.errors import ConfigError, listed
 from pmle.io.amounts import PERCENT
-from pmle.io.clues import Clues, level_clues, value_clues
+from pmle.io.clues import Clues, as_levels, level_clues, value_clues
 from pmle.io.levels import merged_spellings
 from pmle.io.table import Table, find_column
 from pmle.result.schema import Reading
@@ -45,8 +45,7 @@ def _survey(roles: Roles, table: Table) -> Survey:
         if name in labelled:
             columns[name] = level_clues(table, name)
         elif isinstance(dtype, pd.CategoricalDtype) and name not in roles.numeric:
-            columns[name] = Clues()
-            columns[name].kinds["levels"] = len(table.frame)
+            columns[name] = as_levels(table)
         else:
             columns[name] = value_clues(table, name)
     return Survey(columns, {table.source: table.with_frame(pd.DataFrame())})
@@ -66,8 +65,8 @@ def has_lost_spelling(table: Table, roles: Roles) -> bool:
 def decided(roles: Roles, over_all: OverAll, is_fitted: bool = False) -> Roles:
     """With a reading for each column. New rows of a fit keep the types in `roles`."""
     survey = over_all(partial(_survey, roles), roles)
-    open_ = () if is_fitted else set(roles.columns) - {*roles.numeric, *roles.labelled}
-    if factors := [name for name in open_ if _is_factor(survey.columns[name])]:
+    undecided = () if is_fitted else set(roles.columns) - {*roles.numeric, *roles.labelled}
+    if factors := [name for name in undecided if _is_factor(survey.columns[name])]:
         roles = replace(roles, factors=(*roles.factors, *sorted(factors)))
         survey = over_all(partial(_survey, roles), roles)  # as written: 01 is now no number
     readings, marks, merged = {}, {}, {}
@@ -207,17 +206,16 @@ def _mark(name: str, source: str, survey: Survey, fitted: Reading | None) -> str
     if set(doubts) == {"."} and not file.dots_may_group:
         return "."
     alike = [other for other, table in survey.files.items() if table.delimiter == file.delimiter]
-    witnesses = (
-        {mark for other in alike for mark in clues.on("mark", other)},
-        {fitted.decimal}
-        if fitted and fitted.decimal and fitted.delimiter == file.delimiter
-        else (),
-        {mark for column in survey.columns.values() for mark in column.on("mark", source)},
-        {file.usual_mark} if file.usual_mark and "." not in doubts else (),
-    )
-    marks = next(filter(None, witnesses), ())
+    # The first that has any says: this column elsewhere, the fit, other columns, the dialect.
+    marks = {mark for other in alike for mark in clues.on("mark", other)}
+    if not marks and fitted and fitted.decimal and fitted.delimiter == file.delimiter:
+        marks = {fitted.decimal}
+    if not marks:
+        marks = {mark for column in survey.columns.values() for mark in column.on("mark", source)}
+    if not marks and file.usual_mark and "." not in doubts:
+        marks = {file.usual_mark}
     if len(marks) == 1 and len(doubts) == 1:
-        return next(iter(marks))
+        return marks.pop()
     raise next(iter(doubts.values())).fault(
         "is ambiguous: its mark may be a decimal mark or may group thousands. Set data.decimal to "
         "',' or '.', whichever is the decimal mark."

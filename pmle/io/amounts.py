@@ -20,9 +20,10 @@ _CURRENCY = (
     "(?:[A-Z]{0,2}[$£¥€₹₩₽₺₪₫₱₦฿₴]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|zł|Kč|kr)"
 )
 _UNIT = rf"^([-+]?){_CURRENCY}{_SPACE}*|{_SPACE}*(?:{_CURRENCY}|%)$"
-TRUTH = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(
-    ("false", "f", "no", "n"), "0"
-)
+TRUTH = {
+    **dict.fromkeys(("true", "t", "yes", "y"), "1"),
+    **dict.fromkeys(("false", "f", "no", "n"), "0"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,15 @@ class Amounts:
     units: pd.Series
     signs: Array
 
-    def fit(self, mark: str) -> Array:
-        """Which cells are numbers if this is the decimal mark."""
+    def are_numbers(self, mark: str) -> Array:
+        """For each cell, if this is the decimal mark."""
         return self.digits.str.fullmatch(f"(?:{SPELLINGS[mark]}|[-+]?[iI]nf)").to_numpy(bool)
 
     def values(self, mark: str) -> Array:
         """NaN where a cell is no number."""
-        digits = self.digits.where(self.fit(mark)).str.replace("," if mark == "." else ".", "")
+        digits = self.digits.where(self.are_numbers(mark)).str.replace(
+            "," if mark == "." else ".", ""
+        )
         digits = digits.str.replace(",", ".")
         percent = (self.units == PERCENT).to_numpy()
         if not percent.any():
@@ -65,22 +68,21 @@ def plain_numbers(text: pd.Series) -> Array | None:
 
 def take_apart(text: pd.Series, answers: bool = False) -> Amounts:
     """`answers` also reads yes and no."""
-    digits, units, signs = text, text.str.slice(0, 0), np.zeros(len(text))
-    if text.str.contains(r"[^-\d.,]").any():
-        digits = text.str.replace("−", "-").str.replace("<=", "≤").str.replace(">=", "≥")
-        for sign, code in SIGNS.items():
-            signs[digits.str.startswith(sign).to_numpy(bool)] = code
-        digits = digits.str.replace(f"^[<≤≥>]{_SPACE}*", "", regex=True)
-        # Accountants put a loss in brackets.
-        digits = digits.str.replace(rf"^\((.*{_CURRENCY}.*)\)$", r"-\1", regex=True)
-        digits = digits.str.replace(rf"^({_CURRENCY}){_SPACE}*\((.*)\)$", r"-\1\2", regex=True)
-        bare = digits.str.replace(_UNIT, r"\1", regex=True)
-        units = digits.str.replace("[-+\\d.,'’ \xa0\u202f]", "", regex=True).where(
-            bare != digits, ""
-        )
-        digits = bare
-        for _ in range(2):  # neighbouring groups share a digit, so one pass takes every other one
-            digits = digits.str.replace(_GROUPING, r"\1\2", regex=True)
-        for word, digit in TRUTH.items() if answers and digits.str.isalpha().any() else ():
+    signs = np.zeros(len(text))
+    if not text.str.contains(r"[^-\d.,]").any():
+        return Amounts(text, text.str.slice(0, 0), signs)
+    amount = text.str.replace("−", "-").str.replace("<=", "≤").str.replace(">=", "≥")
+    for sign, code in SIGNS.items():
+        signs[amount.str.startswith(sign).to_numpy(bool)] = code
+    amount = amount.str.replace(f"^[<≤≥>]{_SPACE}*", "", regex=True)
+    # Accountants put a loss in brackets.
+    amount = amount.str.replace(rf"^\((.*{_CURRENCY}.*)\)$", r"-\1", regex=True)
+    amount = amount.str.replace(rf"^({_CURRENCY}){_SPACE}*\((.*)\)$", r"-\1\2", regex=True)
+    digits = amount.str.replace(_UNIT, r"\1", regex=True)
+    units = amount.str.replace("[-+\\d.,'’ \xa0\u202f]", "", regex=True).where(digits != amount, "")
+    for _ in range(2):  # neighbouring groups share a digit, so one pass takes every other one
+        digits = digits.str.replace(_GROUPING, r"\1\2", regex=True)
+    if answers and digits.str.isalpha().any():
+        for word, digit in TRUTH.items():
             digits = digits.mask(text.str.lower() == word, digit)
     return Amounts(digits, units, signs)

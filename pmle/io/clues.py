@@ -74,72 +74,96 @@ def level_clues(table: Table, name: str) -> Clues:
     return Clues(levels={table.source: levels}, is_stored=is_stored)
 
 
+def as_levels(table: Table) -> Clues:
+    """For a column whose stored type says that its cells are names."""
+    return Clues(Counter(levels=len(table.frame)))
+
+
 def value_clues(table: Table, name: str) -> Clues:
     column = table.frame[name]
     if column.dtype.kind in "mM":
         return Clues(Counter({"date" if column.dtype.kind == "M" else "duration": column.count()}))
-    clues = Clues()
+    reader = _ClueReader(table, name)
+    if cells.is_stored(column):
+        reader.read_values(column.to_numpy(float, na_value=np.nan))
+        return reader.clues
+    values, text = cells.split(table, name)
+    reader.read_values(values)
+    if len(text):
+        reader.read_text(text)
+    return reader.clues
 
-    def note(topic: str, value: str, shown: pd.Series, where: Array | pd.Series) -> None:
+
+class _ClueReader:
+    def __init__(self, table: Table, name: str) -> None:
+        self.table, self.name, self.clues = table, name, Clues()
+
+    def note(self, topic: str, value: str, shown: pd.Series, where: Array | pd.Series) -> None:
+        """Keeps the first of the cells that give this clue."""
         if where.any():
             place = np.argmax(where)
-            cell = Cell(table.place(shown.index[place], name), str(shown.iloc[place]))
-            clues.first[Clue(table.source, topic, value)] = cell
+            cell = Cell(self.table.place(shown.index[place], self.name), str(shown.iloc[place]))
+            self.clues.first[Clue(self.table.source, topic, value)] = cell
 
-    if cells.is_stored(column):
-        values, text = column.to_numpy(float, na_value=np.nan), None
-    else:
-        values, text = cells.split(table, name)
-    clues.kinds["number"] = int(len(values) - np.isnan(values).sum())
-    if clues.kinds["number"]:
+    def read_values(self, values: Array) -> None:
+        table, kinds = self.table, self.clues.kinds
+        kinds["number"] = int(len(values) - np.isnan(values).sum())
+        if not kinds["number"]:
+            return
         head = pd.Series(values[:_FIRST_VALUES])
         codes = cells.numeric_codes(tuple(table.missing))
         is_value = head.notna() & ~head.isin([0, *codes])
-        note("unit", "", head, is_value)
-        note("size", "above 1", head, is_value & (head.abs() > 1))
+        self.note("unit", "", head, is_value)
+        self.note("size", "above 1", head, is_value & (head.abs() > 1))
         if table.delimiter:  # Arrow has read the digits
-            note("mark", table.decimal or table.usual_mark or ".", head, head % 1 > 0)
-    if text is None or not len(text):
-        return clues
+            self.note("mark", table.decimal or table.usual_mark or ".", head, head % 1 > 0)
 
-    is_plain = amounts.plain_numbers(text) is not None
-    counts = np.ones(len(text), int)
-    if not is_plain:
-        counts, text = np.bincount(pd.factorize(text)[0]), text.drop_duplicates()
-    parts = amounts.take_apart(text)
-    point, comma = parts.fit("."), parts.fit(",")
-    is_number = point | comma
-    clues.kinds["number"] += int(counts[is_number & (parts.signs == 0)].sum())
-    clues.kinds["limit"] = int(counts[is_number & (parts.signs != 0)].sum())
-    note("mark", ".", text, point & ~comma)
-    note("mark", ",", text, comma & ~point)
-    for mark in ".,":
-        note("doubt", mark, text, point & comma & parts.digits.str.contains(mark, regex=False))
-    note("groups", "", text, is_number & parts.digits.str.contains(r"[.,]\d+[.,]"))
-    note("sign", "", text, is_number & (parts.signs != 0))
-    note("size", "above 1", text, is_number & (parts.units == "") & text.str.match(_ABOVE_ONE))
-    for unit in parts.units[is_number].unique():
-        has_unit = is_number & (parts.units == unit)
-        note("unit", unit, text, has_unit if unit else has_unit & text.str.contains("[1-9]"))
+    def read_text(self, text: pd.Series) -> None:
+        counts = np.ones(len(text), int)
+        if amounts.plain_numbers(text) is None:  # patterns are slow, so each spelling is read once
+            counts, text = np.bincount(pd.factorize(text)[0]), text.drop_duplicates()
+        is_number = self._read_amounts(text, counts)
+        self._read_others(text[~is_number], counts[~is_number])
 
-    text, counts = text[~is_number], counts[~is_number]
-    note("word", "", text, ~text.str.lower().isin(amounts.TRUTH))
-    is_date = text.str.fullmatch(dates.DATE).to_numpy(bool)
-    is_duration = text.str.fullmatch(dates.DURATION) & ~text.str.fullmatch(dates.NO_DURATION)
-    clues.kinds.update(
-        date=int(counts[is_date].sum()),
-        duration=int(counts[is_duration].sum()),
-        levels=int(counts[~is_date & ~is_duration].sum()),
-    )
-    if len(unordered := text[text.str.fullmatch(dates.IN_ANY_ORDER)]):
-        days = {order: dates.dates(unordered, order) for order in dates.orders_of(unordered)}
-        is_some_date = ~np.isnan(list(days.values())).all(0)
-        note("order", "", unordered, is_some_date & (days["dmy"] != days["mdy"]))
-        for order, own in days.items():
-            note("order", order, unordered, ~np.isnan(own))
-            note("not", order, unordered, np.isnan(own) & is_some_date)
-    if is_duration.any():
-        note("clock", "short", text, text.str.fullmatch(dates.SHORT_CLOCK))
-        note("clock", "long", text, text.str.fullmatch(dates.PAST_A_DAY))
-        note("clock", "seconds", text, text.str.fullmatch(dates.WITH_SECONDS))
-    return clues
+    def _read_amounts(self, text: pd.Series, counts: Array) -> Array:
+        """Says which cells are amounts."""
+        note, kinds, parts = self.note, self.clues.kinds, amounts.take_apart(text)
+        point, comma = parts.are_numbers("."), parts.are_numbers(",")
+        is_number = point | comma
+        is_limit = is_number & (parts.signs != 0)
+        kinds["number"] += int(counts[is_number & ~is_limit].sum())
+        kinds["limit"] = int(counts[is_limit].sum())
+        note("mark", ".", text, point & ~comma)
+        note("mark", ",", text, comma & ~point)
+        for mark in ".,":
+            note("doubt", mark, text, point & comma & parts.digits.str.contains(mark, regex=False))
+        note("groups", "", text, is_number & parts.digits.str.contains(r"[.,]\d+[.,]"))
+        note("sign", "", text, is_limit)
+        note("size", "above 1", text, is_number & (parts.units == "") & text.str.match(_ABOVE_ONE))
+        for unit in parts.units[is_number].unique():
+            has_unit = is_number & (parts.units == unit)
+            note("unit", unit, text, has_unit if unit else has_unit & text.str.contains("[1-9]"))
+        return is_number
+
+    def _read_others(self, text: pd.Series, counts: Array) -> None:
+        """Dates, durations and words."""
+        note = self.note
+        note("word", "", text, ~text.str.lower().isin(amounts.TRUTH))
+        is_date = text.str.fullmatch(dates.DATE).to_numpy(bool)
+        is_duration = text.str.fullmatch(dates.DURATION) & ~text.str.fullmatch(dates.NO_DURATION)
+        self.clues.kinds.update(
+            date=int(counts[is_date].sum()),
+            duration=int(counts[is_duration].sum()),
+            levels=int(counts[~is_date & ~is_duration].sum()),
+        )
+        if len(unordered := text[text.str.fullmatch(dates.IN_ANY_ORDER)]):
+            days = {order: dates.dates(unordered, order) for order in dates.orders_of(unordered)}
+            is_some_date = ~np.isnan(list(days.values())).all(0)
+            note("order", "", unordered, is_some_date & (days["dmy"] != days["mdy"]))
+            for order, own in days.items():
+                note("order", order, unordered, ~np.isnan(own))
+                note("not", order, unordered, np.isnan(own) & is_some_date)
+        if is_duration.any():
+            note("clock", "short", text, text.str.fullmatch(dates.SHORT_CLOCK))
+            note("clock", "long", text, text.str.fullmatch(dates.PAST_A_DAY))
+            note("clock", "seconds", text, text.str.fullmatch(dates.WITH_SECONDS))

@@ -64,8 +64,8 @@ def _clock_seconds(text: pd.Series) -> pd.Series:
 def durations(text: pd.Series) -> Array:
     """NaN where a cell is no duration."""
     parts = text.str.extract(f"^{DURATION}$")
-    weeks, days, hours, minutes, *rest = _UNITS.values()
-    sizes = [weeks, days, hours, minutes, minutes, *rest, 1]
+    week, day, hour, minute, second = _UNITS.values()
+    sizes = [week, day, hour, minute, minute, second, second]  # one for each group of the pattern
     seconds = parts.iloc[:, :-1].astype(float).fillna(0).to_numpy() @ np.array(sizes, float)
     clock = parts.iloc[:, -1].astype(TEXT)
     seconds += np.where(clock.str.startswith("-"), -1, 1) * _clock_seconds(clock).to_numpy()

@@ -32,6 +32,8 @@ _LEAST_LINES = 3  # of a very wide file, even if they go past the head
 _LONGEST_LINE = 16 << 20
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 _DELIMITERS = ("\t", ";", "|", ",", " ")  # the ones that cells rarely contain come first
+_EXCEL_DELIMITER = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)  # a first line that names it
+_MARK_COLUMNS = 50  # searched for a decimal mark, which bounds the time for a very wide file
 
 
 @dataclass(frozen=True)
@@ -49,42 +51,49 @@ class Dialect:
 def sniff(path: Path, wanted: Sequence[str], options: DataConfig) -> Dialect:
     head, is_whole = _head(path)
     encoding, text = _decoded(head, path, options)
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
-    start = table_start(text, wanted, options)
-    lines = text.split("\n", start + HEAD_LINES)
-    lines = lines if is_whole and len(lines) <= start + HEAD_LINES else lines[:-1]
-    if start > HEAD_LINES // 2:  # so much text would outvote the table
-        lines[:start] = ["#" if line.strip() else "" for line in lines[:start]]
-    declared = re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE) if lines else None
-    if declared:
+    lines = _first_lines(text, is_whole, wanted, options)
+    delimiter: str | None = options.delimiter
+    if lines and (declared := _EXCEL_DELIMITER.fullmatch(lines[0])):
         lines[0] = ""
-    delimiter = (
-        options.delimiter or (declared and declared[1]) or _delimiter(lines, wanted, options)
-    )
+        delimiter = delimiter or declared[1]
+    delimiter = delimiter or _delimiter(lines, wanted, options)
     grid = _split(lines, delimiter)
     cuts = _fixed_widths(lines, grid, wanted, options) if delimiter == " " else ()
     if cuts:
         grid = [aligned.split(x, cuts) if aligned.keeps_to(x, cuts) else [x] for x in lines]
     header = find_header(grid, wanted, options, str(path), lines)
-    cells = (cell for row in grid[header.skip :] for cell in row[:50] if "," in cell or "." in cell)
+    rows = grid[header.skip :]
+    cells = (cell for row in rows for cell in row[:_MARK_COLUMNS] if "," in cell or "." in cell)
     decimal = options.decimal or decimal_mark(cells)
     is_sure = bool(options.decimal) or (delimiter, decimal) in ((",", "."), (";", ","))
-    # 1.234 is left as text wherever it may be a thousand and more.
-    mark = decimal if is_sure else "" if delimiter == ";" or decimal == "," else "."
+    if is_sure:
+        plain = _plain_columns(rows, len(header.names), str(decimal))
+    elif delimiter == ";" or decimal == ",":  # 1.234 may be a thousand and more, so it stays text
+        plain = frozenset()
+    else:
+        plain = _plain_columns(rows, len(header.names), ".")
+    block_bytes = max(2 * len(head), _HEAD_BYTES)
+    return Dialect(encoding, delimiter, decimal, is_sure, header, cuts, block_bytes, plain)
+
+
+def _first_lines(
+    text: str, is_whole: bool, wanted: Sequence[str], options: DataConfig
+) -> list[str]:
+    """Whole lines, from the top of the file to well inside the table."""
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    start = table_start(text, wanted, options)
+    lines = text.split("\n", start + HEAD_LINES)
+    if not is_whole or len(lines) > start + HEAD_LINES:
+        lines.pop()
+    if start > HEAD_LINES // 2:  # so much text would outvote the table
+        lines[:start] = ["#" if line.strip() else "" for line in lines[:start]]
+    return lines
+
+
+def _plain_columns(rows: Grid, width: int, mark: str) -> frozenset[int]:
     number = re.compile(rf"[-+\deE{mark}]*")
-    rows = (row for row in grid[header.skip :] if len(row) == len(header.names))
-    plain = frozenset(i for i, own in enumerate(zip(*rows)) if all(map(number.fullmatch, own)))
-    block_bytes = 2 * max(len(head), _HEAD_BYTES // 2)
-    return Dialect(
-        encoding,
-        delimiter,
-        decimal,
-        is_sure,
-        header,
-        cuts,
-        block_bytes,
-        plain if mark else frozenset(),
-    )
+    columns = zip(*(row for row in rows if len(row) == width))
+    return frozenset(i for i, cells in enumerate(columns) if all(map(number.fullmatch, cells)))
 
 
 def _head(path: Path) -> tuple[bytes, bool]:

@@ -182,7 +182,8 @@ def _read_json_lines(path: Path, request: Request) -> Table:
     with open_bytes(path) as stream:
         for number, line in enumerate(stream, 1):
             try:
-                records += [json.loads(line)] if line.strip() else []
+                if line.strip():
+                    records.append(json.loads(line))
             except json.JSONDecodeError as error:
                 problem = f"it is not JSON ({error.msg}). Write one whole record on each line."
                 raise PmleError(f"{path}, line {number}: {problem}") from None

@@ -44,9 +44,11 @@ def refuse_short_lines(table: Table) -> None:
 
 def refuse_swallowed_rows(table: Table, delimiter: str, width: int) -> None:
     """A quote that is never closed turns the rows after it into one cell."""
+    if width < 2:
+        return
     mark = re.escape(delimiter)
     whole_row = rf"\n(?:[^\n{mark}]*{mark}){{{min(width, 100) - 1}}}"
-    for name, column in table.frame.items() if width > 1 else ():
+    for name, column in table.frame.items():
         if _is_worded(column) and column.str.contains("\n", regex=False).any():
             rows = column.str.count(whole_row).fillna(0)
             # One such line may be prose; it is a row if it also has a number for a cell.

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -63,14 +62,12 @@ def find_column(name: str, columns: Sequence[str], source: str) -> int:
     return matches[0]
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: object) -> str:
     """A cell as a user would type it: 3 and not 3.0."""
     if isinstance(value, float | np.floating):
-        return (
-            str(int(value))
-            if float(value).is_integer() and abs(float(value)) < EXACT_BELOW
-            else str(value)
-        )
+        number = float(value)
+        if number.is_integer() and abs(number) < EXACT_BELOW:
+            return str(int(number))
     return str(value)
 
 
@@ -80,7 +77,7 @@ def _names(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names, dtype=object)
 
 
-def from_python(data: Any, source: str, observed: Sequence[str]) -> Table:
+def from_python(data: object, source: str, observed: Sequence[str]) -> Table:
     """A DataFrame, a dict of columns, or an array whose columns are the observed ones."""
     try:
         if hasattr(data, "to_pandas"):
@@ -92,18 +89,12 @@ def from_python(data: Any, source: str, observed: Sequence[str]) -> Table:
         if isinstance(data, np.ndarray) and data.dtype.names:
             data = pd.DataFrame(data)
         # pandas copies arrays now and frames on write, so later edits by the user cannot reach us.
-        if isinstance(data, pd.DataFrame | dict):
+        if isinstance(data, pd.DataFrame):
             frame = pd.DataFrame(data).rename(columns=str)
-            for name, cells in data.items() if isinstance(data, dict) else ():
-                is_rounded = isinstance(cells, list) and frame[str(name)].dtype == float
-                if is_rounded and frame[str(name)].abs().max() >= EXACT_BELOW:
-                    frame[str(name)] = np.array(cells, object)  # long codes beside a gap
+        elif isinstance(data, dict):
+            frame = _of_columns(data)
         else:
-            numeric = type(data) is np.ndarray and data.dtype.kind in "biuf"
-            frame = pd.DataFrame(data.astype(float, "F") if numeric else data, copy=not numeric)
-            count = frame.shape[1]
-            default = ["y"] if count == 1 else [f"y{i}" for i in range(count)]
-            frame.columns = _names(tuple(observed if len(observed) == count else default))
+            frame = _of_array(data, observed)
     except (ValueError, TypeError) as error:
         raise ConfigError(
             (),
@@ -112,3 +103,24 @@ def from_python(data: Any, source: str, observed: Sequence[str]) -> Table:
         ) from None
     frame.index = pd.RangeIndex(1, len(frame) + 1)
     return Table(frame, source, unnamed=not isinstance(data, pd.DataFrame | dict))
+
+
+def _of_columns(columns: dict[object, object]) -> pd.DataFrame:
+    """Beside a gap, pandas makes floats of whole numbers, which would round long codes."""
+    frame = pd.DataFrame(columns).rename(columns=str)
+    for name, cells in columns.items():
+        may_be_rounded = isinstance(cells, list) and frame[str(name)].dtype == float
+        if may_be_rounded and frame[str(name)].abs().max() >= EXACT_BELOW:
+            frame[str(name)] = np.array(cells, object)
+    return frame
+
+
+def _of_array(cells: object, observed: Sequence[str]) -> pd.DataFrame:
+    if type(cells) is np.ndarray and cells.dtype.kind in "biuf":
+        frame = pd.DataFrame(cells.astype(float, "F"), copy=False)
+    else:
+        frame = pd.DataFrame(cells, copy=True)
+    count = frame.shape[1]
+    default = ["y"] if count == 1 else [f"y{i}" for i in range(count)]
+    frame.columns = _names(tuple(observed if len(observed) == count else default))
+    return frame

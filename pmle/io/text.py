@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ from pmle.io.table import TEXT, Table, find_column
 
 Stream = io.BytesIO | Path
 _END_BYTES = 1 << 16  # at each end of a file, in which to look for the label of a total
+_LONGEST_CELL = 1000  # lines; with more, its quotation mark is a stray
 
 
 class _ShortLines(Exception):
@@ -51,7 +52,8 @@ def read(
     first = first_line or skip + 1
     try:
         if dialect.delimiter == " ":
-            (frame, is_aligned), kept = _read_spaced(stream, dialect, skip), list(range(len(names)))
+            frame, is_aligned = _read_spaced(stream, dialect, skip)
+            kept = list(range(len(names)))
         else:
             frame = _read_delimited(stream, dialect, skip, kept, texts, source, first - skip - 1)
     except _ShortLines:
@@ -123,17 +125,15 @@ def _padded(
             if 0 < len(record) < width:
                 short.append(start - skip + first)
                 is_cut_off = len(short) == 1 and not lines[end].endswith("\n")
-                if is_cut_off or end > start:
-                    cause = (
-                        "the file may be cut off" if end == start else "a quotation mark is open"
-                    )
+                is_open = end > start
+                if is_cut_off or is_open:
+                    cause = "a quotation mark is open" if is_open else "the file may be cut off"
                     raise PmleError(
                         f"{source}, line {short[-1]}: it has {len(record)} cell(s) where the "
                         f"header has {width}, so {cause}. Complete or remove the line."
                     )
-                lines[end] = (
-                    lines[end].rstrip("\n") + dialect.delimiter * (width - len(record)) + "\n"
-                )
+                padding = dialect.delimiter * (width - len(record))
+                lines[end] = lines[end].rstrip("\n") + padding + "\n"
             start = end + 1
     except csv.Error as error:
         raise PmleError(f"{source}, line {start - skip + first}: {error}. Correct it.") from None
@@ -181,7 +181,7 @@ def _read_delimited(
     lines_before: int,
 ) -> pd.DataFrame:
     width = len(dialect.header.names)
-    uneven: list[Any] = []
+    uneven: list[arrow_csv.InvalidRow] = []
     content = _for_arrow(stream)
     # Left to guess, Arrow would take 0x10 for 16, and respell a time.
     types = {str(i): pa.float64() for i in kept} | {str(i): pa.string() for i in texts}
@@ -197,7 +197,7 @@ def _read_delimited(
         return typed(use_threads)
 
     def typed(use_threads: bool) -> pa.Table:
-        def note(row: Any) -> str:
+        def note(row: arrow_csv.InvalidRow) -> str:
             uneven.append(row)
             return "skip" if _is_blank(row.text) else "error"
 
@@ -269,10 +269,10 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
     for column, name in zip(table.columns, table.column_names):
         if pa.types.is_binary(column.type):
             raise UnicodeError(f"column {name} is not all in one encoding")
-    texts = dict.fromkeys((pa.string(), pa.large_string(), pa.string_view()), TEXT)
+    dtypes = dict.fromkeys((pa.string(), pa.large_string(), pa.string_view()), TEXT)
     if any(column.null_count and pa.types.is_integer(column.type) for column in table.columns):
-        texts |= {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # floats would round
-    return table.to_pandas(split_blocks=True, ignore_metadata=True, types_mapper=texts.get)
+        dtypes |= {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # floats would round
+    return table.to_pandas(split_blocks=True, ignore_metadata=True, types_mapper=dtypes.get)
 
 
 def line_blocks(path: Path, size: int) -> Iterator[tuple[int, int, bytes]]:
@@ -281,7 +281,7 @@ def line_blocks(path: Path, size: int) -> Iterator[tuple[int, int, bytes]]:
     with open_bytes(path) as stream:
         while block := stream.read(size) + stream.readline():
             is_open, rest = block.count(b'"') % 2, [block]
-            for _ in range(1000):  # a cell with more lines than this is a stray quote
+            for _ in range(_LONGEST_CELL):
                 if not (is_open and (more := stream.readline())):
                     break
                 rest.append(more)

@@ -23,9 +23,10 @@ _CLAIMS = re.compile(rf"(?:{_SUM}|{_MEAN}){_REMARK}")
 _CLOSES = re.compile(rf"(?:{_SUM}|{_MEAN}|.* (?:sub)?total){_REMARK}")
 _CLOSING_ROWS = 6  # room for a sum, a mean, a count and the like under a table
 _PROBED_ROWS = 2000  # totals stand at an end or come again and again, so the ends show them
-_COMPARED_COLUMNS = 20
+_COMPARED_COLUMNS = 20  # bounds the time for a wide table
+_END_ROWS = 20  # at each end, among which the first and last values are looked for
 _LONGEST_LABEL = 60  # characters; more is prose
-_MOST = 0.7  # of a column's marked rows, which must add up
+_ADDING_UP = 0.7  # the share of a column's marked rows that must
 _ROUNDING = 1e-3  # of a total that was printed with fewer digits than it was added with
 _LEAST_DISTINCTIVE = 10  # a smaller whole number is too often a sum by chance
 
@@ -47,8 +48,7 @@ def find_totals(raw: Table, used: Table, observed: Sequence[str], groups: Sequen
     worded = [i for i in worded if folded(raw.frame.columns[i]) not in set(map(folded, numbers))]
     for place in worded:
         name, column = raw.frame.columns[place], raw.frame.iloc[:, place]
-        ends = column.iloc[np.r_[:_PROBED_ROWS, -_PROBED_ROWS:0]] if _is_long(column) else column
-        if not _MAY_BE.search("\n".join(map(str, ends.unique().tolist())).casefold()):
+        if not _has_mark_near_an_end(column):
             continue
         codes, levels = pd.factorize(column)
         marked = np.array([*(may_mark_total(str(x)) for x in levels), False])[codes]
@@ -66,8 +66,10 @@ def _is_distinctive(values: Array) -> Array:
     return (np.abs(values) >= _LEAST_DISTINCTIVE) | (values != np.round(values))
 
 
-def _is_long(column: pd.Series) -> bool:
-    return len(column) > 2 * _PROBED_ROWS
+def _has_mark_near_an_end(column: pd.Series) -> bool:
+    if len(column) > 2 * _PROBED_ROWS:
+        column = column.iloc[np.r_[:_PROBED_ROWS, -_PROBED_ROWS:0]]
+    return bool(_MAY_BE.search("\n".join(map(str, column.unique().tolist())).casefold()))
 
 
 def _confirmed(raw: Table, used: Table, place: int, marked: Array, known: Array) -> Array:
@@ -83,7 +85,7 @@ def _confirmed(raw: Table, used: Table, place: int, marked: Array, known: Array)
         # Where "total" is a level like any other, some of its rows add up by chance.
         count = np.isfinite(own).sum()
         telling = several & (own != 0) & (claims | _is_distinctive(own))
-        if 2 * telling.sum() >= count and (several | single).sum() > _MOST * count:
+        if 2 * telling.sum() >= count and (several | single).sum() > _ADDING_UP * count:
             confirmed[rows[several | single]] = True
     doubtful = marked & ~confirmed
     if confirmed.any():
@@ -129,9 +131,10 @@ def _matches(values: Array, rows: Array, is_mean: Array) -> tuple[Array, Array]:
     bounds = np.r_[0, rows, len(values) - 1]
     sums = np.r_[0, np.cumsum(np.where(counted, values, 0))[bounds[1:]]]
     counts = np.r_[0, np.cumsum(counted)[bounds[1:]]]
-    own, here, last = values[rows], np.arange(1, len(rows) + 1), len(sums) - 1
+    own, here = values[rows], np.arange(1, len(rows) + 1)
+    top, bottom = np.zeros_like(here), np.full_like(here, len(sums) - 1)
     # The rows back to the last mark, on to the next, before it, and in the whole table.
-    spans = [(here - 1, here), (here, here + 1), (0 * here, here), (0 * here, 0 * here + last)]
+    spans = [(here - 1, here), (here, here + 1), (top, here), (top, bottom)]
     # A total of subtotals follows one directly, and reaches back to the last such pair.
     follows = np.diff(rows, prepend=-2) == 1
     last_pair = np.maximum.accumulate(np.r_[0, np.where(follows, here, 0)])[:-1]
@@ -148,7 +151,7 @@ def _matches(values: Array, rows: Array, is_mean: Array) -> tuple[Array, Array]:
 
 def _filled_ends(used: Table) -> tuple[Array, Array]:
     """The places of the first row that has a value, and of the closing ones."""
-    head, tail = used.frame.head(20), used.frame.tail(20)
+    head, tail = used.frame.head(_END_ROWS), used.frame.tail(_END_ROWS)
     closing = len(used.frame) - len(tail) + np.flatnonzero(tail.notna().any(axis=1))
     return np.flatnonzero(head.notna().any(axis=1))[:1], closing[-_CLOSING_ROWS:]
 
@@ -174,7 +177,7 @@ def _summary_fault(raw: Table, place: int, row: int) -> PmleError:
 def _refuse_unmarked(used: Table, name: str, least_rows: int) -> None:
     """A first or last value that is the sum of all the others, whatever its label."""
     values = used.frame[name].to_numpy()
-    ends = np.r_[: min(20, len(values)), max(len(values) - 20, 0) : len(values)]
+    ends = np.r_[: min(_END_ROWS, len(values)), max(len(values) - _END_ROWS, 0) : len(values)]
     filled = ends[np.isfinite(values[ends])]
     for row in (*filled[:1].tolist(), *filled[-1:].tolist()):
         own = values[row]

@@ -93,7 +93,9 @@ def _as_text(rows: Cells) -> Grid:
 
 
 def _line_naming(rows: Cells, request: Request) -> int | None:
-    for start in range(0, len(rows) if request.named else 0, HEAD_LINES):
+    if not request.named:
+        return None
+    for start in range(0, len(rows), HEAD_LINES):
         line = line_naming(_as_text(rows[start : start + HEAD_LINES]), request.named)
         if line is not None:
             return start + line
