@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -181,9 +182,7 @@ def _collinear(columns: Mapping[str, Array]) -> Iterator[str]:
         centred = cells - cells.mean(0)
         left_over = np.abs(np.linalg.qr(centred, mode="r").diagonal())
         spreads = np.linalg.norm(centred, axis=0)
-        yield from (
-            n for n, own, all_ in zip(columns, left_over, spreads) if own < _COLLINEAR * all_
-        )
+        yield from compress(columns, left_over < _COLLINEAR * spreads)
 
 
 def columns_of(table: Table, used: tuple[str, ...]) -> Columns:
@@ -193,9 +192,11 @@ def columns_of(table: Table, used: tuple[str, ...]) -> Columns:
             continue
         clues = column_clues(table, name)
         if not is_numeric(clues):
-            text += [name] if clues.kinds.total() else []
+            if clues.kinds.total():
+                text.append(name)
             continue
-        limits += [name] if clues.kinds["limit"] else []
+        if clues.kinds["limit"]:
+            limits.append(name)
         try:
             roles = Roles((name,), censored_cells=name in limits)
             values = typed(table, decided(roles, lambda term, _: term(table))).frame[name]

@@ -3,7 +3,7 @@
 import os
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pmle import api
 from pmle.cli import output
@@ -23,10 +23,10 @@ _NOT_REPRODUCED, _NO_ESTIMATE = 1, 3  # exit codes
 _SCHEMA_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 
-def _overrides(options: Namespace) -> dict[str, Any]:
+def _overrides(options: Namespace) -> dict[str, object]:
     from pmle.config.yaml import parse
 
-    overrides = {}
+    overrides: dict[str, object] = {}
     for setting in options.set:
         key, equals, value = setting.partition("=")
         if not (key and equals):

@@ -1,6 +1,5 @@
 """What `pmle check` prints: how a config and its data were understood."""
 
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from pmle.result.numbers import brief, count
 _DESCRIBED = 8  # candidates
 
 
-def explain(config: Config, data: Any) -> list[Block]:
+def explain(config: Config, data: str | None) -> list[Block]:
     with numerics():
         observations = prepare.read(config, data, Workers())
         candidates = prepare.candidates(config, observations)
@@ -65,9 +64,11 @@ def explain(config: Config, data: Any) -> list[Block]:
             described = of_quantiles(described, config.quantiles)
             held = [own for own in held if not own.startswith("kappa")]
         lines = [f"Model: {model.title}", *described.description]
-        lines += [f"{count(model.free_count, 'free parameter')}: {listed(free)}"]
-        lines += [f"Fixed: {listed(held)}"] if held else []
-        lines += [f"Left out: {candidate.unsuitable}"] if candidate.unsuitable else []
+        lines.append(f"{count(model.free_count, 'free parameter')}: {listed(free)}")
+        if held:
+            lines.append(f"Fixed: {listed(held)}")
+        if candidate.unsuitable:
+            lines.append(f"Left out: {candidate.unsuitable}")
         blocks.append(Text(lines))
     if rest := candidates[_DESCRIBED:]:
         titles = listed((candidate.model.title for candidate in rest), 3)

@@ -111,10 +111,11 @@ def _given(overrides: Mapping[str, object]) -> tuple[Config, Json]:
 
 def _first_rows(path: Path, config: Config, roles: Roles) -> Table:
     request = replace(request_for(config, roles), observed=())  # so that every column is read
-    is_large = files.is_large([path])
-    table = (
-        next(files.split_file(path, request)[0]()) if is_large else files.read_file(path, request)
-    )
+    if files.is_large([path]):
+        first_part = files.split_file(path, request)[0]
+        table = next(first_part())
+    else:
+        table = files.read_file(path, request)
     for name in roles.columns:
         find_column(name, list(table.frame.columns), table.source)
     return with_options(table, config)
@@ -295,8 +296,5 @@ def _model_lines(models: Json | list[Json]) -> list[str]:
         return [title, *(f"  - {yaml.inline(model)}" for model in models)]
     model = models[0] if isinstance(models, list) else models
     is_search = isinstance(model.get("components"), list) and model["family"] != "mixture"
-    title = (
-        "  # each combination is fitted, and the best by BIC is reported; add more if time allows"
-        * is_search
-    )
-    return [f"model:{title}", *_section(model, {})]
+    remark = "each combination is fitted, and the best by BIC is reported; add more if time allows"
+    return [f"model:  # {remark}" if is_search else "model:", *_section(model, {})]

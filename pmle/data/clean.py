@@ -4,46 +4,41 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pmle.arrays import Array
 from pmle.config import formula
+from pmle.data.left_out import LeftOut
 from pmle.data.readings import used_columns
 from pmle.data.roles import Roles
-from pmle.errors import Finding, listed
+from pmle.errors import Finding
 from pmle.io import cells
 from pmle.io.amounts import SIGNS
 from pmle.io.table import TEXT, Table, cell_text
 from pmle.io.totals import find_totals
 from pmle.result.schema import Reading
 
-ANY_COLUMN = ""  # the key under which `clean` counts all the rows that it left out
-_UNEXPOSED = "\0"  # and those that it left out for having no exposure
-_TOTALS = "\1"  # or for being totals
-_UNSEEN = "\2"  # or for having none of several observed cells
-_INCOMPLETE = "\3"  # and those that it kept with some of them empty
-
 
 def typed(table: Table, roles: Roles) -> Table:
     """The used columns under the config's names, as floats or factors, with every row."""
     carried = {name: cells.identifiers(table, name) for name in roles.carried}
     table, labelled = used_columns(table, roles), roles.labelled
-    columns: dict[str, Any] = {}
-    changed = bool(carried)
+    columns: dict[str, Array | pd.Series | pd.Categorical] = {}
+    changed = bool(carried or roles.signs)
     for name, column in table.frame.items():
         if name in labelled:
-            columns[name], changed = cells.labels(table, name, roles.merged.get(name)), True
-            continue
-        mark = roles.marks.get((table.source, name))
-        reading = replace(roles.readings.get(name, Reading()), decimal=mark)
-        values = cells.numbers(table, name, reading, answers=name != roles.weights)
-        untouched = column.dtype == float and np.may_share_memory(values, column.to_numpy())
-        columns[name], changed = (column, changed) if untouched else (values, True)
+            columns[name] = cells.labels(table, name, roles.merged.get(name))
+        else:
+            mark = roles.marks.get((table.source, name))
+            reading = replace(roles.readings.get(name, Reading()), decimal=mark)
+            values = cells.numbers(table, name, reading, answers=name != roles.weights)
+            is_same = column.dtype == float and np.may_share_memory(values, column.to_numpy())
+            columns[name] = column if is_same else values
+        changed |= columns[name] is not column
     if roles.signs:
-        columns[roles.signs], changed = cells.censoring_signs(table, roles.observed[0]), True
+        columns[roles.signs] = cells.censoring_signs(table, roles.observed[0])
     if not changed:
         return table
     return table.with_frame(pd.DataFrame(columns | carried, index=table.frame.index, copy=False))
@@ -59,14 +54,30 @@ def as_written(frame: pd.DataFrame, roles: Roles, mark: str | None) -> pd.DataFr
     return frame.drop(columns=roles.signs).assign(**{name: written})
 
 
-def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
-    """The checked rows that can be used, and how many were left out for each column."""
+def clean(table: Table, roles: Roles) -> tuple[Table, LeftOut]:
+    """The checked rows that can be used, and a count of the others."""
     raw, table = table, typed(table, roles)
     totals = find_totals(raw, table, roles.observed, roles.groups)
     if totals.any():
         raw, table = raw.with_frame(raw.frame[~totals]), table.with_frame(table.frame[~totals])
-    frame = table.frame
-    gaps = {name: _gaps(table, name, roles) for name in frame.columns if name not in roles.carried}
+    table, left_out = _without_missing(raw, table, roles)
+    left_out.totals = int(totals.sum())
+    check_cells(table, roles)
+    if roles.weights and not table.frame[roles.weights].all():
+        table = table.with_frame(table.frame[table.frame[roles.weights] > 0])
+    for offset in roles.exposures:
+        if (unexposed := _unexposed(table, offset, roles)).any():
+            left_out.unexposed += int(unexposed.sum())
+            table = table.with_frame(table.frame[~unexposed])
+    if roles.optional:
+        gaps = [gap for name in roles.optional if (gap := _gaps(table, name, roles)) is not None]
+        left_out.incomplete = int(np.logical_or.reduce(gaps).sum())
+    return table, left_out
+
+
+def _without_missing(raw: Table, table: Table, roles: Roles) -> tuple[Table, LeftOut]:
+    """`raw` has the same rows, with the cells as they were read."""
+    gaps = {name: _gaps(table, name, roles) for name in table.frame if name not in roles.carried}
     missing = {name: gap for name, gap in gaps.items() if gap is not None}
     if roles.labels not in roles.covariates:
         missing.pop(roles.labels, None)  # an unknown class
@@ -74,32 +85,30 @@ def clean(table: Table, roles: Roles) -> tuple[Table, Counter[str]]:
         lower, upper = (missing.pop(name, False) for name in roles.observed)
         if np.any(lower & upper):
             missing[roles.outcomes[0]] = np.asarray(lower & upper)
-    partial = [missing.pop(name) for name in roles.optional if name in missing]
-    if len(partial) == len(roles.observed) > 1:
-        missing[_UNSEEN] = np.logical_and.reduce(partial)
-    left_out = Counter({_TOTALS: int(totals.sum())})
-    if missing:
-        dropped = np.logical_or.reduce(list(missing.values()))
-        counted = np.full(dropped.sum(), not raw.has_empty_rows)
-        if raw.has_empty_rows:  # a row with no cells at all is not counted as left out
-            for _, column in raw.frame[dropped].items():
-                counted |= (column.notna() & (column.astype(TEXT).str.strip() != "")).to_numpy()
-        if _UNSEEN in missing:
-            unseen = missing.pop(_UNSEEN)[dropped]
-            left_out[_UNSEEN], counted = int((counted & unseen).sum()), counted & ~unseen
-        left_out.update({name: int(gap[dropped][counted].sum()) for name, gap in missing.items()})
-        left_out[ANY_COLUMN] = int(counted.sum())
-        table = table.with_frame(frame[~dropped])
-    check_cells(table, roles)
-    if roles.weights and not table.frame[roles.weights].all():
-        table = table.with_frame(table.frame[table.frame[roles.weights] > 0])
-    for offset in roles.exposures:
-        if (unexposed := _unexposed(table, offset, roles)).any():
-            left_out[_UNEXPOSED] += int(unexposed.sum())
-            table = table.with_frame(table.frame[~unexposed])
-    if partial:
-        left_out[_INCOMPLETE] = int(table.frame[list(roles.optional)].isna().any(axis=1).sum())
-    return table, +left_out
+    optional = [missing.pop(name) for name in roles.optional if name in missing]
+    unseen = np.zeros(len(table.frame), bool)
+    if len(optional) == len(roles.observed) > 1:
+        unseen = np.logical_and.reduce(optional)
+    if not (missing or unseen.any()):
+        return table, LeftOut()
+    dropped = np.logical_or.reduce([unseen, *missing.values()])
+    counted = np.flatnonzero(dropped)
+    if raw.has_empty_rows:  # a row with no cells at all is no row
+        counted = counted[_has_any_cell(raw.frame[dropped])]
+    lacking = counted[~unseen[counted]]
+    left_out = LeftOut(
+        missing=len(lacking),
+        by_column=Counter({name: int(gap[lacking].sum()) for name, gap in missing.items()}),
+        unseen=len(counted) - len(lacking),
+    )
+    return table.with_frame(table.frame[~dropped]), left_out
+
+
+def _has_any_cell(frame: pd.DataFrame) -> Array:
+    is_filled = np.zeros(len(frame), bool)
+    for _, column in frame.items():
+        is_filled |= (column.notna() & (column.astype(TEXT).str.strip() != "")).to_numpy()
+    return is_filled
 
 
 def _unexposed(table: Table, offset: str, roles: Roles) -> Array:
@@ -176,38 +185,3 @@ def lookalike_findings(table: Table, roles: Roles) -> Iterator[Finding]:
                     "levels. Spell them alike if they are the same.",
                 )
                 break
-
-
-def left_out_finding(left_out: Counter[str]) -> tuple[Finding, ...]:
-    findings = []
-    reasons = (ANY_COLUMN, _UNEXPOSED, _TOTALS, _UNSEEN, _INCOMPLETE)
-    by_column = {name: n for name, n in left_out.items() if name not in reasons}
-    if by_column:
-        counts = listed(f"{n:,} in '{name}'" for name, n in by_column.items())
-        message = (
-            f"{left_out[ANY_COLUMN]:,} row(s) with a missing value were left out: {counts}. "
-            "Fill them in if they should count."
-        )
-        findings.append(Finding("missing_values", message))
-    if left_out[_UNSEEN]:
-        message = f"{left_out[_UNSEEN]:,} row(s) with every observed cell empty were left out."
-        findings.append(Finding("missing_values", message))
-    if left_out[_INCOMPLETE]:
-        message = (
-            f"{left_out[_INCOMPLETE]:,} row(s) have empty cells, and count through their other "
-            "cells. This assumes that a cell is not empty because of the value that it would hold."
-        )
-        findings.append(Finding("incomplete_rows", message))
-    if left_out[_UNEXPOSED]:
-        message = (
-            f"{left_out[_UNEXPOSED]:,} row(s) with no exposure and a count of 0 were left out, "
-            "since they say nothing about a rate."
-        )
-        findings.append(Finding("no_exposure", message))
-    if left_out[_TOTALS]:
-        message = (
-            f"{left_out[_TOTALS]:,} row(s) were left out as totals: each is labelled as one, and "
-            "holds the sum or mean of other rows. Reword the label of any that is an observation."
-        )
-        findings.append(Finding("totals_skipped", message))
-    return tuple(findings)

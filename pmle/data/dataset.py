@@ -9,8 +9,10 @@ from pmle.arrays import Array
 from pmle.data.rows import Blocks, Rows, Totals, concatenate
 
 SAMPLE_ROWS = 20_000
-_EXTREME_ROWS = 200
-_FEW_DISTINCT = 2_000  # in the sample; then merging all the repeats pays for its pass
+_EXTREME_ROWS = 200  # that may join the sample: 1% of it
+_PROBED_ROWS = 4_000
+_FEW_DISTINCT = 1_000  # among those; then merging all the repeats pays for its pass
+_MOST_MERGED = 10 * SAMPLE_ROWS  # distinct rows; with more, the search takes a sample after all
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,9 @@ def from_rows(rows: Rows, seed: int) -> Dataset:
 
 
 def from_blocks(blocks: Blocks, sample: Rows, seed: int) -> Dataset:
-    if not sample.designs and len(merge_repeats(sample.take(slice(4000)))) <= _FEW_DISTINCT / 2:
+    if not sample.designs and len(merge_repeats(sample.take(slice(_PROBED_ROWS)))) <= _FEW_DISTINCT:
         merged = merge_repeats(concatenate(blocks.sum(_merged)[0]))
-        if len(merged) <= 10 * SAMPLE_ROWS:
+        if len(merged) <= _MOST_MERGED:
             return whole(merged)
     finite = np.where(np.isfinite(sample.y[0]), sample.y[0], np.nan)
     low, high = np.fmin.reduce(finite, 1, keepdims=True), np.fmax.reduce(finite, 1, keepdims=True)
@@ -76,11 +78,9 @@ def merge_repeats(rows: Rows) -> Rows:
 def distinct(rows: Rows) -> Rows:
     """Distinct rows in ascending order, with their weights added up."""
     arrays = rows.arrays()
-    keys = (
-        np.concatenate([array.reshape(-1, len(rows)) for array in arrays])
-        if len(arrays) > 1
-        else rows.y[0]
-    )
+    keys = rows.y[0]
+    if len(arrays) > 1:
+        keys = np.concatenate([array.reshape(-1, len(rows)) for array in arrays])
     if np.isnan(keys.min()):  # two empty cells are alike
         keys = np.where(np.isnan(keys), np.inf, keys)
     if len(keys) == 1 and keys.min() >= 0 and keys.max() < 4 * len(rows):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -18,20 +18,23 @@ from pmle.io import cells
 from pmle.io.levels import as_known
 from pmle.io.table import Table
 from pmle.parallel.threads import in_threads
+from pmle.result.encoding import Json
 
 MAX_COLUMNS = 2_000
 MAX_LEVELS = 1_000
-_BLOCK_ROWS = 8192
+_BLOCK_ROWS = 8192  # whitened at a time, so that the raw terms are never stacked whole
 _STATEFUL_CALL = re.compile(rf"\b({'|'.join(STATEFUL)})\s*\(")
 _WHOLE_COLUMN = re.compile(r"C\((\w+).*|(?:I\()*(\w+)\)*")  # g, I(g) or C(g, ...)
 BASIS_CALL = re.compile(rf"\b({'|'.join((*SPLINES, 'poly'))})\s*\(")
+
+type State = dict[str, Any]  # what formulaic keeps for one stateful call, such as a spline's knots
 
 
 class Expansion(NamedTuple):
     """A formula evaluated on some rows. Columns go by their aliases."""
 
     matrix: pd.DataFrame
-    learnt: dict[str, Any]  # by each stateful call
+    learnt: dict[str, State]  # by each stateful call
     columns: dict[tuple[str, ...], list[int]]  # of each term, by the factors that it crosses
     categorical: set[str]  # among those factors
 
@@ -52,7 +55,7 @@ class Design:
 
     formula: str
     levels: Mapping[str, list[str]]
-    state: Mapping[str, Any]  # what splines and the like learned from the fitted rows
+    state: Mapping[str, State]  # what splines and the like learned from the fitted rows
     terms: tuple[str, ...]
     basis: Array
     reach: Array  # how far one unit of each whitened coefficient can move a row's predictor
@@ -114,16 +117,16 @@ class Design:
             refuse_non_finite(self, columns, table)
         return whitened
 
-    def to_json(self) -> dict[str, Any]:
-        return _to_json({key: own for key, own in vars(self).items() if key != "written_terms"})
+    def to_json(self) -> Json:
+        return {key: _to_json(own) for key, own in vars(self).items() if key != "written_terms"}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Design":
+    def from_json(cls, saved: Json) -> "Design":
         formula.inspect(saved["formula"])  # a run folder is no more trusted than a config
         return cls(
             saved["formula"],
             saved["levels"],
-            {term: _numbered_keys(state) for term, state in saved["state"].items()},
+            cast(dict[str, State], _from_json(saved["state"])),
             tuple(saved["terms"]),
             np.array(saved["basis"], float),
             np.array(saved["reach"], float),
@@ -131,7 +134,7 @@ class Design:
         )
 
 
-def _to_json(value: Any) -> Any:
+def _to_json(value: object) -> object:
     if isinstance(value, Mapping):
         return {str(key): _to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -139,10 +142,11 @@ def _to_json(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _numbered_keys(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {int(k) if k.isdigit() else k: _numbered_keys(v) for k, v in state.items()}
-    return np.array(state) if isinstance(state, list) and np.ndim(state) == 2 else state
+def _from_json(value: object) -> object:
+    """JSON has neither matrices nor keys that are numbers."""
+    if isinstance(value, dict):
+        return {int(k) if k.isdigit() else k: _from_json(item) for k, item in value.items()}
+    return np.array(value) if isinstance(value, list) and np.ndim(value) == 2 else value
 
 
 def factor_levels(text: str, table: Table) -> dict[str, list[str]]:
@@ -173,7 +177,7 @@ def as_factor(table: Table, name: str, known: Sequence[str]) -> pd.Categorical:
 def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design:
     """The design before whitening. Stateful terms learn from the rows of `table`."""
     uses = formula.inspect(text)
-    state: dict[str, Any] = {}
+    state: dict[str, State] = {}
 
     @cache
     def width(factor: str) -> int:
@@ -252,7 +256,7 @@ def _expand(
     text: str,
     table: Table,
     levels: Mapping[str, list[str]],
-    state: Mapping[str, Any],
+    state: Mapping[str, State],
     only: str = "",
 ) -> Expansion:
     """`only` is one of the formula's factors, with its aliases, to expand in place of it all."""

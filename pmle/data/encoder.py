@@ -19,8 +19,8 @@ from pmle.io.amounts import SIGNS
 from pmle.io.cells import labels
 from pmle.io.table import Table
 
-_LEARNING_ROWS = 5_000
-_MAX_REPEATED = 2_000_000
+_LEARNING_ROWS = 5_000  # for a design's whitening, which need only be roughly right
+_MAX_REPEATED = 2_000_000  # rows that weights are written out to, which bounds the memory
 _ROUNDING = 1e-9  # how far above a whole number a scaled share may come out, relatively
 
 
@@ -105,8 +105,8 @@ def learn(
     if roles.formulas or roles.offsets:
         few = table.with_frame(table.frame.iloc[:: max(len(table.frame) // _LEARNING_ROWS, 1)])
     for text in (*roles.formulas, *roles.offsets):
-        teacher = _repeated(table, roles, weight_scale) if formula.inspect(text).stateful else few
-        encoded = design.encoding(text, teacher, design.factor_levels(text, table))
+        seen = _repeated(table, roles, weight_scale) if formula.inspect(text).stateful else few
+        encoded = design.encoding(text, seen, design.factor_levels(text, table))
         if text in roles.formulas:
             encoded = whiten(encoded, few, lambda d: over_all(partial(triangle, d)))
         elif len(encoded.terms) != 1 or encoded.levels:

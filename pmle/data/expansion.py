@@ -4,7 +4,6 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS
 
 from pmle.config.terms import STATEFUL
-from pmle.data.design import Expansion
+from pmle.data.design import Expansion, State
 from pmle.data.splines import bs, cc
 from pmle.quiet import quiet
 
@@ -25,7 +24,7 @@ _FUNCTIONS = {
 _COPY = re.compile(r"_copy\d+_")
 
 
-def expand(aliased: str, frame: pd.DataFrame, state: Mapping[str, Any]) -> Expansion:
+def expand(aliased: str, frame: pd.DataFrame, state: Mapping[str, State]) -> Expansion:
     terms, functions, known = [], dict(_FUNCTIONS), dict(state)
     for term in Formula(aliased):
         factors = []

@@ -1,10 +1,8 @@
 """A config's data, read and checked: the one thing that the rest of pmle asks `data` for."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +10,12 @@ import pandas as pd
 from pmle.arrays import Array
 from pmle.config.schema import Config
 from pmle.data import dataset
-from pmle.data.clean import clean, left_out_finding, lookalike_findings
+from pmle.data.clean import clean, lookalike_findings
 from pmle.data.dataset import Dataset
 from pmle.data.design import Design
 from pmle.data.encoder import Encoder, learn, learn_levels, with_clusters
 from pmle.data.groups import group_members
+from pmle.data.left_out import LeftOut
 from pmle.data.measurements import with_observed
 from pmle.data.readings import Survey, decided, has_lost_spelling, over
 from pmle.data.roles import Roles, roles_of
@@ -120,9 +119,8 @@ class Observations:
 
     def of_group(self, name: str) -> "Observations":
         roles = replace(self.roles, groups=())
-        frame = self.table.frame.iloc[self.members[name]][
-            [*roles.columns, *filter(None, [roles.signs]), *roles.carried]
-        ]
+        columns = [*roles.columns, *filter(None, [roles.signs]), *roles.carried]
+        frame = self.table.frame.iloc[self.members[name]][columns]
         table = Table(frame, f"group '{name}'", self.table.unit)
         index = None if self.index is None else self.index[self.members[name]]
         seed = derived_seed(self.seed, name)
@@ -134,7 +132,7 @@ class Observations:
         return digest_of(self.table)
 
 
-def observe(config: Config, data: Any = None) -> Observations:
+def observe(config: Config, data: object = None) -> Observations:
     roles = roles_of(config)
     tables = read_tables(config, roles, data)
 
@@ -147,8 +145,8 @@ def observe(config: Config, data: Any = None) -> Observations:
     roles = decided(with_observed(roles, tables[0], over_all), over_all)
     cleaned = [clean(table, roles) for table in tables]
     pieces = [table for table, _ in cleaned]
-    left_out: Counter[str] = sum((counts for _, counts in cleaned), Counter())
-    findings = (*(f for table in tables for f in table.findings), *left_out_finding(left_out))
+    left_out = sum((counts for _, counts in cleaned), LeftOut())
+    findings = (*(f for table in tables for f in table.findings), *left_out.findings())
     table = join(pieces)
     refuse_empty(len(table.frame), table.source, findings)
     refuse_empty_columns(table, roles)

@@ -11,7 +11,7 @@ from pmle.families.sample import Sample
 _STRAYS = 0.02  # of the rows may lie off the grid, as an imputed mean does
 _COMMONEST = 8  # values, whose gaps are tried first since they are not strays
 _FINEST_DIVISION = 10  # of the smallest gap between values
-_SLACK = (1e-3, 1e-5)  # in steps, and relative: enough for values stored in single precision
+_SLACK, _RELATIVE_SLACK = 1e-3, 1e-5  # in steps: enough for values stored in single precision
 _FIRST_GAPS = 1000  # enough to rule out a step before all the gaps are looked at
 _ROUNDING = 8 * np.finfo(float).eps
 _COARSE_RANGE, _COARSE_SPREAD = 20.5, 3.0  # in steps: marks out of 20, or small counts
@@ -43,7 +43,9 @@ def recording_step(values: Array, counts: Array) -> float:
     common = values[counts >= np.sort(counts)[-_COMMONEST:][0]]
     for basis in (np.diff(common), gaps):
         smallest = basis[basis > rounding].min(initial=np.inf)
-        for step in smallest / np.arange(1, _FINEST_DIVISION + 1) if smallest < np.inf else ():
+        if smallest == np.inf:
+            continue
+        for step in smallest / np.arange(1, _FINEST_DIVISION + 1):
             if strays[:_FIRST_GAPS] @ ~_divides(step, gaps[:_FIRST_GAPS]) > allowed:
                 continue
             on_grid = _divides(step, gaps) & ((gaps > step / 2) | (gaps <= rounding))
@@ -54,7 +56,7 @@ def recording_step(values: Array, counts: Array) -> float:
 
 def _divides(step: float, gaps: Array) -> Array:
     multiples = gaps / step
-    return np.abs(multiples - np.rint(multiples)) < _SLACK[0] + _SLACK[1] * multiples
+    return np.abs(multiples - np.rint(multiples)) < _SLACK + _RELATIVE_SLACK * multiples
 
 
 def is_coarse(rows: Rows, steps: Array) -> Array:

@@ -8,13 +8,15 @@ import pandas as pd
 
 from pmle.arrays import Array
 from pmle.config import formula
-from pmle.config.schema import Config, Event, Except, Interval
+from pmle.config.schema import Config, DataConfig, Event, Except, Interval
 from pmle.data.exposure import exposure_offsets
 from pmle.errors import ConfigError, listed
 from pmle.families import CATEGORICAL, GAUSSIAN_MIXTURE, LATENT_CLASS
 from pmle.io.levels import as_known
 from pmle.io.table import folded
 from pmle.result.schema import Reading
+
+_BY_LEVEL = (CATEGORICAL, LATENT_CLASS)
 
 
 @dataclass(frozen=True)
@@ -88,9 +90,10 @@ class Roles:
             *filter(None, [self.labels, self.cluster]),
             *(name for use in uses for name in sorted(use.factors)),
         )
-        worded = (*self.factors, *filter(None, [self.seen and self.event]))
-        labelled = (*(name for name in names if name not in counted), *worded)
-        return tuple(dict.fromkeys(map(str, labelled)))
+        labelled = [*(name for name in names if name not in counted), *self.factors]
+        if self.event and self.seen:
+            labelled.append(self.event)
+        return tuple(dict.fromkeys(labelled))
 
     @property
     def numeric(self) -> tuple[str, ...]:
@@ -119,54 +122,63 @@ class Roles:
 
 
 def roles_of(config: Config) -> Roles:
-    data = config.data
-    parameters = [p for _, model in config.models for p in model.every_parameter()]
-    limits = [m.truncated for _, m in config.models if m.truncated]
-    known = [p.column for p in parameters] + [x for t in limits for x in (t.lower, t.upper)]
+    data, models = config.data, [model for _, model in config.models]
+    parameters = [p for model in models for p in model.every_parameter()]
+    windows = [model.truncated for model in models if model.truncated]
+    known = [p.column for p in parameters] + [x for t in windows for x in (t.lower, t.upper)]
     formulas = [p.formula or "1" for p in parameters if p.formula or p.offset]
     offsets = [formula.offset_formula(p.offset) for p in parameters if p.offset]
-    observed = None if isinstance(data.observed, Except) else data.observed
-    excepted = tuple(_list(data.observed.names)) if isinstance(data.observed, Except) else None
-    interval = isinstance(observed, Interval)
-    names = [observed.lower, observed.upper] if isinstance(observed, Interval) else _list(observed)
-    if len({folded(name) for name in names}) < len(names):
-        raise ConfigError(
-            ("data", "observed"), f"{listed(names)} repeats a column. List each once."
-        )
-    if data.event and len(names) > 1:
-        raise ConfigError(("data", "event"), "this needs a single observed column. Remove one key.")
-    if data.censored_cells and (data.event or len(names) > 1 or _is_categorical(config)):
-        problem = "this needs a single observed column of numbers, and no data.event. Remove it."
-        raise ConfigError(("data", "censored_cells"), problem)
-    if data.labels and folded(data.labels) in map(folded, [*names, *_list(data.group_by)]):
-        problem = f"'{data.labels}' is also observed, or a group. Give it one use."
-        raise ConfigError(("data", "labels"), problem)
-    if data.cluster and folded(data.cluster) in map(folded, [*names, data.labels or ""]):
-        problem = f"'{data.cluster}' is also observed, or the labels. Give it one use."
-        raise ConfigError(("data", "cluster"), problem)
+    observed, excepted = [], None
+    if isinstance(data.observed, Except):
+        excepted = tuple(_list(data.observed.names))
+    elif isinstance(data.observed, Interval):
+        observed = [data.observed.lower, data.observed.upper]
+    else:
+        observed = _list(data.observed)
+    by_level = any(model.family in _BY_LEVEL for model in models)
+    _check_uses(data, observed, by_level)
+    if by_level:
+        _check_levels(config)
     event = data.event
     return Roles(
-        tuple(names),
-        interval,
-        data.weights,
-        event.column if isinstance(event, Event) else event,
-        tuple(_list(data.group_by)),
-        tuple(dict.fromkeys(name for name in known if isinstance(name, str))),
-        tuple(dict.fromkeys(formulas)),
-        tuple(dict.fromkeys(offsets)),
-        _is_categorical(config),
-        exposure_offsets(config),
-        tuple(_list(event.seen)) if isinstance(event, Event) else (),
-        bool(data.censored_cells),
-        labels=data.labels,
-        measured=_measured(config),
+        observed=tuple(observed),
+        interval=isinstance(data.observed, Interval),
+        weights=data.weights,
+        event=event.column if isinstance(event, Event) else event,
+        groups=tuple(_list(data.group_by)),
+        known=tuple(dict.fromkeys(name for name in known if isinstance(name, str))),
+        formulas=tuple(dict.fromkeys(formulas)),
+        offsets=tuple(dict.fromkeys(offsets)),
+        by_level=by_level,
+        exposures=exposure_offsets(config),
+        seen=tuple(_list(event.seen)) if isinstance(event, Event) else (),
+        censored_cells=bool(data.censored_cells),
         excepted=excepted,
-        factors=config.factors,
-        takes_several=all(model.family == GAUSSIAN_MIXTURE for _, model in config.models),
+        takes_several=all(model.family == GAUSSIAN_MIXTURE for model in models),
         uses_incomplete=data.incomplete == "use",
+        labels=data.labels,
         id=data.id,
         cluster=data.cluster,
+        measured=_measured(config),
+        factors=config.factors,
     )
+
+
+def _check_uses(data: DataConfig, observed: list[str], by_level: bool) -> None:
+    if len({folded(name) for name in observed}) < len(observed):
+        problem = f"{listed(observed)} repeats a column. List each once."
+        raise ConfigError(("data", "observed"), problem)
+    if data.event and len(observed) > 1:
+        raise ConfigError(("data", "event"), "this needs a single observed column. Remove one key.")
+    if data.censored_cells and (data.event or len(observed) > 1 or by_level):
+        problem = "this needs a single observed column of numbers, and no data.event. Remove it."
+        raise ConfigError(("data", "censored_cells"), problem)
+    if data.labels and folded(data.labels) in map(folded, [*observed, *_list(data.group_by)]):
+        problem = f"'{data.labels}' is also observed, or a group. Give it one use."
+        raise ConfigError(("data", "labels"), problem)
+    if data.cluster and folded(data.cluster) in map(folded, [*observed, data.labels or ""]):
+        problem = f"'{data.cluster}' is also observed, or the labels. Give it one use."
+        raise ConfigError(("data", "cluster"), problem)
 
 
 def _measured(config: Config) -> tuple[str, ...]:
@@ -179,24 +191,24 @@ def _measured(config: Config) -> tuple[str, ...]:
     return tuple(latent[0][1].measured) if latent else ()
 
 
-def _is_categorical(config: Config) -> bool:
-    keys = [at for at, model in config.models if model.family in (CATEGORICAL, LATENT_CLASS)]
+def _check_levels(config: Config) -> None:
+    """Refuses what a model that reads its values as names cannot do."""
+    first = next(at for at, model in config.models if model.family in _BY_LEVEL)
     all_latent = all(model.family == LATENT_CLASS for _, model in config.models)
-    if keys and len(config.models) > 1 and not all_latent:
+    if len(config.models) > 1 and not all_latent:
         problem = (
             "this reads the values as names, so it has no rival candidates. Fit it on its own."
         )
-        raise ConfigError((*keys[0], "family"), problem)
-    if keys and (config.data.event or isinstance(config.data.observed, Interval)):
+        raise ConfigError((*first, "family"), problem)
+    if config.data.event or isinstance(config.data.observed, Interval):
         problem = "levels have no order, so they cannot be censored. Name one observed column."
         raise ConfigError(("data", "event" if config.data.event else "observed"), problem)
-    if keys and config.uncertainty.derived.needs_numbers:
+    if config.uncertainty.derived.needs_numbers:
         problem = "levels have no mean or quantiles. Remove this, or keep only expressions."
         raise ConfigError(("uncertainty", "derived"), problem)
     if all_latent and config.goodness:
         problem = f"{LATENT_CLASS} has no such test. Remove this, and compare numbers of classes."
         raise ConfigError(("goodness",), problem)
-    return bool(keys)
 
 
 def _list(names: str | list[str] | None) -> list[str]:

@@ -12,11 +12,12 @@ from pmle.parallel.threads import in_threads
 
 # Floats that one block's work may touch: enough to hide Python's overhead, few enough for a cache.
 BLOCK_FLOATS = 1 << 19
+_LEAST_BLOCK = 256  # rows, so that a very wide job does not drown in that overhead
 
 CLASS = "\0class"  # the key in `Rows.known` of each row's label, as its level's number or -1
 CLUSTER = "\0cluster"  # and of its cluster, as a number that only stands for the name
 
-Totals = tuple[Any, ...]
+Totals = tuple[Any, ...]  # of whatever can be added: numbers, arrays, lists and records
 
 
 def add_up(parts: Iterable[Totals]) -> Totals:
@@ -95,7 +96,7 @@ class Rows:
         return self.y.shape[1] > 1 and bool(np.isnan(self.y[0]).any())
 
     def slices(self, width: int) -> list[slice]:
-        size = max(BLOCK_FLOATS // width, 256)
+        size = max(BLOCK_FLOATS // width, _LEAST_BLOCK)
         return [slice(start, start + size) for start in range(0, max(len(self), 1), size)]
 
     def sum(self, term: Callable[["Rows"], Totals], width: int = 4) -> Totals:
@@ -119,14 +120,14 @@ ANY_ROW = unweighted(np.zeros((1, 1, 1)))  # without covariates, all rows have o
 
 
 def concatenate(parts: Sequence[Rows]) -> Rows:
-    def join(arrays: Iterable[Any]) -> Array:
+    def join(arrays: Iterable[Array]) -> Array:
         return np.concatenate(list(arrays), axis=-1)
 
-    first = parts[0]
+    first, uppers = parts[0], [part.upper for part in parts if part.upper is not None]
     return Rows(
         join(part.y for part in parts),
         join(part.weights for part in parts),
-        None if first.upper is None else join(part.upper for part in parts),
+        join(uppers) if uppers else None,
         {name: join(part.known[name] for part in parts) for name in first.known},
         {name: join(part.designs[name] for part in parts) for name in first.designs},
     )

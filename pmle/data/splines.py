@@ -9,8 +9,7 @@ import numpy as np
 from formulaic.transforms import basis_spline, cyclic_cubic_spline, stateful_transform
 
 from pmle.arrays import Array
-
-State = dict[str, object]
+from pmle.data.design import State
 
 
 @stateful_transform

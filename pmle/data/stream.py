@@ -1,7 +1,6 @@
 """Data too large for memory: read a part at a time here, or held by the workers of a cluster."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -15,10 +14,11 @@ from pmle.config import formula
 from pmle.config.schema import Config
 from pmle.data import dataset
 from pmle.data.blocks import PartBlocks
-from pmle.data.clean import clean, left_out_finding, lookalike_findings
+from pmle.data.clean import clean, lookalike_findings
 from pmle.data.dataset import SAMPLE_ROWS, Dataset
 from pmle.data.design import spline_ends
 from pmle.data.encoder import Encoder, learn, with_clusters
+from pmle.data.left_out import LeftOut
 from pmle.data.measurements import with_observed
 from pmle.data.observations import Observations, are_kept, refuse_empty, refuse_empty_columns
 from pmle.data.readings import Survey, decided
@@ -38,7 +38,7 @@ class CleanPart:
     roles: Roles
     number: int
 
-    def tables(self) -> Iterator[tuple[Table, Counter[str]]]:
+    def tables(self) -> Iterator[tuple[Table, LeftOut]]:
         for table in self.part():
             yield clean(with_options(table, self.config), self.roles)
 
@@ -51,20 +51,20 @@ class CleanPart:
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _Summary:
     """What one pass learns: a uniform sample (the rows with the smallest random keys) and more."""
 
     sample: Table
     keys: Array
     levels: Table  # a row for each level of each factor
     count: int
-    left_out: Counter[str]
+    left_out: LeftOut
     digests: list[str]
     weights: Tally
 
-    def __add__(self, other: "_Survey") -> "_Survey":
+    def __add__(self, other: "_Summary") -> "_Summary":
         sample, keys = _smallest(join([self.sample, other.sample]), np.r_[self.keys, other.keys])
-        return _Survey(
+        return _Summary(
             sample,
             keys,
             join([self.levels, other.levels]),
@@ -76,29 +76,26 @@ class _Survey:
 
 
 def _smallest(table: Table, keys: Array) -> tuple[Table, Array]:
-    kept = (
-        np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS] if len(keys) > SAMPLE_ROWS else slice(None)
-    )
+    kept = np.arange(len(keys))
+    if len(keys) > SAMPLE_ROWS:
+        kept = np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS]
     return table.with_frame(table.frame.iloc[kept].copy()), keys[kept]
 
 
-def _survey(part: CleanPart) -> Totals:
+def _summarise(part: CleanPart) -> Totals:
+    roles = part.roles
     rng = np.random.default_rng([part.config.seed, part.number])
 
-    def of(table: Table, left_out: Counter[str]) -> Totals:
+    def of(table: Table, left_out: LeftOut) -> Totals:
         frame, count = table.frame, len(table.frame)
         firsts = np.zeros(count, bool)
-        for name in (
-            *part.roles.covariates,
-            *part.roles.categorical,
-            *filter(None, [part.roles.labels]),
-        ):
+        for name in (*roles.covariates, *roles.categorical, *filter(None, [roles.labels])):
             if frame[name].dtype != float:
                 firsts |= ~frame[name].duplicated().to_numpy()
         sample, keys = _smallest(table, rng.random(count))
         levels = table.with_frame(frame[firsts])
-        weights = tally(frame[part.roles.weights].to_numpy() if part.roles.weights else np.empty(0))
-        return (_Survey(sample, keys, levels, count, left_out, [digest_of(table)], weights),)
+        weights = tally(frame[roles.weights].to_numpy() if roles.weights else np.empty(0))
+        return (_Summary(sample, keys, levels, count, left_out, [digest_of(table)], weights),)
 
     return add_up(of(*cleaned) for cleaned in part.tables())
 
@@ -121,35 +118,35 @@ class Streamed(Observations):
 
     parts: Sequence[CleanPart]
     workers: Workers = field(repr=False)
-    survey: _Survey
+    summary: _Summary
 
     def weight_tally(self) -> Tally:
-        return self.survey.weights
+        return self.summary.weights
 
     def _with_every_level(self) -> Table:
-        return join([self.table, self.survey.levels])
+        return join([self.table, self.summary.levels])
 
     def _learn(self) -> Encoder:
         def over_all(term: Callable[[Table], Totals]) -> Totals:
             return add_up(self.workers.map(partial(_over_tables, term), self.parts, "Encoding"))
 
-        if self.survey.count <= SAMPLE_ROWS:
+        if self.summary.count <= SAMPLE_ROWS:
             return learn(self.roles, self.table, over_all, self.weight_scale)
-        seen, formulas = [self.table, self.survey.levels], self.roles.formulas + self.roles.offsets
+        seen, formulas = [self.table, self.summary.levels], self.roles.formulas + self.roles.offsets
         if any(formula.inspect(text).spline_inputs for text in formulas):
             (ends,) = over_all(partial(_spline_ends, formulas))
             seen.append(spline_ends(formulas, join(ends)))
         return learn(self.roles, join(seen), over_all, self.weight_scale)
 
     def _independent(self) -> Dataset:
-        if self.survey.count <= SAMPLE_ROWS:
+        if self.summary.count <= SAMPLE_ROWS:
             return super()._independent()
         held = self.workers.hold([partial(part.rows, self.encoder) for part in self.parts])
         return dataset.from_blocks(PartBlocks(held), self.rows, self.seed)
 
     def _clustered(self) -> Blocks | None:
         column = self.roles.cluster
-        if not column or self.survey.count <= SAMPLE_ROWS:
+        if not column or self.summary.count <= SAMPLE_ROWS:
             return super()._clustered()
         loaders = [partial(part.clustered_rows, self.encoder, column) for part in self.parts]
         return PartBlocks(self.workers.hold(loaders))
@@ -163,7 +160,7 @@ class Streamed(Observations):
 
     @property
     def row_count(self) -> int:
-        return self.survey.count
+        return self.summary.count
 
     def indexed_tables(self) -> Iterator[tuple[Table, pd.Index]]:
         before = 0
@@ -175,7 +172,7 @@ class Streamed(Observations):
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256("".join(self.survey.digests).encode()).hexdigest()
+        return hashlib.sha256("".join(self.summary.digests).encode()).hexdigest()
 
 
 def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
@@ -184,10 +181,12 @@ def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
 
     def split(path: Path, request: files.Request) -> list[files.Part]:
         """It takes a pass over a text file, so it is done once."""
-        known = [parts for own, asked, parts in splits if (own, asked) == (path, request)]
-        if not known:
-            splits.append((path, request, files.split_file(path, request)))
-        return known[0] if known else splits[-1][2]
+        for own, asked, parts in splits:
+            if (own, asked) == (path, request):
+                return parts
+        parts = files.split_file(path, request)
+        splits.append((path, request, parts))
+        return parts
 
     first = split(paths[0], request_for(config, roles))
     refuse_empty(len(first), str(paths[0]), ())
@@ -203,12 +202,12 @@ def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
 
     roles = decided(with_observed(roles, top, over_all), over_all)
     parts = parts_for(roles)
-    (survey,) = add_up(workers.map(_survey, parts, "Reading"))
-    findings = (*top.findings, *left_out_finding(survey.left_out))
-    refuse_empty(survey.count, top.source, findings)
-    findings += tuple(lookalike_findings(survey.levels, roles))
-    sample = Table(survey.sample.frame.iloc[np.argsort(survey.keys)], top.source)
+    (summary,) = add_up(workers.map(_summarise, parts, "Reading"))
+    findings = (*top.findings, *summary.left_out.findings())
+    refuse_empty(summary.count, top.source, findings)
+    findings += tuple(lookalike_findings(summary.levels, roles))
+    sample = Table(summary.sample.frame.iloc[np.argsort(summary.keys)], top.source)
     refuse_empty_columns(sample, roles)
     return Streamed(
-        roles, sample, config.seed, findings, parts=parts, workers=workers, survey=survey
+        roles, sample, config.seed, findings, parts=parts, workers=workers, summary=summary
     )

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,7 +46,7 @@ def with_options(table: Table, config: Config) -> Table:
     return replace(table, missing=missing, decimal=decimal, date_order=date_order)
 
 
-def read_tables(config: Config, roles: Roles, data: Any) -> list[Table]:
+def read_tables(config: Config, roles: Roles, data: object) -> list[Table]:
     """`data` is a list of files, a `Table`, something that `from_python` takes, or None."""
     if isinstance(data, Table):
         return [data]

@@ -1,7 +1,6 @@
 """The covariates of simulated data: allocated, drawn from distributions, or taken from a file."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,9 @@ import pandas as pd
 
 from pmle.arrays import Array
 from pmle.config.schema import Config, Drawn, Factor, ModelConfig, ParameterConfig
-from pmle.data.clean import clean, left_out_finding
+from pmle.data.clean import clean
 from pmle.data.encoder import Encoder
+from pmle.data.left_out import LeftOut
 from pmle.data.observations import refuse_empty
 from pmle.data.readings import decided, over
 from pmle.data.roles import Roles
@@ -190,6 +190,6 @@ def _read(config: Config, names: list[str], numeric: list[str], labelled: list[s
     roles = decided(roles, lambda term, _: over(tables, term))
     cleaned = [clean(table, roles) for table in tables]
     table = join([table for table, _ in cleaned])
-    findings = left_out_finding(sum((counts for _, counts in cleaned), Counter()))
+    findings = sum((counts for _, counts in cleaned), LeftOut()).findings()
     refuse_empty(len(table.frame), table.source, findings)
     return Table(table.frame, table.source, findings=findings)

@@ -13,7 +13,7 @@ from pmle.parallel.workers import Loader, Parts, Workers
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-_PATIENCE = 5  # seconds
+_SCHEDULER_WAIT, _WORKER_WAIT = 5, 20  # seconds; workers may still be starting
 _IN_FLIGHT = 2000  # tasks sent at a time, which bounds the results that wait on the workers
 
 
@@ -96,15 +96,15 @@ def connect(address: str) -> Iterator[Cluster]:
     except ImportError:
         raise PmleError("A scheduler needs Dask. Install pmle with its `dask` extra.") from None
     try:
-        client = Client(address, timeout=_PATIENCE, set_as_default=False)
+        client = Client(address, timeout=_SCHEDULER_WAIT, set_as_default=False)
     except (OSError, ValueError):
         raise PmleError(
-            f"No Dask scheduler answered at {address} within {_PATIENCE} seconds. Start one with "
-            "`dask scheduler` and give its address, or use --jobs for this machine's cores."
+            f"No Dask scheduler answered at {address} within {_SCHEDULER_WAIT} seconds. Start one "
+            "with `dask scheduler` and give its address, or use --jobs for this machine's cores."
         ) from None
     with client:
         try:
-            client.wait_for_workers(1, timeout=4 * _PATIENCE)
+            client.wait_for_workers(1, timeout=_WORKER_WAIT)
         except TimeoutError:
             raise PmleError(
                 f"The Dask scheduler at {address} has no workers. Start `dask worker {address}`."
