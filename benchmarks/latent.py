@@ -19,7 +19,10 @@ def answers(n, columns, count, levels=2, stream=0):
 
 
 def config(frame, count):
-    return {"model": {"family": "latent_class", "components": count}, "data": {"observed": list(frame)}}
+    return {
+        "model": {"family": "latent_class", "components": count},
+        "data": {"observed": list(frame)},
+    }
 
 
 def _stepmix(frame, count, kind):

@@ -190,7 +190,7 @@ def stream(config: Config, paths: Sequence[Path], workers: Workers) -> Streamed:
 
     first = split(paths[0], request_for(config, roles))
     refuse_empty(len(first), str(paths[0]), ())
-    top = next(first[0]())
+    top = with_options(next(first[0]()), config)
 
     def parts_for(roles: Roles) -> list[CleanPart]:
         request = request_for(config, roles)

@@ -35,3 +35,13 @@ def test_a_streamed_fit_is_saved_and_repeated(large, tmp_path, cli):
     )
     assert cli("rerun", run)[0] == 0
     assert pmle.load(run).plot("density").axes
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_listed_missing_word_does_not_make_a_column_text(stream, tmp_path, rng):
+    cells = [f"{a:.3f},{b:.3f}" for a, b in rng.normal(size=(12, 2))]
+    cells += [f"{a:.3f},refused" for a in rng.normal(size=20)]
+    (tmp_path / "t.csv").write_text("\n".join(["a,b", *cells]))
+    data = {"observed": {"except": []}, "missing": ["refused"], "stream": stream}
+    model = {"family": "gaussian_mixture", "components": 1}
+    assert "mu[0, b]" in fit(model, tmp_path / "t.csv", data=data).estimates
