@@ -8,7 +8,6 @@ import pandas as pd
 from pmle.result.encoding import Json
 from pmle.status import USABLE
 
-MEASURES = ("bias", "rmse", "coverage", "width", "rejection")
 _METHODS = {"mle": "estimate", "posterior": "posterior_mean"}
 # Fits that were saved before a column existed lack it, and so do fits that were refused.
 _OPTIONAL = ("fitted", "lower", "upper", "rejected", "candidates", "posterior_mean")
@@ -96,7 +95,9 @@ def choices(fits: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
         each = usable.drop_duplicates("replicate")
         offered = {title for titles in each["candidates"].dropna() for title in titles}
         titles = sorted(offered | set(each["fitted"]))
-        for title in titles if len(titles) > 1 else ():
+        if len(titles) < 2:
+            continue
+        for title in titles:
             times = int((each["fitted"] == title).sum())
             is_chosen = pd.Series(np.arange(replicates) < times)
             counts = {"candidate": title, "fits": times, "failed": replicates - len(each)}

@@ -11,7 +11,18 @@ from matplotlib.ticker import PercentFormatter
 
 from pmle.experiments.wording import is_about_priors, setting, settings, short_key
 from pmle.report.fonts import legible
-from pmle.report.style import DATA, MODEL, POSTERIOR, Z_95, colour, grid, literal, styled
+from pmle.report.style import (
+    DATA,
+    MODEL,
+    POSTERIOR,
+    Z_95,
+    colour,
+    grid,
+    grid_shape,
+    literal,
+    side_by_side,
+    styled,
+)
 
 _MOST_PANELS = 6  # parameters
 _DODGE = 0.25  # of the least step along the axis, over which the lines are set apart
@@ -57,7 +68,7 @@ def _panel(axes: Axes, rows: pd.DataFrame, layout: _Layout, measure: str, error:
     for i, name in enumerate(names):
         own = rows[layout.lines[rows.index] == name]
         own = own.loc[layout.x[own.index].sort_values().index]
-        x = layout.x[own.index] + step * _DODGE * (i - (len(names) - 1) / 2) / len(names)
+        x = layout.x[own.index] + side_by_side(i, len(names), step * _DODGE)
         y, reach = own[measure].to_numpy(float), Z_95 * np.nan_to_num(own[error].to_numpy(float))
         bars = np.minimum(reach, [y, 1 - y]) if measure in _SHARES else reach
         label = literal(name, 60)
@@ -96,8 +107,8 @@ def _by_parameter(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 
 
 def _panels(figure: Figure, count: int) -> list[Axes]:
-    across = 2 if count == 4 else min(count, 3)
-    figure.set_size_inches(min(3.4 + 2.7 * across, 8.8), 0.9 + 2.9 * np.ceil(count / across))
+    rows, across = grid_shape(count)
+    figure.set_size_inches(min(3.4 + 2.7 * across, 8.8), 0.9 + 2.9 * rows)
     return grid(figure, count)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pmle.errors import PmleError
-from pmle.experiments.run import cell_of, data_identity, fit_all, resolved, saved_config
+from pmle.experiments.cells import cell_of, fit_all
+from pmle.experiments.run import data_identity, resolved, saved_config
 from pmle.experiments.saved import SavedExperiment
 from pmle.experiments.wording import settings
 from pmle.fitting.state import Origin
@@ -13,7 +14,8 @@ from pmle.parallel.workers import Workers
 from pmle.result.encoding import Json
 from pmle.result.numbers import count
 from pmle.runs.integrity import AlteredRunError
-from pmle.runs.rerun import Reproduction, changed_versions, differences, judged, slack_of
+from pmle.runs.rerun import Reproduction, differences, judged, slack_of
+from pmle.runs.versions import changed_versions
 from pmle.status import USABLE
 
 _NOT_COMPARED = ("reason", "fitted", "candidates")  # wording, which a release may change
@@ -41,14 +43,14 @@ def rerun(saved: SavedExperiment, data: object, workers: Workers) -> Reproductio
         tasks = [(cells[json.dumps(own)], replicate) for own, replicate in named]
         again = list(fit_all(tasks, data, workers))
     lines = [f"{count(len(tasks), 'fit')} repeated."]
-    lines += [] if same_data else ["The data changed: they have another hash."]
+    if not same_data:
+        lines.append("The data changed: they have another hash.")
     if saved.manifest:
         lines += changed_versions(saved.manifest["versions"], saved.manifest["platform"])
-    found = [
-        f"{', '.join(filter(None, [settings(then[0], list(own)), f'replicate {n}']))}: {text}"
-        for (own, n), then, now in zip(named, saved.fits.values(), again)
-        for text in _differences(then, now)
-    ]
+    found = []
+    for (own, replicate), then, now in zip(named, saved.fits.values(), again):
+        cell = f"{settings(then[0], list(own))}, " if own else ""
+        found += [f"{cell}replicate {replicate}: {text}" for text in _differences(then, now)]
     return judged(same_data, found, again == list(saved.fits.values()), lines)
 
 

@@ -1,6 +1,5 @@
 """Writes an experiment's manifest, tables, plots and report."""
 
-import platform
 from dataclasses import asdict
 from pathlib import Path
 
@@ -29,15 +28,14 @@ from pmle.result.numbers import count
 from pmle.runs.folder import CONFIG, EXPERIMENT, MANIFEST
 from pmle.runs.integrity import REPORT
 from pmle.runs.replace import write_whole
-from pmle.runs.save import versions
 from pmle.runs.tables import to_csv
+from pmle.runs.versions import environment
 
 _REPORTED_ROWS = 1000  # of a table
 _BARS = "Bars reach 1.96 Monte Carlo errors each way."
 _CAPTIONS = {
     "power": f"How often each test rejects. A dashed line marks the nominal size. {_BARS}",
     "summary": f"Bias, RMSE, coverage and the mean width of the intervals. {_BARS}",
-    "estimates": "The estimates. Bars reach 1.96 standard errors each way.",
     "choices": f"How often each candidate has the lowest BIC. {_BARS}",
 }
 
@@ -58,8 +56,7 @@ def begin(path: Path, config: Config, given: Origin | bool, remarks: list[str]) 
             "replaced": bool(given),
             "origin": asdict(given) if isinstance(given, Origin) else None,
         },
-        "versions": versions(),
-        "platform": platform.platform(),
+        **environment(),
         "remarks": remarks,
         "files": [CONFIG, EXPERIMENT, FITS],
     }
@@ -76,9 +73,9 @@ def finish(path: Path, manifest: Json, config: Config, done: Experiment, fits: F
     images = {
         kind: png(done.draw(Figure(layout="constrained"), kind)) for kind in done.plot_kinds()
     }
-    captions = _CAPTIONS | (
-        {"summary": _CAPTIONS["estimates"]} if done.summary() is done.fits else {}
-    )
+    captions = dict(_CAPTIONS)
+    if done.summary() is done.fits:  # no truth is known
+        captions["summary"] = "The estimates. Bars reach 1.96 standard errors each way."
     blocks = done.blocks(_REPORTED_ROWS)
     if refused := int((done.fits["status"] == REFUSED).sum()):  # a reason may quote a cell
         blocks.append(Text([f"Refused: {count(refused, 'fit')}. fits.csv says why."]))

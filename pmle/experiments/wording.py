@@ -85,9 +85,8 @@ def _table(
     for first, second, row in rows[:most]:
         if first and second and first != subject:
             cells.append([first, *[""] * (len(header) - 1)])
-        cells.append(
-            [f"{_INDENT}{second}" if first and second else first or second, *cells_of(row)]
-        )
+        label = f"{_INDENT}{second}" if first and second else first or second
+        cells.append([label, *cells_of(row)])
         subject = first
     blocks: list[Block] = [Table(header, cells)]
     if len(rows) > most:

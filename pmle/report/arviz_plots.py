@@ -1,5 +1,7 @@
 """ArviZ's own trace and predictive-check plots."""
 
+import math
+
 import numpy as np
 import xarray
 from matplotlib.figure import Figure
@@ -26,7 +28,7 @@ def trace(view: View) -> Figure:
         "posterior": xarray.Dataset(draws, coords),
         "sample_stats": xarray.Dataset(diverging, coords),
     }
-    size = (7.5, 0.5 + 1.5 * -(-len(shown) // 2))
+    size = (7.5, 0.5 + 1.5 * math.ceil(len(shown) / 2))
     plots = plot_trace(
         xarray.DataTree.from_dict(groups),
         backend="matplotlib",
@@ -59,6 +61,6 @@ def predictive(view: View) -> Figure:
         num_samples=min(40, len(drawn)),
         backend="matplotlib",
         col_wrap=2,
-        figure_kwargs={"figsize": (7.5, 3.2 * -(-len(columns) // 2)), **_LAYOUT},
+        figure_kwargs={"figsize": (7.5, 3.2 * math.ceil(len(columns) / 2)), **_LAYOUT},
     )
     return plots.viz["figure"].item()

@@ -84,7 +84,8 @@ def _table(axes: Axes, forms: list[str], counts: list[int], gaps: Array, failed:
     axes.tick_params(length=0, labelsize=8)
     axes.spines[:].set_visible(False)
     axes.set_xlabel("components")
-    axes.set_title("BIC above the best" + "; × has no estimate" * bool(failed.any()), fontsize=9)
+    key = "; × has no estimate" if failed.any() else ""
+    axes.set_title(f"BIC above the best{key}", fontsize=9)
 
 
 def criteria(figure: FigureBase, view: View) -> None:

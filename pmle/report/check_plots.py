@@ -46,14 +46,14 @@ def qq(figure: FigureBase, view: View) -> None:
         axes.plot(expected, expected, color=MODEL, linewidth=1)
         axes.plot(expected, np.sort(seen)[ranks], ".", color=INK, markersize=3.5)
         if as_residuals:
-            of = f"{literal(view.model.columns[column], 26)}\n" * (len(view.names) > 1)
+            of = f"{literal(view.model.columns[column], 26)}\n" if len(view.names) > 1 else ""
             axes.set(xlabel="normal quantile", ylabel=f"{of}quantile residual")
         else:
             axes.set_xlabel("fitted quantile")
             view.label(axes.yaxis, column, 26)
-            if view.is_date(view.model.columns[column]):
+            if view.result.model.is_date(view.model.columns[column]):
                 as_dates(axes.xaxis)
-    title = f"Q-Q{', with a 95% pointwise band' * has_band}{which}"
+    title = f"Q-Q, with a 95% pointwise band{which}" if has_band else f"Q-Q{which}"
     if len(view.names) > 1:
         heading(figure, title)
     else:
@@ -68,9 +68,8 @@ def cdf(figure: FigureBase, view: View) -> None:
 
     def share_below(y: Array) -> Array:
         order = np.argsort(y)
-        return (
-            np.r_[0, view.weights[order].cumsum()][np.searchsorted(y[order], at, "right")] / total
-        )
+        reached = np.r_[0, view.weights[order].cumsum()]
+        return reached[np.searchsorted(y[order], at, "right")] / total
 
     most = share_below(view.y)
     least = most if view.rows.upper is None else share_below(view.rows.upper[0])
@@ -122,5 +121,5 @@ def residuals(figure: FigureBase, view: View) -> None:
         xlabel=f"fitted {name}",
         ylabel="quantile residual",
     )
-    if view.is_date(view.model.columns[0]):
+    if view.result.model.is_date(view.model.columns[0]):
         as_dates(axes.xaxis)

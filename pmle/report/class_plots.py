@@ -12,7 +12,7 @@ from pmle.arrays import Array
 from pmle.backend.weights import log_weights
 from pmle.config import formula
 from pmle.report.style import INK, as_dates, grid, heading, literal
-from pmle.report.view import View
+from pmle.report.view import View, some_rows
 from pmle.result.numbers import percent
 
 _LEGEND_LETTERS = 115  # that fit across a wide figure
@@ -50,7 +50,7 @@ def weight_covariates(view: View) -> list[str]:
 def _average_weights(view: View, name: str, at: Array) -> Array:
     """(classes, points): the rows' mean weights, were this covariate set to each point."""
     table, encoder = view.state.observations.table, view.state.encoder
-    frame = view.some_rows(_AVERAGED_ROWS)
+    frame = some_rows(view.state, _AVERAGED_ROWS)
     copies = frame.iloc[np.tile(np.arange(len(frame)), len(at))]
     column = pd.Series(np.repeat(at, len(frame)), copies.index, frame[name].dtype)
     rows = encoder.rows(table.with_frame(copies.assign(**{name: column.array})))
@@ -74,12 +74,13 @@ def weights(figure: FigureBase, view: View) -> None:
             turned = sum(map(len, labels)) > 25
             axes.set_xticks(range(len(at)), labels, rotation=45 * turned)
             axes.set_xlim(-0.5, len(at) - 0.5)
-        elif view.is_date(name):
+        elif view.result.model.is_date(name):
             as_dates(axes.xaxis)
         axes.set(xlabel=literal(name), ylim=(-0.02, 1.02))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     class_legend(figure, view, is_narrow=len(names) == 1)
-    heading(figure, "Class weights" + ", averaged over the other covariates" * (len(names) > 1))
+    averaged = ", averaged over the other covariates" if len(names) > 1 else ""
+    heading(figure, f"Class weights{averaged}")
 
 
 def uncertainty(figure: FigureBase, view: View) -> None:
@@ -106,10 +107,10 @@ def uncertainty(figure: FigureBase, view: View) -> None:
     axes.axhline(_SURE, color=INK, linewidth=0.8, linestyle="--")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     doubtful = (own_chance < _SURE).mean()
+    hidden = "; labels hidden" if view.model.mixing.labels else ""
     axes.set(
         title=f"Uncertainty: {percent(doubtful)} of rows are under {_SURE:.0%} sure",
-        xlabel="rows by class, the surest first"
-        + "; labels hidden" * bool(view.model.mixing.labels),
+        xlabel=f"rows by class, the surest first{hidden}",
         ylabel="probability of each class",
         xlim=(0, count),
         ylim=(0, 1),

@@ -72,9 +72,8 @@ def _label_bins(axes: Axes, starts: Array) -> None:
     places = np.arange(0, len(starts), max(step, 1))
     labels = [f"{start:,.0f}" for start in starts[places]]
     short = [EngFormatter(sep="")(start) for start in starts[places]]
-    if max(map(len, short)) <= _TICK_LETTERS < max(map(len, labels)) and len(set(short)) == len(
-        short
-    ):
+    are_distinct = len(set(short)) == len(short)
+    if are_distinct and max(map(len, short)) <= _TICK_LETTERS < max(map(len, labels)):
         labels = short
     if is_single and places[-1] == len(starts) - 1:
         labels[-1] += "+"
@@ -88,7 +87,7 @@ def _label_bins(axes: Axes, starts: Array) -> None:
 
 
 def _label_counts(axes: Axes, view: View, bins: Bins, rows: Rows) -> None:
-    widening = ", in bins that widen" * bool(np.ptp(np.diff(bins.starts)))
+    widening = ", in bins that widen" if np.ptp(np.diff(bins.starts)) else ""
     axes.set_xlabel(view.names[0] + widening + view.note(rows.weights.sum()))
 
 

@@ -16,7 +16,8 @@ from pmle.data.roles import roles_of
 from pmle.fitting.state import FitState
 from pmle.model.regressions import regressions
 from pmle.report.style import literal
-from pmle.result.numbers import brief
+from pmle.report.view import some_rows
+from pmle.result.numbers import brief, interval_heading
 from pmle.result.schema import Result
 
 _MOST_ROWS = 20_000  # that typical values are taken from
@@ -31,8 +32,7 @@ class Covariates:
     @cached_property
     def results(self) -> dict[str, Result]:
         """Of each group with an estimate, or of the fit itself."""
-        result = self.state.result
-        return result.usable_groups if result.groups else {"": result} if result.is_usable else {}
+        return {name: fit for name, fit in self.state.result.fits.items() if fit.is_usable}
 
     @cached_property
     def parts(self) -> dict[str, FitState]:
@@ -47,8 +47,16 @@ class Covariates:
     def quantile_levels(self) -> list[float]:
         """Each group's, if the groups are a list of quantiles."""
         model = self.state.result.model
+        if model.group_by or not model.quantiles:
+            return []
+        return [float(name) for name in self.results]
+
+    @property
+    def with_intervals(self) -> str:
+        """For a title."""
+        result = self.state.result
         return (
-            [float(name) for name in self.results] if model.quantiles and not model.group_by else []
+            f", with {interval_heading(result.intervals.level)}s" if result.has_sample_size else ""
         )
 
     def group_label(self, name: str) -> str:
@@ -68,8 +76,7 @@ class Covariates:
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        frame = self.state.observations.table.frame
-        return frame if len(frame) <= _MOST_ROWS else frame.sample(_MOST_ROWS, random_state=0)
+        return some_rows(self.state, _MOST_ROWS)
 
     @cached_property
     def weights(self) -> Array:
@@ -86,6 +93,10 @@ class Covariates:
         is_marked = any(name in formula.inspect(text).factors for text in self.formulas)
         return is_marked or self.frame[name].dtype != float
 
+    def seen(self, name: str) -> Array:
+        """The distinct values, in order."""
+        return self.frame[name].drop_duplicates().sort_values().to_numpy()
+
     def commonest(self, name: str) -> Array:
         """The levels, by descending weight."""
         totals = pd.Series(self.weights).groupby(self.frame[name].array, observed=True).sum()
@@ -99,8 +110,7 @@ class Covariates:
         return float(np.sqrt(np.cov(self.frame[name], aweights=self.weights, ddof=0)))
 
     def is_date(self, name: str) -> bool:
-        reading = (self.state.result.model.readings or {}).get(name)
-        return reading is not None and reading.kind == "date"
+        return self.state.result.model.is_date(name)
 
     def worded(self, name: str, value: object, letters: int = 24) -> str:
         if not isinstance(value, float):

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from pmle.arrays import Array
 from pmle.report.style import BAND, DATA, INK, MODEL, as_dates, colour, literal
-from pmle.report.view import View
+from pmle.report.view import View, some_rows
 
 _MOST_BARS = 60
 _MOST_LEVELS = 20
@@ -28,11 +28,9 @@ def histogram(axes: Axes, view: View, column: int, sideways: bool = False) -> No
     steps = np.diff(np.unique(y))
     step = steps.min() if len(steps) else 1.0
     # Bins are whole multiples of the data's rounding, or some would hold more values than others.
-    width = (
-        step * max(np.round((high - low) / count / step), 1)
-        if step > (high - low) / 1000
-        else (high - low) / count
-    )
+    width = (high - low) / count
+    if step > (high - low) / 1000:
+        width = step * max(np.round(width / step), 1)
     edges = np.arange(low - min(step, width) / 2, high + width, width)
     heights = np.histogram(y, edges, weights=weights)[0] / weights.sum() / width
     way: Literal["horizontal", "vertical"] = "horizontal" if sideways else "vertical"
@@ -60,22 +58,15 @@ def density(figure: FigureBase, view: View) -> None:
     axes.legend()
 
 
-def _tallies(view: View) -> tuple[Array, Array, Array]:
-    """Bin edges, and the observed and expected number of observations in each bin."""
-    low, high = view.span()
+def mass(figure: FigureBase, view: View) -> None:
+    axes, (low, high) = figure.subplots(), view.span()
     width = np.ceil((high - low + 1) / _MOST_BARS)
     edges = np.arange(max(low - 1, 0) - 0.5, high + 2 * width, width)
+    middles = (edges[1:] + edges[:-1]) / 2
     observed = np.histogram(view.y, edges, weights=view.weights)[0] / view.weights.sum()
-    return edges, observed * view.dataset.total, np.diff(view.below(edges)) * view.dataset.total
-
-
-def mass(figure: FigureBase, view: View) -> None:
-    axes, (edges, observed, expected) = figure.subplots(), _tallies(view)
-    middles, width, total = (edges[1:] + edges[:-1]) / 2, edges[1] - edges[0], view.dataset.total
-    axes.bar(middles, observed / total, 0.85 * width, color=DATA, alpha=0.6, label="data")
-    axes.plot(
-        middles, expected / total, "o-", color=MODEL, markersize=3.5, linewidth=1, label="fit"
-    )
+    expected = np.diff(view.below(edges))
+    axes.bar(middles, observed, 0.85 * width, color=DATA, alpha=0.6, label="data")
+    axes.plot(middles, expected, "o-", color=MODEL, markersize=3.5, linewidth=1, label="fit")
     if view.model.classes > 1 and not view.varies_by_row:
         parts = view.densities(0, np.round(middles))
         for part, shade, label in zip(parts, view.colours, view.class_labels):
@@ -115,7 +106,7 @@ def lone_covariate(view: View) -> str | None:
 
 def regression(figure: FigureBase, view: View) -> None:
     axes, table, name = figure.subplots(), view.state.observations.table, lone_covariate(view)
-    frame = view.some_rows(_MOST_POINTS)
+    frame = some_rows(view.state, _MOST_POINTS)
     x = np.linspace(frame[name].min(), frame[name].max(), 100)
     line = frame.iloc[np.zeros(len(x), int)].assign(**{str(name): x})
     fitted = view.fitted(view.state.encoder.rows(table.with_frame(line))).marginal(0)
@@ -139,6 +130,6 @@ def regression(figure: FigureBase, view: View) -> None:
         axes.plot(x, middle, color=MODEL, label="median" if level == 0.5 else f"{level:g} quantile")
     axes.set(title="Fit along the covariate", xlabel=literal(name))
     view.label(axes.yaxis, 0)
-    if view.is_date(str(name)):
+    if view.result.model.is_date(str(name)):
         as_dates(axes.xaxis)
     axes.legend()

@@ -11,7 +11,18 @@ from matplotlib.ticker import MaxNLocator
 
 from pmle.arrays import Array
 from pmle.report.effects import MEAN, Curve, Effect, Effects
-from pmle.report.style import DATA, INK, MODEL, as_dates, colour, grid, heading, literal
+from pmle.report.style import (
+    DATA,
+    INK,
+    MODEL,
+    as_dates,
+    colour,
+    grid,
+    grid_shape,
+    heading,
+    literal,
+    side_by_side,
+)
 
 _MOST_MARKS = 300  # of a rug
 _NOTE_LETTERS, _NOTE_LINES = 135, 4
@@ -20,7 +31,7 @@ _WIDEST_BAND = 2  # times the range of the curves, beyond which a band runs off 
 
 
 def height(table: Effects) -> float:
-    rows = math.ceil(len(table.shown) / 3)
+    rows, _ = grid_shape(len(table.shown))
     return 3.8 if rows == 1 else 0.9 + 2.5 * rows
 
 
@@ -30,10 +41,9 @@ def _quantity_name(table: Effects, effect: Effect) -> str:
     if effect.quantity == MEAN:
         return f"mean of {observed}"
     if model.fitted_quantile and effect.quantity == model.univariate[0].family.location:
-        level = (
-            "" if table.covariates.state.result.model.quantiles else f"{model.fitted_quantile:g} "
-        )
-        return f"{level}quantile of {observed}"
+        if table.covariates.state.result.model.quantiles:
+            return f"quantile of {observed}"
+        return f"{model.fitted_quantile:g} quantile of {observed}"
     return literal(effect.quantity)
 
 
@@ -49,7 +59,7 @@ def _limit_height(axes: Axes, curves: list[Curve]) -> None:
 
 def _label_levels(axes: Axes, table: Effects, name: str, points: Array) -> None:
     labels = [table.covariates.worded(name, level, 14) for level in points]
-    across = 2 if len(table.shown) == 4 else min(len(table.shown), 3)
+    _, across = grid_shape(len(table.shown))
     if len(labels) * (max(map(len, labels)) + 1) > _TICK_LETTERS / across:
         axes.set_xticks(range(len(points)), labels, rotation=40, ha="right", rotation_mode="anchor")
     else:
@@ -60,10 +70,12 @@ def _label_levels(axes: Axes, table: Effects, name: str, points: Array) -> None:
 
 
 def _label_numbers(axes: Axes, table: Effects, name: str, points: Array) -> None:
-    seen = table.covariates.frame[name].drop_duplicates().sort_values().to_numpy()
+    seen = table.covariates.seen(name)
     marks = seen[:: math.ceil(len(seen) / _MOST_MARKS)]
     along_foot = axes.get_xaxis_transform()
-    axes.plot(marks, 0 * marks + 0.015, "|", color=DATA, markersize=5, transform=along_foot)
+    axes.plot(
+        marks, np.full(len(marks), 0.015), "|", color=DATA, markersize=5, transform=along_foot
+    )
     if table.covariates.is_date(name):
         as_dates(axes.xaxis)
     elif table.is_logarithmic(name):
@@ -78,9 +90,7 @@ def _panel(axes: Axes, table: Effects, effect: Effect) -> None:
     name, curves = effect.covariate, table.curves(effect)
     axes.set(xlabel=literal(name, 34), ylabel=_quantity_name(table, effect))
     if not any(np.isfinite(curve.numbers[0]).any() for curve in curves):
-        axes.text(
-            0.5, 0.5, "the formula is undefined\nat some of these values", ha="center", color=INK
-        )
+        axes.text(0.5, 0.5, "the formula is undefined\nat the held values", ha="center", color=INK)
         axes.set(xticks=[], yticks=[])
         return
     points, groups = table.points(name), list(table.covariates.parts)
@@ -90,7 +100,7 @@ def _panel(axes: Axes, table: Effects, effect: Effect) -> None:
         shade = colour(groups.index(group) if len(groups) > 1 else lines.index(line))
         shade = shade if len(curves) > 1 or len(groups) > 1 else MODEL
         if are_levels:
-            at = np.arange(len(points)) + 0.6 * (i - (len(curves) - 1) / 2) / len(curves)
+            at = np.arange(len(points)) + side_by_side(i, len(curves), 0.6)
             axes.vlines(at, lower, upper, color=shade)
             axes.plot(at, estimate, "o", color=shade, markersize=4, label=line)
         else:
@@ -102,7 +112,10 @@ def _panel(axes: Axes, table: Effects, effect: Effect) -> None:
         marks = axes.lines[: len(lines)]
         title = literal(partner, 20) if partner else "class"
         axes.legend(marks, lines, title=title, title_fontsize=8, labelspacing=0.2)
-    (_label_levels if are_levels else _label_numbers)(axes, table, name, points)
+    if are_levels:
+        _label_levels(axes, table, name, points)
+    else:
+        _label_numbers(axes, table, name, points)
 
 
 def _held_in_words(table: Effects) -> str:
@@ -127,9 +140,7 @@ def effects(figure: FigureBase, table: Effects) -> None:
         marks = [Line2D([], [], color=colour(i)) for i in range(len(covariates.parts))]
         labels = [covariates.group_label(name) for name in covariates.parts]
         figure.legend(marks, labels, loc="outside right center")
-    title = (
-        "Effects" + f", with {100 * result.intervals.level:g}% intervals" * result.has_sample_size
-    )
+    title = f"Effects{covariates.with_intervals}"
     if len(table.shown) < len(table.candidates):
         title += f"; the {len(table.shown)} clearest of {len(table.candidates):,}"
     if len(covariates.parts) < len(result.groups):

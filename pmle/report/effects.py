@@ -16,6 +16,7 @@ from pmle.data.rows import Rows
 from pmle.errors import PmleError
 from pmle.families.links import LOGIT, TRIALS
 from pmle.fitting.state import FitState
+from pmle.io.table import Table
 from pmle.model.mixing import WEIGHT
 from pmle.model.regressions import regressions
 from pmle.postestimation.limits import FromEstimate
@@ -25,13 +26,13 @@ from pmle.report.style import literal
 MEAN = "mean"
 _LIKE_THE_MEAN = "mu"  # its effects would repeat those on the mean
 _MOST_PANELS, _MOST_CHOSEN_PANELS = 9, 60
-_POINTS = 60
+_POINTS = 60  # along a curve
 _FEW_VALUES = 12  # a covariate with no more is shown at those alone
 _MOST_LEVELS, _MOST_LEVELS_ALONE = 15, 50
 _MOST_LINES = 5  # levels of a covariate that another interacts with
 _LINE_QUANTILES = (0.1, 0.5, 0.9)  # if it is a number
 _SKEWED = 20  # a positive covariate whose largest value is this many medians gets a log axis
-_PROBED_ROWS = 20
+_PROBED_ROWS = 20  # enough to see whether the mean moves with a parameter
 
 
 class Effect(NamedTuple):
@@ -99,7 +100,7 @@ class Effects:
         return bool(least > 0 and largest > _SKEWED * median)
 
     def points(self, name: str) -> Array:
-        seen = self.covariates.frame[name].drop_duplicates().sort_values().to_numpy()
+        seen = self.covariates.seen(name)
         if self.covariates.is_factor(name):
             most = _MOST_LEVELS_ALONE if len(self.shown) == 1 else _MOST_LEVELS
             return seen[np.isin(seen, self.covariates.commonest(name)[:most])]
@@ -168,18 +169,27 @@ def _predicted(source: FromEstimate, grid: pd.DataFrame, effect: Effect) -> dict
     if not state.name:
         inside = np.ones(len(grid), bool)
     elif seen.dtype == float:
-        inside = grid[name].between(seen.min(), seen.max()).to_numpy()
+        inside = grid[name].between(seen.min(), seen.max()).to_numpy(copy=True)
     else:
-        inside = grid[name].isin(seen.unique()).to_numpy()
+        inside = grid[name].isin(seen.unique()).to_numpy(copy=True)
     try:
+        inside[inside] = _is_defined(state, table.with_frame(grid[inside]))
         rows = state.encoder.rows(table.with_frame(grid[inside]))
-    except PmleError:
+    except PmleError:  # a group lacks a level that is held
+        return {}
+    if not inside.any():
         return {}
     found = {}
     for label, numbers in _by_class(source, rows, effect.quantity).items():
         found[label] = np.full((3, len(grid)), np.nan)
         found[label][:, inside] = numbers
     return found
+
+
+def _is_defined(state: FitState, table: Table) -> Array:
+    """A formula such as 1 / x may have no value between those that were seen."""
+    terms = [term for design in state.encoder.designs.values() for term in design.raw(table)]
+    return np.isfinite(terms).all(0)
 
 
 def _by_class(source: FromEstimate, rows: Rows, quantity: str) -> dict[str, Array]:
@@ -189,7 +199,7 @@ def _by_class(source: FromEstimate, rows: Rows, quantity: str) -> dict[str, Arra
     if quantity == WEIGHT and model.mixing.formula:
         return {name: _weight(source, rows, k) for k, name in enumerate(model.class_names)}
     return {
-        model.class_names[k] * model.is_mixture: source.parameter(k, p, rows)
+        model.class_names[k] if model.is_mixture else "": source.parameter(k, p, rows)
         for k, component in enumerate(model.univariate)
         for p in component.parameters
         if p.name == quantity

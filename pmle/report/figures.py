@@ -1,9 +1,8 @@
 """Which figures a fit has, and how they reach a screen or a report."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from matplotlib.figure import Figure
 
@@ -23,10 +22,11 @@ from pmle.report import (
     profile_plots,
     scatter_plots,
 )
+from pmle.report.coefficients import Coefficients
 from pmle.report.covariates import Covariates
 from pmle.report.effects import Effects
 from pmle.report.fonts import legible
-from pmle.report.style import png, styled
+from pmle.report.style import grid_shape, png, styled
 from pmle.report.view import View
 
 _HALF, _FULL, _HEIGHT = 4.4, 8.8, 3.2  # inches
@@ -76,8 +76,11 @@ _CAPTIONS = {
 }
 
 
+type Draw = Callable[..., object]
+
+
 class Panel(NamedTuple):
-    draw: Callable[..., Any]  # on a given figure or, with no size, on one that ArviZ makes
+    draw: Draw  # on a given figure or, with no size, on one that ArviZ makes
     size: tuple[float, float] | None
 
 
@@ -89,7 +92,7 @@ class Picture(NamedTuple):
 
 
 def _of_panels(count: int) -> tuple[float, float]:
-    return _FULL, 0.6 + 2.1 * math.ceil(count / 3)
+    return _FULL, 0.6 + 2.1 * grid_shape(count)[0]
 
 
 def _panels(state: FitState) -> dict[str, Panel]:
@@ -106,10 +109,10 @@ def _of_covariates(state: FitState, chosen: Sequence[str] = ()) -> dict[str, Pan
     effects = Effects(covariates)
     draw = partial(effect_plots.effects, table=effects)
     found["effects"] = Panel(draw, (_FULL, effect_plots.height(effects)))
-    table = coefficient_plots.Coefficients(covariates)
+    table = Coefficients(covariates)
     if table.candidates:
         draw = partial(coefficient_plots.coefficients, table=table)
-        found["coefficients"] = Panel(draw, (_FULL, table.height))
+        found["coefficients"] = Panel(draw, (_FULL, coefficient_plots.height(table)))
     return found
 
 
@@ -119,9 +122,8 @@ def _of_data(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
     if result.groups:
         count = len(inference_plots.by_parameter(result))
         size = (_FULL, 1.6 * _of_panels(count)[1])
-        return (
-            {"groups": Panel(partial(inference_plots.groups, result=result), size)} if count else {}
-        )
+        draw_groups = partial(inference_plots.groups, result=result)
+        return {"groups": Panel(draw_groups, size)} if count else {}
     if not result.is_usable:
         return {}
     view = View(state, chosen)
@@ -139,7 +141,7 @@ def _of_data(state: FitState, chosen: Sequence[int] = ()) -> dict[str, Panel]:
     many_forms = candidate_plots.has_many_forms(result)
     are_counts = seen and model.is_discrete
     replicable = sampled and view.numeric and not view.is_censored
-    offered: list[tuple[Callable[..., Any], tuple[float, float] | None, object]] = [
+    offered: list[tuple[Draw, tuple[float, float] | None, object]] = [
         (scatter_plots.projection, (_FULL, 5.2), is_multivariate and profiled and columns > 2),
         (
             scatter_plots.pairs,
@@ -181,7 +183,7 @@ def kinds(state: FitState) -> list[str]:
 
 def _alone(panel: Panel, new_figure: Callable[..., Figure]) -> Figure:
     if panel.size is None:
-        return legible(panel.draw())
+        return legible(cast(Figure, panel.draw()))
     figure = new_figure(figsize=panel.size, layout="constrained")
     panel.draw(figure)
     return legible(figure)
@@ -225,8 +227,8 @@ def _overview(panels: dict[str, Panel], new_figure: Callable[..., Figure]) -> Fi
     """Narrow panels go two to a row."""
     left_out = set(_DETAILS) - {next(iter(panels))} if "profiles" in panels else set()
     sized = [(draw, size) for kind, (draw, size) in panels.items() if size and kind not in left_out]
-    rows: list[tuple[list[Callable[..., Any]], float]] = []
-    unfilled: list[Callable[..., Any]] = []
+    rows: list[tuple[list[Draw], float]] = []
+    unfilled: list[Draw] = []
     for draw, (width, height) in sized:
         if width == _HALF and len(unfilled) == 1:
             unfilled.append(draw)
@@ -264,9 +266,8 @@ def pictures(state: FitState) -> list[Picture]:
     with styled():
         for kind, panel in _panels(state).items():
             figure = _alone(panel, Figure)
-            found.append(
-                Picture(kind, _CAPTIONS[kind], png(figure), panel.size != (_HALF, _HEIGHT))
-            )
+            is_wide = panel.size != (_HALF, _HEIGHT)
+            found.append(Picture(kind, _CAPTIONS[kind], png(figure), is_wide))
             if panel.size is None:
                 from matplotlib import pyplot
 

@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from pmle.arrays import Array
 from pmle.report.class_plots import class_legend
-from pmle.report.style import BAND, DATA, heading, literal
+from pmle.report.style import BAND, DATA, heading, literal, side_by_side
 from pmle.report.view import View
 
 _MOST_LINES = 40  # unless the columns were chosen
@@ -62,7 +62,7 @@ def _dots(axes: Axes, view: View, lines: list[_Line]) -> None:
     shaded = np.cumsum(np.diff(columns, prepend=-1) != 0) % 2 == 1
     axes.barh(places[shaded], 1, 1, color=BAND, alpha=0.45, transform=axes.get_yaxis_transform())
     for k, (centre, spread) in enumerate(zip(np.transpose(centres), np.transpose(spreads))):
-        at, shade = places + 0.75 * ((k + 0.5) / count - 0.5), view.colours[k]
+        at, shade = places + side_by_side(k, count, 0.75), view.colours[k]
         axes.hlines(at, centre - spread, centre + spread, color=shade, linewidth=1.2, alpha=0.7)
         axes.plot(centre, at, "o", color=shade, markersize=5 if count < 6 else 3.5)
     axes.set_yticks(places, labels)
@@ -86,8 +86,10 @@ def profiles(figure: FigureBase, view: View) -> None:
         panels[-1].set(xlabel="chance of the level within the class", xlim=(-0.02, 1.02))
         panels[-1].xaxis.set_major_formatter(PercentFormatter(1))
     shown, count = len({line.column for line in lines}), len(view.names)
-    is_part = shown < count and not view.chosen
-    which = f"; {shown} of {count} columns" * is_part
-    which += ", those that differ most" * (is_part and view.model.count > 1)
+    which = ""
+    if shown < count and not view.chosen:
+        which = f"; {shown} of {count} columns"
+        if view.model.count > 1:
+            which += ", those that differ most"
     class_legend(figure, view)
     heading(figure, f"Class profiles{which}")

@@ -84,9 +84,19 @@ def as_dates(axis: Axis) -> None:
         axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
-def grid(figure: FigureBase, count: int, across: int = 3) -> list[Axes]:
-    columns = min(count, across) if count != 4 else 2
-    axes = figure.subplots(math.ceil(count / columns), columns, squeeze=False).ravel()
+def side_by_side(number: int, count: int, width: float) -> float:
+    """The shift of one of `count` marks that share a place, and `width` between them."""
+    return width * (number - (count - 1) / 2) / count
+
+
+def grid_shape(count: int) -> tuple[int, int]:
+    """The rows and columns of so many panels: three across, except that four make a square."""
+    columns = 2 if count == 4 else min(count, 3)
+    return math.ceil(count / 3), columns
+
+
+def grid(figure: FigureBase, count: int) -> list[Axes]:
+    axes = figure.subplots(*grid_shape(count), squeeze=False).ravel()
     for spare in axes[count:]:
         spare.remove()
     return list(axes[:count])

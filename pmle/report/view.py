@@ -17,7 +17,7 @@ from pmle.backend.distribution import (
     Univariate,
     distribution,
 )
-from pmle.data.rows import CLASS, Rows, unweighted
+from pmle.data.rows import Rows, unweighted
 from pmle.fitting.classes import scores
 from pmle.fitting.state import FitState
 from pmle.model.gaussians import Gaussians
@@ -26,8 +26,14 @@ from pmle.report.separation import Profile
 from pmle.report.style import NOISE, as_dates, colour, literal
 from pmle.uncertainty.residuals import uniform_residuals
 
-_AVERAGED_ROWS = 300
-_DRAWN_ROWS = 5000
+_AVERAGED_ROWS = 300  # behind a curve, which costs a tail probability for each at each point
+_DRAWN_ROWS = 5000  # more points would only hide each other
+
+
+def some_rows(state: FitState, most: int) -> pd.DataFrame:
+    """Of the fitted table, at random if it has more."""
+    frame = state.observations.table.frame
+    return frame if len(frame) <= most else frame.sample(most, random_state=0)
 
 
 class View:
@@ -80,18 +86,12 @@ class View:
     @cached_property
     def unaided_memberships(self) -> Array:
         """As they would be if no row's label were known."""
-        known = {name: column for name, column in self.typical.known.items() if name != CLASS}
-        return scores(self.model, self.state.values, replace(self.typical, known=known))[1]
+        return scores(self.model, self.state.values, self.typical.unlabelled())[1]
 
     @property
     def shares(self) -> Array:
         """Each class's part of the rows."""
         return self.memberships.mean(1)
-
-    def some_rows(self, most: int) -> pd.DataFrame:
-        """Of the table, at random if it has more."""
-        frame = self.state.observations.table.frame
-        return frame if len(frame) <= most else frame.sample(most, random_state=0)
 
     def marginal(self, column: int) -> Univariate:
         """One column's distribution, unless it `varies_by_row`."""
@@ -169,15 +169,11 @@ class View:
         parts = self.model.parts
         return parts[column].support.whole if parts else self.model.is_discrete
 
-    def is_date(self, name: str) -> bool:
-        reading = (self.result.model.readings or {}).get(name)
-        return reading is not None and reading.kind == "date"
-
     def label(self, axis: Axis, column: int, letters: int = 40) -> None:
         """Call it after drawing, when the axis has its range."""
         name = self.model.columns[column]
         axis.set_label_text(literal(name, letters))
-        if self.is_date(name):
+        if self.result.model.is_date(name):
             as_dates(axis)
 
     def below(self, y: Array) -> Array:
@@ -213,8 +209,7 @@ class View:
         return max(y.min(), low - reach), min(y.max(), high + reach)
 
     def note(self, shown: float) -> str:
-        return (
-            f" ({shown:,.0f} of {self.dataset.total:,.0f} observations)"
-            if self.result.has_sample_size and shown < 0.99 * self.dataset.total
-            else ""
-        )
+        """For a title, if the plot shows only some of the observations."""
+        if self.result.has_sample_size and shown < 0.99 * self.dataset.total:
+            return f" ({shown:,.0f} of {self.dataset.total:,.0f} observations)"
+        return ""

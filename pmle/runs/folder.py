@@ -15,13 +15,11 @@ from pmle.runs.integrity import AlteredRunError, checksum
 FORMAT = 1
 KIND = "pmle run"
 EXPERIMENT = "experiment.json"  # marks the folder of an experiment
-MANIFEST, RESULT, CONFIG, DATA, DESIGNS = (
-    "manifest.json",
-    "result.json",
-    "config.yaml",
-    "data.parquet",
-    "designs.json",
-)
+MANIFEST = "manifest.json"
+RESULT = "result.json"
+CONFIG = "config.yaml"
+DATA = "data.parquet"
+DESIGNS = "designs.json"
 COVARIANCES = "covariance.npz"  # a matrix for each group, by its number; 0 if there are no groups
 
 

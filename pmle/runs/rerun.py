@@ -2,7 +2,6 @@
 
 import math
 import os
-import platform
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,12 +14,11 @@ from pmle.result.schema import Estimate, TermTest
 from pmle.runs import folder
 from pmle.runs.integrity import AlteredRunError
 from pmle.runs.reopen import reopen
-from pmle.runs.save import versions
+from pmle.runs.versions import changed_versions
 
-_DIFFERS = "The run does not reproduce."
 _SHOWN = 6  # differences
-_RELATIVE = 1e-6
-_ABSOLUTE = 1e-9
+_RELATIVE = 1e-6  # six digits, for a number with no standard error
+_ABSOLUTE = 1e-9  # and for one that is 0 but for rounding
 _IN_ERRORS = 1e-3  # standard errors by which an estimate or its limits may move
 # These say how the answer was reached or worded, and differ harmlessly between machines.
 # The classes follow from the estimates.
@@ -49,7 +47,9 @@ class Reproduction:
         return self.reproduces
 
     def __repr__(self) -> str:
-        verdict = f"The run reproduces{' exactly' * self.is_exact}." if self else _DIFFERS
+        verdict = "The run does not reproduce."
+        if self.reproduces:
+            verdict = "The run reproduces exactly." if self.is_exact else "The run reproduces."
         return as_text([Text([verdict], "verdict"), Text(self.details, "findings")])
 
 
@@ -64,10 +64,8 @@ def rerun(run: folder.Run, data: object, workers: Workers) -> Reproduction:
     elif saved.origin and saved.origin.exists():
         source, lines = saved.origin.files(), [f"Data: the original {saved.origin.pattern}."]
     elif run.manifest.data.saved or saved.config.data.simulate:
-        lines = [
-            "Data: the saved columns"
-            + (", since the original file is gone." if saved.origin else ".")
-        ]
+        reason = ", since the original file is gone" if saved.origin else ""
+        lines = [f"Data: the saved columns{reason}."]
     else:
         raise PmleError(
             f"{run.path}: the data were too large to save, and their files are gone. "
@@ -76,19 +74,11 @@ def rerun(run: folder.Run, data: object, workers: Workers) -> Reproduction:
     with saved.config.locating():
         again = pipeline.run(saved.config, source, workers)
     same_data = again.observations.digest == run.manifest.data.sha256
-    lines += [] if same_data else ["The data changed: the values used have another hash."]
+    if not same_data:
+        lines.append("The data changed: the values used have another hash.")
     lines += changed_versions(run.manifest.versions, run.manifest.platform)
     found = list(differences(run.result, again.result, ""))
     return judged(same_data, found, again.result == run.result, lines)
-
-
-def changed_versions(saved: Mapping[str, str], saved_platform: str) -> list[str]:
-    then = {**saved, "the platform": saved_platform}
-    now = versions() | {"the platform": platform.platform()}
-    changed = [
-        f"{name} {then.get(name)} is now {now[name]}" for name in now if then.get(name) != now[name]
-    ]
-    return [f"The versions changed: {'; '.join(changed)}."] if changed else []
 
 
 def judged(same_data: bool, found: list[str], is_exact: bool, lines: list[str]) -> Reproduction:

@@ -2,9 +2,7 @@
 
 import io
 import json
-import platform
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +23,10 @@ from pmle.runs import folder
 from pmle.runs.integrity import REPORT, checksum
 from pmle.runs.replace import check_replaceable, replace_run
 from pmle.runs.tables import to_csv
+from pmle.runs.versions import environment
 
-MAX_SAVED_CELLS = 20_000_000
+MAX_SAVED_CELLS = 20_000_000  # 160 MB of floats, before compression
 _OTHER_COLUMNS = 4  # of assignments.csv, beside the probabilities
-_PACKAGES = ("pmle", "pymc", "pytensor", "numpy", "scipy", "pandas", "formulaic", "nutpie", "arviz")
-
-
-def versions() -> dict[str, str]:
-    return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
 
 
 def save(state: FitState, path: Path) -> Path:
@@ -49,8 +43,7 @@ def save(state: FitState, path: Path) -> Path:
             "saved": keeps_data,
             "origin": state.origin and asdict(state.origin),
         },
-        "versions": versions(),
-        "platform": platform.platform(),
+        **environment(),
     }
     settings = _resolved_config(state, keeps_data)
     config = yaml.dump(settings)

@@ -7,7 +7,7 @@ from pytest import approx
 from workloads import STUDY
 
 import pmle
-from pmle.experiments import run as experiment
+from pmle.experiments import cells
 
 
 def test_an_experiment_against_theory():
@@ -47,7 +47,7 @@ def test_a_grid_over_models_on_given_data(rng):
 
 
 def test_an_interrupted_experiment_repeats_nothing(tmp_path, monkeypatch):
-    whole, honest, done = pmle.experiment(STUDY), experiment._task, []
+    whole, honest, done = pmle.experiment(STUDY), cells._task, []
 
     def counted(data, task):
         if len(done) == 5:
@@ -56,7 +56,7 @@ def test_an_interrupted_experiment_repeats_nothing(tmp_path, monkeypatch):
         done.append(task)
         return honest(data, task)
 
-    monkeypatch.setattr(experiment, "_task", counted)
+    monkeypatch.setattr(cells, "_task", counted)
     with pytest.raises(KeyboardInterrupt):
         pmle.experiment(STUDY, out=tmp_path)
     with (tmp_path / "fits.jsonl").open("a") as journal:

@@ -44,6 +44,16 @@ def marked(axes, label):
     return next(line for line in axes.lines if line.get_label() == label)
 
 
+def test_an_effect_has_a_gap_only_where_its_formula_is_undefined(rng):
+    x = np.tile(np.r_[-10:0, 1:11], 3).astype(float)
+    rows = {"x": x, "y": 1 / x + rng.normal(size=len(x))}
+    result = fit(family("normal", mu={"formula": "I(1 / x)"}), rows, data={"observed": "y"})
+    at, mean = result.plot("effects").axes[0].lines[0].get_data()
+    intercept, slope, _ = result.estimates.values()
+    assert np.isnan(mean[at == 0]).tolist() == [True]
+    assert mean[at != 0] == approx(intercept + slope / at[at != 0])
+
+
 def test_an_effect_is_the_prediction_at_the_values_that_the_plot_names(rates, table):
     figure = rates.plot("effects")
     assert [axes.get_xlabel() for axes in figure.axes] == ["x", "g", "income"]
