@@ -127,7 +127,9 @@ def _log_integral(family: Family, lower: Tensor, upper: Tensor, own: Sequence[Te
     held = dict(zip(family.parameters, map(_held, own)))
     first, last = _within_support(family, lower, upper, held)
     if not _has_cdf(family):
-        centre, least, most = (Landmark(family, which)(*held.values()) for which in range(3))
+        centre, least, most = (
+            Landmark(family, name)(*held.values()) for name in ("mode", "lower", "upper")
+        )
         first, last = pt.maximum(first, least), pt.minimum(last, most)
     else:  # the interval is narrow or in a tail, so a rough centre will do
         centre = _applied(_centre, family, first, *held.values())
@@ -196,11 +198,11 @@ def _counts(start: Tensor, end: Tensor, side: int, unit: Tensor) -> tuple[Tensor
 
 
 class Landmark(ArrayOp):
-    """The mode (0) or an end of the support (1, 2). It only places nodes, so it has no gradient."""
+    """The mode, or an end of the support. It only places nodes, so it has no gradient."""
 
     __props__ = ("family", "which")
 
-    def __init__(self, family: Family, which: int) -> None:
+    def __init__(self, family: Family, which: str) -> None:
         self.family, self.which = family, which
 
     def __str__(self) -> str:

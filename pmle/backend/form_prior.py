@@ -13,8 +13,11 @@ from pmle.backend.gaussian.floor import is_above
 from pmle.backend.gaussian.m_step import principal_axes
 from pmle.model.priors import FormPrior
 
+VOLUME, SHAPE, ORIENTATION = range(3)  # the letters of a form's code
+
 
 def copies(prior: FormPrior, aspect: int) -> int:
+    """One for each component, or one that they share."""
     return len(prior.positions) if prior.form.code[aspect] == "V" else 1
 
 
@@ -35,8 +38,9 @@ def log_density(prior: FormPrior, values: Array) -> Array:
     """Up to a constant: (batch, entries) -> (batch,)"""
     cov = matrices(prior.positions, values)
     volumes, shapes = volumes_and_shapes(cov, prior.form.has_axes)
-    squares = ((volumes[:, : copies(prior, 0)] - prior.volume) ** 2).sum(1) / prior.volume_sd**2
-    squares += ((shapes[:, : copies(prior, 1)] - prior.shape) ** 2).sum((1, 2)) / prior.shape_sd**2
+    volumes, shapes = volumes[:, : copies(prior, VOLUME)], shapes[:, : copies(prior, SHAPE)]
+    squares = ((volumes - prior.volume) ** 2).sum(1) / prior.volume_sd**2
+    squares += ((shapes - prior.shape) ** 2).sum((1, 2)) / prior.shape_sd**2
     return np.where(is_above(cov, np.diag(prior.least**2)).all(1), -squares / 2, -np.inf)
 
 
@@ -46,10 +50,10 @@ def logp(prior: FormPrior, variable: Tensor) -> Tensor:
         cov = variable[k] if prior.positions.ndim == 3 else pt.diag(variable[k] ** 2)
         along_axes = pt.log(pt.linalg.eigh(cov)[0]) / 2
         logs = along_axes if prior.form.has_axes else pt.log(pt.diagonal(cov)) / 2
-        if k < copies(prior, 0):
+        if k < copies(prior, VOLUME):
             volume = pm.Normal.dist(np.float64(prior.volume), np.float64(prior.volume_sd))
             total += pm.logp(volume, along_axes.sum() / np.float64(columns))
-        if k < copies(prior, 1):
+        if k < copies(prior, SHAPE):
             shape = pm.Normal.dist(prior.shape, np.float64(prior.shape_sd))
             total += pm.logp(shape, logs - logs.sum() / np.float64(columns)).sum()
         if prior.least.any():
@@ -68,14 +72,14 @@ def draw(prior: FormPrior) -> Tensor:
     """The variable as a random graph, without the floor."""
     columns, count = len(prior.least), len(prior.positions)
     volume, volume_sd, shape_sd = np.array([prior.volume, prior.volume_sd, prior.shape_sd])
-    volumes = pm.Normal.dist(volume, volume_sd, shape=(copies(prior, 0), 1))
-    shapes = pm.Normal.dist(prior.shape, shape_sd, shape=(copies(prior, 1), columns))
+    volumes = pm.Normal.dist(volume, volume_sd, shape=(copies(prior, VOLUME), 1))
+    shapes = pm.Normal.dist(prior.shape, shape_sd, shape=(copies(prior, SHAPE), columns))
     spreads = pt.exp(volumes + shapes - shapes.mean(1, keepdims=True))
     spreads = pt.broadcast_to(spreads, (count, columns))
     if prior.positions.ndim == 2:
         return spreads
     frames = []
-    for _ in range(copies(prior, 2)):
+    for _ in range(copies(prior, ORIENTATION)):
         if prior.form.has_axes:  # those of a Wishart matrix are uniform
             normal = pm.Normal.dist(np.float64(0), shape=(columns, columns))
             frames.append(pt.linalg.eigh(normal @ normal.T)[1])

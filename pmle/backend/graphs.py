@@ -63,11 +63,11 @@ def smoothed_log_density(
     assert family.location
     centred = {**parameters, family.location: pt.constant(0.0, dtype="float64")}
     offset = pt.dscalar()
-    log_height = log_density(family, offset, centred)
-    slope = pytensor.grad(log_height, offset)
+    centred_logp = log_density(family, offset, centred)
+    slope = pytensor.grad(centred_logp, offset)
     peak, right, left = (
         graph_replace(graph, {offset: pt.constant(at, dtype="float64")})
-        for graph, at in ((log_height, 0.0), (slope, 1.0), (slope, -1.0))
+        for graph, at in ((centred_logp, 0.0), (slope, 1.0), (slope, -1.0))
     )
     residual = y - parameters[family.location]
     distance = pt.sqrt(pt.sqr(residual) + pt.sqr(width))

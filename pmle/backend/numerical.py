@@ -8,12 +8,12 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend import kernels
 from pmle.backend.evaluator import ArrayOp
-from pmle.backend.quadrature import MASS_TOLERANCE, Continuous, LogDensity, log_total
+from pmle.backend.quadrature import DIVERGES, MASS_TOLERANCE, Continuous, LogDensity, log_total
 from pmle.families.family import Family
 from pmle.families.links import TRIALS
 
 _AT_ONCE = 256  # distributions or values in one step, so that their nodes stay in the cache
-_MOST_COUNTS = 2**20  # the longest table of an unbounded count
+_FIRST_COUNTS, _MOST_COUNTS = 64, 2**20  # the shortest and the longest table of an unbounded count
 _TABLE_CELLS = 2**22  # probabilities in memory at once
 _NEGLIGIBLE = 1e-30  # a table ends where its second half holds less than this
 
@@ -35,7 +35,7 @@ class Discrete:
         support, density = family.support, log_density(family)
         trials = [x for x, allowed in zip(values, family.parameters.values()) if allowed is TRIALS]
         longest = int(trials[0].max()) + 1 if trials else _MOST_COUNTS
-        length = longest if trials else 64
+        length = longest if trials else _FIRST_COUNTS
         while True:
             if length * len(values[0]) > _TABLE_CELLS and len(values[0]) > 1:
                 raise _TooLong
@@ -64,7 +64,7 @@ class Discrete:
         sums = []
         for power in (1, 2):
             terms = np.exp(self.logs) * self.y**power
-            settled = terms[len(terms) // 2 :].sum(0) < 1e-6 * terms.sum(0)
+            settled = terms[len(terms) // 2 :].sum(0) < DIVERGES * terms.sum(0)
             exists = self._is_sound & (settled | self._is_complete)
             sums.append(np.where(exists, terms.sum(0), np.nan))
         return sums[0], sums[1] - sums[0] ** 2
@@ -118,16 +118,15 @@ def total_mass(family: Family, values: Sequence[Array]) -> Array:
     return _ask(family, lambda some, _, which: some.mass[which], np.zeros(()), values)
 
 
-def landmark(family: Family, which: int, values: Sequence[Array]) -> Array:
-    """The mode (0), or the lower (1) or upper (2) end of the support."""
+def landmark(family: Family, name: str, values: Sequence[Array]) -> Array:
+    """The "mode", or the "lower" or "upper" end of the support."""
 
     def find(some: Continuous | Discrete, _: Array, chosen: Array) -> Array:
         if isinstance(some, Continuous):
-            return (some.mode, some.lower, some.upper)[which][chosen]
-        mode = some.y[some.logs.argmax(0), 0][chosen]
-        return np.broadcast_to(
-            (mode, family.support.lower, family.support.upper)[which], mode.shape
-        )
+            return getattr(some, name)[chosen]
+        if name == "mode":
+            return some.y[some.logs.argmax(0), 0][chosen]
+        return np.full(chosen.shape, getattr(family.support, name))
 
     return _ask(family, find, np.zeros(()), values)
 

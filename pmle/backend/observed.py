@@ -184,25 +184,31 @@ def _partly_observed(
     dims: Dims,
 ) -> Tensor:
     """`pm.Censored` has no intervals, and `pm.Truncated` loses its digits in a far tail."""
-    limits = [Y_UPPER] * structure.is_censored + list(WINDOW) * structure.is_truncated
-    tensors = [named[name] for name in limits]
+    tensors = [named[name] for name in _limits(structure)]
     weight = SHARE if structure.mixes_shares else WEIGHT
     for k, (family, own) in enumerate(zip(structure.families, parameters)):
         tensors.append(
             named[weight][..., k] if structure.is_mixture else pt.constant(np.float64(1))
         )
         tensors += [own[name] for name in family.parameters]
-    kinds = ["Truncated"] * structure.is_truncated + ["Censored"] * structure.is_censored
+    truncated = "Truncated" if structure.is_truncated else ""
+    censored = "Censored" if structure.is_censored else ""
     return pm.CustomDist(
         OBSERVED,
         *tensors,
         logp=partial(_logp, structure),
         random=partial(_draw, structure),
-        class_name="".join(kinds),
+        class_name=truncated + censored,
         observed=named[Y],
         dtype="float64",
         dims=dims,
     )
+
+
+def _limits(structure: Structure) -> list[str]:
+    """The names of the distribution's first arguments."""
+    upper = [Y_UPPER] if structure.is_censored else []
+    return [*upper, *WINDOW] if structure.is_truncated else upper
 
 
 def _by_component(
@@ -218,7 +224,7 @@ def _by_component(
 
 def _logp(structure: Structure, y: Tensor, *arguments: Tensor) -> Tensor:
     """A row is censored to (y, upper] where the two differ."""
-    first = structure.is_censored + 2 * structure.is_truncated
+    first = len(_limits(structure))
     limits, mixture = arguments[:first], arguments[first:]
     window = limits[-2:] if structure.is_truncated else ()
 

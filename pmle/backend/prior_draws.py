@@ -6,7 +6,8 @@ import numpy as np
 import pymc as pm
 
 from pmle.arrays import Array
-from pmle.backend import form_prior, graphs
+from pmle.backend import graphs
+from pmle.backend.form_prior import ORIENTATION, SHAPE, VOLUME, copies
 from pmle.backend.gaussian.floor import is_above
 from pmle.families.priors import PRIORS, WITHOUT_CDF
 from pmle.model import Model
@@ -109,7 +110,9 @@ def _correlations(rng: np.random.Generator, shape: tuple[int, ...], columns: int
 def _partly_tied(prior: FormPrior, rng: np.random.Generator, count: int) -> Array:
     """(count, components, ...), in the shape of `cov` or `sigma`."""
     columns = len(prior.least)
-    of_volume, of_shape, of_frame = ((count, form_prior.copies(prior, i)) for i in range(3))
+    of_volume, of_shape, of_frame = (
+        (count, copies(prior, aspect)) for aspect in (VOLUME, SHAPE, ORIENTATION)
+    )
     volumes = rng.normal(prior.volume, prior.volume_sd, (*of_volume, 1))
     shapes = rng.normal(prior.shape, prior.shape_sd, (*of_shape, columns))
     spreads = np.exp(volumes + shapes - shapes.mean(-1, keepdims=True))

@@ -22,7 +22,7 @@ _SCALE_HALVINGS, _END_HALVINGS = 11, 62  # of log distance: to a factor of 1.4, 
 # Takahasi and Mori's double-exponential rule: nodes from 1e-31 to 1e50 times the scale.
 _FIRST_NODE, _LAST_NODE = -4.5, 5.0
 _STEP, _FINE_STEP = 1 / 16, 1 / 128  # for integrals, and for the table that draws interpolate
-_DIVERGES = 1e-6  # a moment does not exist if the outermost node holds this share of it
+DIVERGES = 1e-6  # a moment does not exist if the outermost terms hold this share of it
 MASS_TOLERANCE = 1e-3  # a density that integrates to anything farther from 1 gives NaN
 
 
@@ -150,7 +150,7 @@ class Continuous:
         for power in (1, 2):
             terms = np.where(log_mass > -np.inf, np.exp(log_mass) * (y - self.mode) ** power, 0)
             outer = np.abs(y - self.mode) > self._outermost(halves)
-            exists = np.abs(terms * outer).sum(0) < _DIVERGES * np.abs(terms).sum(0)
+            exists = np.abs(terms * outer).sum(0) < DIVERGES * np.abs(terms).sum(0)
             sums.append(np.where(exists & self._is_sound, terms.sum(0), np.nan))
         return self.mode + sums[0], sums[1] - sums[0] ** 2
 

@@ -115,9 +115,8 @@ class _Definition:
             raise PmleError("distribution is not a PyMC class. Give one such as pm.Moyal.")
         if self.support not in list(SUPPORTS):
             raise PmleError(f"{self.support!r} is no support. {suggest(self.support, SUPPORTS)}")
-        if not (
-            isinstance(self.parameters, Mapping) and 0 < len(self.parameters) <= MAX_PARAMETERS
-        ):
+        count = len(self.parameters) if isinstance(self.parameters, Mapping) else 0
+        if not 0 < count <= MAX_PARAMETERS:
             raise PmleError(
                 f"parameters maps 1 to {MAX_PARAMETERS} names to their ranges, as in "
                 "{'mu': 'real', 'sigma': 'positive'}."
@@ -233,9 +232,9 @@ def _check_mass(family: Family, place: str, trials: int = 64) -> None:
     mass = numerical.total_mass(family, values)
     mass = mass[mass > 0]  # PyMC gives no mass to parameters that break a constraint
     if len(mass) and np.median(np.abs(mass - 1)) > MASS_TOLERANCE:
-        worst = mass[np.abs(mass - 1).argsort()[len(mass) // 2]]
+        typical = mass[np.abs(mass - 1).argsort()[len(mass) // 2]]
         raise PmleError(
-            f"{place}: over {family.support.words} its total probability is {worst:.4g}, not 1. "
+            f"{place}: over {family.support.words} its total probability is {typical:.4g}, not 1. "
             "Include every constant in the density, and check `support`."
         )
     if not len(mass):

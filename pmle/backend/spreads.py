@@ -67,11 +67,10 @@ def columns_on_floor(model: Model, values: Array) -> dict[int, list[int]]:
         if value == entry.floor:
             column = model.columns.index(entry.index[0]) if entry.index else int(least.argmax())
             found.setdefault(entry.component or 0, []).append(column)
-    if (
-        len(model.columns) == 1
-        or model.parts
-        or not (structure := GaussianStructure(model)).floor.any()
-    ):
+    if len(model.columns) == 1 or model.parts:
+        return found
+    structure = GaussianStructure(model)
+    if not structure.floor.any():
         return found
     standardise = whitener(structure.from_values(values).cov, True)
     shares, axes = floor_shares(standardise, structure.floor)

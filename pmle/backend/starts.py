@@ -14,9 +14,12 @@ from pmle.families.links import POSITIVE, REAL, Range
 from pmle.families.sample import Sample
 
 _PROBES = 400  # random values at which a change of units is tried
+_ORDINARY = 100  # a larger log-density has too much rounding to compare
 _QUANTILES = 32  # that stand for the sample, beside its two extremes
 _CANDIDATES = 128  # in each round of the search
 _STEP_SIZES = (16, 4, 4, 2, 2, 1, 1, 0.5, 0.5, 0.25, 0.25, 0.1)  # of the rounds, in each unit
+_MOVED = 0.7  # the chance that a candidate moves a parameter, so that some keep what is found
+_FARTHEST = 300  # a coordinate whose exponential can still be squared
 _IMPOSSIBLE = -1e100  # the log-density of a value outside the support, so that fewer is better
 _AWAY_FROM_ZERO = 0.1  # a shape's start: it serves as a unit, and zero is often a special case
 
@@ -47,7 +50,7 @@ def find_units(density: LogDensity, support: Support, parameters: Mapping[str, R
     values = {name: r.link.inverse(rng.normal(size=_PROBES)) for name, r in parameters.items()}
     y = rng.normal(size=_PROBES) if support.lower < 0 else rng.lognormal(size=_PROBES)
     before = density(y, *values.values())
-    possible = np.isfinite(before) & (np.abs(before) < 100)
+    possible = np.isfinite(before) & (np.abs(before) < _ORDINARY)
 
     def gives(expected: Array, moved_y: Array, moved: Mapping[str, Array]) -> bool:
         after = density(moved_y, *(values | dict(moved)).values())
@@ -116,11 +119,11 @@ def search_start(
     # With no known units, a parameter may lie anywhere, and the search takes longer.
     for step in _STEP_SIZES if units.powers else np.repeat(_STEP_SIZES, 3):
         shape = (len(parameters), _CANDIDATES, 1, 1)
-        moves = step * rng.standard_t(2, shape) * rng.random(shape) * (rng.random(shape) < 0.7)
+        moves = step * rng.standard_t(2, shape) * rng.random(shape) * (rng.random(shape) < _MOVED)
         moves[:, 0] = 0
         z = best + moves
         logs = density(y, *map(natural, parameters, z))
         logs = np.where(np.isfinite(logs), np.maximum(logs, _IMPOSSIBLE / 1e10), _IMPOSSIBLE)
-        score = np.where(np.abs(z).max((0, -1)) < 300, np.vecdot(logs, weights), -np.inf)
+        score = np.where(np.abs(z).max((0, -1)) < _FARTHEST, np.vecdot(logs, weights), -np.inf)
         best = np.take_along_axis(z, score.argmax(0)[None, None, :, None], 1)
     return {name: natural(name, z[0]) for name, z in zip(parameters, best)}

@@ -128,8 +128,9 @@ class _PartlyTied:
                 factor = pt.linalg.cholesky(values[k].reshape((columns, columns)))
                 logs = pt.log(pt.diagonal(factor))
                 x = about.inverse_frame[own] @ factor / pt.diagonal(factor)
-            cells += [np.linalg.inv(about.design) @ (logs - about.logs[k])]
-            cells += [x[about.below] / about.units[own]] if about.structure.is_correlated else []
+            cells.append(np.linalg.inv(about.design) @ (logs - about.logs[k]))
+            if about.structure.is_correlated:
+                cells.append(x[about.below] / about.units[own])
         return pt.concatenate(cells)[np.unique(self._owners, return_index=True)[1]]
 
     @property

@@ -18,7 +18,7 @@ from pmle.model import Model
 from pmle.model.gaussians import GaussianStructure
 from pmle.model.parameters import Parameter
 
-_NEARLY_INFINITE = 1e8
+_NEARLY_INFINITE = 1e8  # a batch has one family, so members at an infinite shape take this
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,10 @@ class Reweighted:
         mixing, logs = self.model.mixing, self.log_weights
         equal = distribution(self.model.plain, self.plain, self.rows).log_joint(rows)
         densities = [log + np.log(self.model.count) for log in equal]
-        densities += [mixing.log_noise(rows)] if mixing.has_noise else []
-        logs = logs + mixing.log_allowed(rows) if mixing.labels else logs
+        if mixing.has_noise:
+            densities.append(mixing.log_noise(rows))
+        if mixing.labels:
+            logs = logs + mixing.log_allowed(rows)
         return [density + logs[:, k] for k, density in enumerate(densities)]
 
     def log_density(self, rows: Rows) -> Array:
@@ -85,8 +87,8 @@ type Distribution = Univariate | Multivariate | Categories | LatentClasses | Rew
 
 def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distribution:
     """`values` is (batch, entries). `rows` gives the covariates, if the model has any."""
+    rows = ANY_ROW if rows is None else rows
     if not model.mixing.is_plain:
-        rows = ANY_ROW if rows is None else rows
         reweighted = Reweighted(
             model, model.to_plain(values), log_weights(model, values, rows), rows
         )
@@ -103,12 +105,14 @@ def distribution(model: Model, values: Array, rows: Rows | None = None) -> Distr
     if len(model.columns) > 1:
         structure = GaussianStructure(model)
         return Multivariate(structure.from_values(values), structure.is_correlated)
-    rows = ANY_ROW if rows is None else rows
+    return _of_families(model, values, rows)
+
+
+def _of_families(model: Model, values: Array, rows: Rows) -> Univariate:
     parts = []
     for k, component in enumerate(model.univariate):
         inputs = {p.name: natural_values(model, k, p, values, rows) for p in component.parameters}
         family = component.family.at(inputs)
-        # A batch has one family, so members at an infinite shape take a very large one.
         inputs = {name: np.where(x == np.inf, _NEARLY_INFINITE, x) for name, x in inputs.items()}
         if rate := model.can_be_flat.get(k):
             inputs[rate] = model.usable_rate(inputs[rate])

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,11 @@ from pmle.backend.univariate.rowwise import Part
 from pmle.data.rows import BLOCK_FLOATS, Rows
 from pmle.model.observation import Window
 
-_SUMMED_COUNTS = 5000
+_SUMMED_COUNTS = 5000  # on each side of the median; a wider count is integrated
+_GAUSS_NODES = 64
+_REDRAWS, _MOST_REFUSED = 20, 0.95  # beyond either, draws come from the quantile function
+_FEW_CELLS = 200  # so few that Python's overhead outweighs 15 more points for each
+_LARGEST = 1e150  # quantile, whose square is still a float
 _FAR_TAIL = 1e-13  # the probability at which an integral stops, and a power law gives the rest
 _INDEX_ERROR = 1e-3  # a tail index this near a moment's order counts as equal to it
 _EVERYTHING = np.full((1, 1), -np.inf), np.full((1, 1), np.inf)
@@ -86,7 +89,7 @@ class Univariate:
     def quantile(self, level: Array) -> Array:
         return first_reaching(lambda y: self.below(y) >= level)
 
-    def moments(self) -> tuple[Any, Any]:
+    def moments(self) -> tuple[Array, Array]:
         """The mean and variance without truncation; NaN where they do not exist."""
         each = [part.family.moments(**part.values()) for part in self.parts]
         return _pooled([part.weight for part in self.parts], each)
@@ -130,9 +133,9 @@ class Univariate:
         """The distributions of the chosen cells of a (batch, rows) array, as one row each."""
 
         def flat(values: Array) -> Array:
-            return (
-                values if values.size == 1 else np.broadcast_to(values, chosen.shape)[chosen][None]
-            )
+            if values.size == 1:
+                return values
+            return np.broadcast_to(values, chosen.shape)[chosen][None]
 
         parts = [
             replace(
@@ -156,7 +159,7 @@ class Univariate:
         return y[:, None]
 
     def draw_by_rejection(
-        self, rng: np.random.Generator, shape: tuple[int, int], tries: int = 20
+        self, rng: np.random.Generator, shape: tuple[int, int], tries: int = _REDRAWS
     ) -> Array:
         """From the whole population, and again wherever that falls outside the limits."""
         y = np.empty(shape)
@@ -166,22 +169,26 @@ class Univariate:
             y[:] = Univariate(self.parts).draw(rng, shape)[:, 0]
         if self.limits and (refused := (y <= self.limits[0]) | (y > self.limits[1])).any():
             again, size = self.pick(refused), (1, int(refused.sum()))
-            if tries and refused.mean() < 0.95:
+            if tries and refused.mean() < _MOST_REFUSED:
                 y[refused] = again.draw_by_rejection(rng, size, tries - 1).ravel()
             else:
                 y[refused] = again.quantile(rng.random(size)).ravel()
         return y[:, None]
 
 
-def _pooled(weights: list[Array], each: list[tuple[Array, Array]]) -> tuple[Any, Any]:
+def _pooled(weights: list[Array], each: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     """A mixture's mean and variance, from those of its components."""
-    mean = sum(w * own for w, (own, _) in zip(weights, each))
-    return mean, sum(w * (spread + (own - mean) ** 2) for w, (own, spread) in zip(weights, each))
+    mean = variance = np.zeros(())
+    for weight, (own_mean, _) in zip(weights, each):
+        mean = mean + weight * own_mean
+    for weight, (own_mean, own_variance) in zip(weights, each):
+        variance = variance + weight * (own_variance + (own_mean - mean) ** 2)
+    return mean, variance
 
 
 def _grid(unit: Array, length: Array, side: int, is_sum: bool) -> Iterator[tuple[Array, Array]]:
     """Points and widths to integrate from 0 to `length`, a few at a time along a new axis."""
-    nodes, weights = np.polynomial.legendre.leggauss(64)
+    nodes, weights = np.polynomial.legendre.leggauss(_GAUSS_NODES)
     if is_sum:
         nodes = weights = np.arange(length.max()) + (side < 0)
     unit = np.where(unit > 0, unit, np.where(length > 0, length, 1.0))  # an atom holds a quartile
@@ -223,9 +230,9 @@ def first_reaching(reached: Callable[[Array], Array]) -> Array:
 
     # Each round tries several points at once along a new axis, as far as that comes cheap.
     shape = reached(np.zeros((1, 1))).shape
-    bits = 4 if np.prod(shape) <= 200 else 1
+    bits = 4 if np.prod(shape) <= _FEW_CELLS else 1
     probes = np.arange(1, 2**bits).reshape(-1, *[1] * len(shape))
-    top = np.array(1e150).view(np.int64)
+    top = np.array(_LARGEST).view(np.int64)
     below = np.full(shape, -(2**63), np.int64)  # the greatest rank at which it does not hold
     for shift in range(64 - bits, -1, -bits):  # sums wrap around only where they end in range
         failing = (~reached(as_float(np.clip(below + (probes << shift), -top, top)))).sum(0)

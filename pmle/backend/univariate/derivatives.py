@@ -52,8 +52,10 @@ def by_differences(
     out to curve on a finer scale than that.
     """
     found = Derivatives(function({}))
+    if not order:
+        return found
     steps, seconds = {}, {}
-    for key, unit in units.items() if order else ():
+    for key, unit in units.items():
         step = _STEP * unit
         for tries_left in reversed(range(_REFINEMENTS)):
             ahead, behind = function({key: step}), function({key: -step})
@@ -65,11 +67,12 @@ def by_differences(
             step = step * np.minimum(_STEP / np.sqrt(sharpest), 1.0)
         found.first[key] = (ahead - behind) / (2 * step)
         steps[key], seconds[key] = step, second
-        if order == 2:
-            found.second[key, key] = second / step**2
-    for i, j in combinations(sorted(steps), 2) if order == 2 else ():
+    if order == 1:
+        return found
+    for key, step in steps.items():
+        found.second[key, key] = seconds[key] / step**2
+    for i, j in combinations(sorted(steps), 2):
         both = function({i: steps[i], j: steps[j]}) + function({i: -steps[i], j: -steps[j]})
-        found.second[i, j] = (both - 2 * found.value - seconds[i] - seconds[j]) / (
-            2 * steps[i] * steps[j]
-        )
+        crossed = both - 2 * found.value - seconds[i] - seconds[j]
+        found.second[i, j] = crossed / (2 * steps[i] * steps[j])
     return found

@@ -113,13 +113,11 @@ def _predictor(
         on_scale = sample.logs if family.location_of is LOG else sample
         rounding = max(_RESOLUTION * abs(on_scale.mean.item()), np.finfo(float).tiny)
         lower = min(max(lower, math.log(rounding)), typical - _LEAST_ROOM)
+    size = max(sample.mean.item(), 1) if family.support.whole else 1
     if (p.name, math.inf) in family.limits:
-        size = max(sample.mean.item(), 1) if family.support.whole else 1
         upper = math.log(_NEAR_LIMIT * size)
     if p.name in family.levels_off:
-        upper = math.log(
-            _LEVELLED_OFF * (max(sample.mean.item(), 1) if family.support.whole else 1)
-        )
+        upper = math.log(_LEVELLED_OFF * size)
     return Predictor(p, place, unit, typical, (lower, upper))
 
 

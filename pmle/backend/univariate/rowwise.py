@@ -61,7 +61,8 @@ def density(part: Part, y: Array, order: int, smoothing: Array | None, guard: bo
     if guard and family.support is not ANY_NUMBER:
         possible = family.support.holds(y)
         for name, allowed in family.parameters.items():
-            possible = possible & (y <= part.inputs[name]) if allowed is TRIALS else possible
+            if allowed is TRIALS:
+                possible = possible & (y <= part.inputs[name])
         y = np.where(possible, y, family.support.inner)
     free = [part.free.get(name) for name in family.parameters]
     links = tuple(slot and slot.link.name for slot in free)
@@ -114,7 +115,8 @@ def _ascending(i: int, j: int) -> tuple[int, int]:
 def probability(part: Part, lower: Array, upper: Array, order: int) -> Derivatives:
     """log P(lower < Y <= upper)"""
     has_lower = bool((lower > -np.inf).any())
-    kernel = kernels.interval(part.family, has_lower, not has_lower or bool((upper < np.inf).any()))
+    has_upper = bool((upper < np.inf).any()) or not has_lower  # a kernel needs one of them
+    kernel = kernels.interval(part.family, has_lower, has_upper)
     family, units = part.family, {slot.key: np.array(slot.unit) for slot in part.free.values()}
     location = part.free.get(family.location or "")
     if location and location.link is IDENTITY and family.scale:

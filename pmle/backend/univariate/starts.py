@@ -13,29 +13,29 @@ _EMPTY_SHARE = 1e-3  # of every row, for a component that was given none
 _WIDEST = 1.0  # log units by which a component's scale may start above that of all the rows
 
 
-def starting_values(layout: Predictors, members: Array, rows: Rows) -> Array:
+def starting_values(densities: Predictors, members: Array, rows: Rows) -> Array:
     """`members` is (starts, components, rows). With one start, the rows may be a batch."""
-    model = layout.model
-    theta = np.zeros((max(len(members), len(rows.y), len(rows.weights)), layout.size))
+    model = densities.model
+    theta = np.zeros((max(len(members), len(rows.y), len(rows.weights)), densities.size))
     sizes = np.zeros((len(theta), model.count))
     for k in range(model.count):
         own = rows.weights * members[:, k]
         own = own + rows.weights * _EMPTY_SHARE * ~own.any(1, keepdims=True)
         sizes[:, k] = own.sum(1)
-        _start_component(layout, k, rows.reweighted(own), theta)
-    values = layout.values(theta)
+        _start_component(densities, k, rows.reweighted(own), theta)
+    values = densities.values(theta)
     if model.is_mixture:
         values[:, model.weight_positions] = sizes
     return values
 
 
-def _start_component(layout: Predictors, k: int, rows: Rows, theta: Array) -> None:
-    component = layout.model.univariate[k]
+def _start_component(densities: Predictors, k: int, rows: Rows, theta: Array) -> None:
+    component = densities.model.univariate[k]
     family = component.family
     sample = representative(family, rows)
     rows = rows.reweighted(sample.weights)
     free = (p.name for p in component.parameters if p.is_free)
-    predictors = {name: layout.predictors[layout.keys[k, name]] for name in free}
+    predictors = {name: densities.predictors[densities.keys[k, name]] for name in free}
     location = predictors.get(family.location or "")
     if location and location.parameter.formula and location.parameter.link is IDENTITY:
         # The other parameters start from what least squares leaves over.
