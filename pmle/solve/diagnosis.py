@@ -120,19 +120,17 @@ def _runaway(objective: Objective, involved: list[tuple[int, float]]) -> Finding
     terms = [e for e, _ in entries if e.name in by_formula and e.index != ("Intercept",)]
     only_coefficients = all(entry.name in by_formula for entry, _ in entries)
     if terms and only_coefficients and not model.is_truncated:
-        or_posterior = ", or add a posterior, whose priors keep them finite" * (model.count == 1)
+        remedy = "Merge or drop those terms"
+        if model.count == 1:
+            remedy += ", or add a posterior, whose priors keep them finite"
         message = (
             f"The likelihood keeps rising as {ends}. For some rows, that takes {terms[0].name} to "
-            f"the end of its range (separation). Merge or drop those terms{or_posterior}."
+            f"the end of its range (separation). {remedy}."
         )
         return Finding("separation", message)
-    for family in (component.family for component in objective.model.univariate):
-        growing = [entry.name for entry, sign in entries if sign > 0]
-        if (
-            family.approaches
-            and growing == list(family.levels_off)
-            and len(growing) == len(entries)
-        ):
+    names, all_grow = tuple(e.name for e, _ in entries), all(sign > 0 for _, sign in entries)
+    for family in (component.family for component in model.univariate):
+        if family.approaches and all_grow and names == family.levels_off:
             message = (
                 f"The likelihood keeps rising as {ends}. The model there is "
                 f"{listed(family.approaches)}. Fit that."

@@ -52,18 +52,18 @@ def best_fit(
     def fit(level: float, near: Array) -> Fitted:
         coefficients, residuals = regression(level, near)
         residuals = residuals * (np.abs(residuals) > _ROUNDING * (shares @ np.abs(residuals)))
-        sides = (float(shares @ np.maximum(side * residuals, 0)) for side in (1, -1))
-        return Fitted(level, next(sides), next(sides), coefficients)
+        above, below = shares @ np.maximum(residuals, 0), shares @ np.maximum(-residuals, 0)
+        return Fitted(level, float(above), float(below), coefficients)
 
-    def height(fitted: Fitted) -> float:
+    def log_likelihood(fitted: Fitted) -> float:
         return _log_likelihood(fitted.above, fitted.below, levels)
 
     outermost = shares.min() / 2  # beyond this level no row changes sides
     first, last = (fit(level, near) for level in np.clip([outermost, 1 - outermost], *levels))
-    best = max(first, last, key=height)
+    best = max(first, last, key=log_likelihood)
     pending = [(-math.inf, 0, first, last)]
     for count in range(1, _MOST_FITS):
-        if not pending or -pending[0][0] <= height(best) + _TOLERANCE / weights.sum():
+        if not pending or -pending[0][0] <= log_likelihood(best) + _TOLERANCE / weights.sum():
             break
         *_, low, high = heapq.heappop(pending)
         fall, rise = low.above - high.above, high.below - low.below
@@ -73,7 +73,7 @@ def best_fit(
         if not low.level < level < high.level:
             continue
         middle = fit(level, low.coefficients)
-        best = max(best, middle, key=height)
+        best = max(best, middle, key=log_likelihood)
         if _loss(middle, level) < _loss(low, level) * (1 - _ROUNDING):
             for side, pair in enumerate(((low, middle), (middle, high))):
                 bound = _log_likelihood(*_crossing(*pair), levels)

@@ -5,13 +5,14 @@ from pmle.model import Model
 from pmle.solve.local import Maxima
 from pmle.solve.spurious import Flaw, Screen, few_rows, margin
 
-_NAMED_HEAP = (10, 0.04)  # rows, and their share of all: a heap worth naming has both
+_HEAP_ROWS, _HEAP_SHARE = 10, 0.04  # a heap worth naming has both
+_LEAST_GAIN = 0.01  # in log-likelihood: the last digit that the message prints
 _MOST_NAMED = 4
 
 
 def heaped(screen: Screen) -> list[Finding]:
     total = screen.rows.weights.sum()
-    least = max(_NAMED_HEAP[0], _NAMED_HEAP[1] * total)
+    least = max(_HEAP_ROWS, _HEAP_SHARE * total)
     named = [
         f"{screen.model.columns[column]} = {value:.12g} ({count / total:.0%} of the rows)"
         for column, value, count in screen.heaps
@@ -44,7 +45,7 @@ def _why(flawed: Maxima, screen: Screen) -> str:
 def set_aside(flawed: Maxima, screen: Screen, estimate: float) -> list[Finding]:
     """`estimate` is the reported maximum's log-likelihood on the same rows."""
     gains = flawed.log_likelihood[:1] - estimate
-    if not (gains > 0.01).any():
+    if not (gains > _LEAST_GAIN).any():
         return []
     message = (
         f"A maximum that is {gains[0]:.2f} higher in log-likelihood was set aside, because "

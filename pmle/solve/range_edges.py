@@ -25,7 +25,7 @@ from pmle.solve.smooth import maximise
 _STRENGTHS = 10.0 ** -np.arange(1, 11, 1.5)  # each row on an edge costs the last in log-likelihood
 _ON_EDGE = 1e-6  # of a predictor's unit
 _ROOM = 0.1  # likewise: as much as a start needs
-_GAIN_LEFT = 1e-6
+_GAIN_LEFT = 1e-6  # in log-likelihood, at a point that counts as a maximum
 
 
 class _Constraint(NamedTuple):
@@ -34,11 +34,14 @@ class _Constraint(NamedTuple):
     edge: float
     side: int  # 1 if the predictor must stay above the edge, and -1 if below
 
+    def design(self, rows: Rows) -> Array:
+        return rows.designs[self.predictor.parameter.formula or ""]
+
     def slack(self, theta: Array, rows: Rows) -> Array:
         """(batch, rows): the room that is left, in units; infinite where no coefficient acts."""
         p = self.predictor.parameter
         room = self.side * (self.predictor.at(theta, rows) - p.link.forward(self.edge))
-        return np.where(rows.designs[p.formula or ""].any(0), room / self.predictor.unit, np.inf)
+        return np.where(self.design(rows).any(0), room / self.predictor.unit, np.inf)
 
 
 def _constraints(objective: Objective) -> Iterator[_Constraint]:
@@ -110,10 +113,7 @@ def within_ranges(objective: Objective, theta: Array, rows: Rows) -> Array:
         from scipy.optimize import linprog
 
         own = [c for c in _constraints(objective) if c.key == key]
-        place, design = (
-            own[0].predictor.place,
-            rows.designs[own[0].predictor.parameter.formula or ""],
-        )
+        place, design = own[0].predictor.place, own[0].design(rows)
         slack = np.concatenate([c.slack(theta[None], rows)[0] for c in own])
         inwards = np.concatenate([c.side * design.T for c in own])[slack < np.inf]
         best = linprog(
@@ -156,11 +156,10 @@ class OnEdges(NamedTuple):
 
 def _normals(constraint: _Constraint, theta: Array, rows: Rows) -> Totals:
     """The rows on an edge: their number, and the directions in theta that take them off it."""
-    predictor = constraint.predictor
     on_edge = (constraint.slack(theta[None], rows)[0] < _ON_EDGE) & (rows.weights[0] > 0)
-    distinct = np.unique(rows.designs[predictor.parameter.formula or ""][:, on_edge], axis=1)
+    distinct = np.unique(constraint.design(rows)[:, on_edge], axis=1)
     normals = np.zeros((distinct.shape[1], len(theta)))
-    normals[:, predictor.place] = constraint.side * distinct.T
+    normals[:, constraint.predictor.place] = constraint.side * distinct.T
     return rows.weights[0] @ on_edge, list(normals)
 
 
@@ -169,8 +168,9 @@ def on_edges(objective: Objective, optimum: Optimum, free: Array, blocks: Blocks
     findings, normals = [], []
     for constraint in _constraints(objective):
         count, own = blocks.sum(partial(_normals, constraint, optimum.theta))
-        findings += [_finding(constraint, count)] if own else []
-        normals += own
+        if own:
+            findings.append(_finding(constraint, count))
+            normals += own
     if not normals or (objective.box.touches(optimum.theta) & free).any():
         return None
     from scipy.linalg import null_space

@@ -26,9 +26,8 @@ def refit(point: Point, rows: Rows, batch: int, or_limit: bool = False) -> tuple
         each = []
         for own in (rows.members(np.array([member])) for member in range(batch)):
             objective = objective_for(objective.model, own)
-            each.append(
-                estimate(objective, one_family_start(objective, own)[None], whole(own), True)
-            )
+            start = one_family_start(objective, own)
+            each.append(estimate(objective, start[None], whole(own), rough=True))
         return np.concatenate([e.values for e in each]), np.concatenate([e.usable for e in each])
     # From an edge there is no slope to follow back, so those coordinates start afresh.
     start = np.where(point.pinned, objective.centre, point.theta)

@@ -65,11 +65,8 @@ def checked(solution: Solution, objective: Objective) -> Solution:
     """A fit with no estimate is checked at an ordinary point of its `objective`."""
     if solution.status in USABLE:
         point = solution.estimate
-        objective, theta, values = (
-            point.objective.at_values(point.values),
-            point.theta,
-            point.values,
-        )
+        theta, values = point.theta, point.values
+        objective = point.objective.at_values(values)
     else:
         theta, values = objective.centre, objective.exact_values(objective.centre[None])[0]
     rows = checked_rows(objective.model, solution.dataset.sample)
