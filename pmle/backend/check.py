@@ -144,8 +144,9 @@ def pymc_pointwise(model: Model, values: Array, rows: Rows) -> Array:
         shapes.append((name, (None,) * array.ndim))
     designs = unwhitened(model, rows)
     for name, formula in formulas(model).items():
-        inputs.append(designs[formula])
-        shapes.append((f"{name}_design", (None, None)))
+        design = designs[formula]
+        inputs.append(design if design.ndim == 2 else np.tile(design, (points, 1, 1)))
+        shapes.append((f"{name}_design", (None,) * design.ndim))
     structure = structure_of(model, every, flat, rows)
     with _RUNNING:
         # Far tails are rare, and are most of the graph.

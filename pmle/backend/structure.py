@@ -149,9 +149,9 @@ def formulas(model: Model) -> dict[str, str]:
 
 
 def unwhitened(model: Model, rows: Rows) -> dict[str, Array]:
-    """(rows, terms) for each formula, in the covariates' own units."""
+    """(..., rows, terms) for each formula, in the covariates' own units."""
     return {
-        formula: np.linalg.solve(model.designs[formula].basis.T, whitened).T
+        formula: np.linalg.solve(model.designs[formula].basis.T, whitened).mT
         for formula, whitened in rows.designs.items()
         if formula in model.designs
     }

@@ -1,6 +1,5 @@
 """What `pmle check` prints: how a config and its data were understood."""
 
-
 import numpy as np
 
 from pmle.config.schema import Config

@@ -26,6 +26,11 @@ class Dataset:
     def is_sampled(self) -> bool:
         return self.sample is not self.blocks
 
+    @property
+    def totals(self) -> Array:
+        """`total` for each data set of a batch."""
+        return np.array([self.total]) if self.is_sampled else self.sample.weights.sum(1)
+
 
 def whole(rows: Rows) -> Dataset:
     rows = rows.reweighted(np.ascontiguousarray(rows.weights))

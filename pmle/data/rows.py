@@ -48,18 +48,21 @@ class Rows:
     weights: Array  # (batch, rows)
     upper: Array | None = None  # (batch, rows); equal to y where a row is exact
     known: Mapping[str, Array] = field(default_factory=dict)  # (batch, rows): columns and offsets
-    designs: Mapping[str, Array] = field(default_factory=dict)  # (terms, rows), by formula
+    # By formula: (terms, rows) or, if the data sets have covariates of their own, (batch, ...).
+    designs: Mapping[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.y.shape[-1]
 
-    def _each(self, change: Callable[[Array], Array], designs: bool = True) -> "Rows":
+    def _each(
+        self, change: Callable[[Array], Array], of_design: Callable[[Array], Array] | None = None
+    ) -> "Rows":
         return Rows(
             change(self.y),
             change(self.weights),
             None if self.upper is None else change(self.upper),
             {name: change(column) for name, column in self.known.items()},
-            {name: change(x) for name, x in self.designs.items()} if designs else self.designs,
+            {name: (of_design or change)(x) for name, x in self.designs.items()},
         )
 
     def take(self, which: Array | slice) -> "Rows":
@@ -68,14 +71,38 @@ class Rows:
         positions = np.flatnonzero(which) if which.dtype == bool else which
         return self._each(lambda array: array[..., positions].copy())
 
+    def where(self, chosen: Array) -> "Rows":
+        """The chosen (batch, rows) of each data set, padded with rows that have no weight."""
+        if len(chosen) == 1:
+            return self.take(chosen[0])
+        order = np.argsort(~chosen, 1, kind="stable")[:, : chosen.sum(1).max()]
+        return self.reweighted(self.weights * chosen).gathered(order)
+
+    def gathered(self, positions: Array) -> "Rows":
+        """A data set for each line of `positions` (batch, rows)."""
+
+        def gather(array: Array) -> Array:
+            return np.take_along_axis(
+                array, positions[:, None] if array.ndim == 3 else positions, -1
+            )
+
+        return self._each(gather, lambda x: gather(x if x.ndim == 3 else x[None]))
+
     def thinned(self, most: int) -> "Rows":
         """Evenly spaced rows, no more than `most`."""
         return self.take(slice(None, None, math.ceil(len(self) / most)))
 
     def members(self, which: Array | slice) -> "Rows":
-        if len(self.y) == len(self.weights) == 1:
+        if len(self.y) == len(self.weights) == 1 and all(
+            x.ndim == 2 for x in self.designs.values()
+        ):
             return self
-        return self._each(lambda array: array[which] if len(array) > 1 else array, designs=False)
+
+        def of_design(x: Array) -> Array:
+            own = x if x.ndim == 2 else x[which]
+            return own[0] if own.ndim == 3 and len(own) == 1 else own
+
+        return self._each(lambda array: array[which] if len(array) > 1 else array, of_design)
 
     def arrays(self) -> list[Array]:
         upper = [] if self.upper is None else [self.upper]
@@ -109,6 +136,16 @@ class Rows:
             return term(rows.reweighted(np.ascontiguousarray(rows.weights)))
 
         return add_up(in_threads(block, slices))
+
+
+def linear(coefficients: Array, design: Array) -> Array:
+    """The linear predictor: (batch, terms) -> (batch, rows)"""
+    return coefficients @ design if design.ndim == 2 else (coefficients[:, None] @ design)[:, 0]
+
+
+def summed(by_row: Array, design: Array) -> Array:
+    """The sum over the rows of each term times `by_row`: (batch, rows) -> (batch, terms)"""
+    return linear(by_row, design.mT)
 
 
 def unweighted(y: Array) -> Rows:

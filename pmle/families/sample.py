@@ -63,7 +63,7 @@ class Sample:
         weights = np.take_along_axis(self.weights, order, -1)
         return np.take_along_axis(self.y, order, -1), np.cumsum(weights, -1)
 
-    def quantile(self, level: float) -> Array:
+    def quantile(self, level: float | Array) -> Array:
         values, cumulative = self._ordered
         position = (cumulative < level * cumulative[..., -1:]).sum(-1, keepdims=True)
         return np.take_along_axis(values, position, -1)

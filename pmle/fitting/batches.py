@@ -1,7 +1,7 @@
-"""Fits a simple model to many small groups at once."""
+"""Fits a simple model to many small groups at once. Each result is that of the group alone."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,18 +9,23 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.check import check_objective
 from pmle.backend.objective import Objective, objective_for
+from pmle.backend.univariate.densities import UnivariateDensities
+from pmle.config import formula
 from pmle.config.schema import Config, Derived
 from pmle.data.dataset import whole
 from pmle.data.observations import Observations
 from pmle.data.rows import BLOCK_FLOATS, Rows
 from pmle.errors import Finding
+from pmle.fitting.coefficients import with_p_values, with_ratios
 from pmle.fitting.describe import describe
 from pmle.fitting.estimates import criteria, estimates, with_sandwich_errors
 from pmle.fitting.single import Outcome
 from pmle.model import Model
+from pmle.model.regressions import regressions
 from pmle.parallel.threads import in_threads
 from pmle.result.schema import Result
 from pmle.solve.estimate import estimate
+from pmle.solve.quantile import ALL_ROWS_UP_TO
 from pmle.solve.starts import from_moments
 from pmle.status import CONVERGED
 from pmle.uncertainty import auto, wald
@@ -29,23 +34,27 @@ from pmle.uncertainty.misfit import misfit
 from pmle.uncertainty.penalty import Profiler
 from pmle.uncertainty.profile import profile, unclosed
 from pmle.uncertainty.quantities import Intervals, Quantities, Scales
+from pmle.uncertainty.sandwich import Sandwich
+from pmle.uncertainty.terms import residual_df
 
-_BATCHED_ROWS = 2000  # larger groups gain nothing from a batch
 _CHECKED_ROWS = 4
 _FLOATS_PER_ROW = 16  # that a Newton step keeps alive
+# The least spread of a group's terms over their greatest, in the whole table's coordinates. Below
+# it, those would cost the group too many digits.
+_INDEPENDENT = 1e-4
 
 
 def in_batches(
     config: Config, observations: Observations, model: Model
 ) -> Iterator[tuple[str, Outcome]]:
     """Only groups with an interior maximum and closed intervals; others get a fit of their own."""
-    options = config.uncertainty
-    is_plain = options.intervals in ("auto", "wald") and options.derived == Derived()
-    if not is_plain or config.goodness or config.posterior or not _has_one_start(model):
+    if not (_asks_for_little(config, observations) and _shares_one_design(model)):
         return
     objective = objective_for(model, observations.dataset.sample)
-    small = sorted(
-        (item for item in observations.members.items() if len(item[1]) <= _BATCHED_ROWS),
+    if not _has_one_start(objective, observations.rows):
+        return
+    small = sorted(  # larger groups gain nothing from a batch
+        (item for item in observations.members.items() if len(item[1]) <= ALL_ROWS_UP_TO),
         key=lambda item: -len(item[1]),
     )
     batches = []
@@ -57,17 +66,29 @@ def in_batches(
         yield from results
 
 
-def _has_one_start(model: Model) -> bool:
-    """Whether one smooth family's start serves, in coordinates that all the groups can share."""
-    if model.is_mixture or not model.univariate or model.has_kink or not model.free_count:
+def _asks_for_little(config: Config, observations: Observations) -> bool:
+    options = config.uncertainty
+    extras = config.goodness, config.posterior, config.data.cluster, options.terms
+    is_plain = options.intervals in ("auto", "wald", "sandwich") and options.derived == Derived()
+    return is_plain and not any(extras) and not observations.shares
+
+
+def _shares_one_design(model: Model) -> bool:
+    """Whether a group's terms are its rows of the whole table's, so that none learns from them."""
+    if model.is_mixture or not model.univariate or not 0 < model.free_count <= wald.CHECKED_UP_TO:
         return False
-    family = model.univariate[0].family
-    return not (
-        family.multimodal
-        or family.far_shapes
-        or family.support_limits
-        or any(p.formula for p in model.parameters)
+    return not any(
+        design.dependent or formula.inspect(text).stateful for text, design in model.designs.items()
     )
+
+
+def _has_one_start(objective: Objective, rows: Rows) -> bool:
+    """Whether the family's own start serves, and no row can hold the maximum on an edge."""
+    model, family = objective.model, objective.model.univariate[0].family
+    if objective.kinks:
+        return objective.kinks.quantile_level(rows) is not None
+    can_leave = any(p.formula and p.range.can_be_left_by(p.link) for p in model.parameters)
+    return not (family.multimodal or family.far_shapes or family.support_limits or can_leave)
 
 
 def _padded(rows: Rows, members: list[Array]) -> Rows:
@@ -76,12 +97,70 @@ def _padded(rows: Rows, members: list[Array]) -> Rows:
     real = np.arange(lengths.max()) < lengths[:, None]
     positions = np.repeat([[own[0]] for own in members], lengths.max(), 1)
     positions[real] = np.concatenate(members)
-    return Rows(
-        rows.y[0, 0, positions][:, None],
-        rows.weights[0, positions] * real,
-        None if rows.upper is None else rows.upper[0, positions],
-        {name: column[0, positions] for name, column in rows.known.items()},
-    )
+    padded = rows.gathered(positions)
+    return padded.reweighted(padded.weights * real)
+
+
+def _whitened(objective: Objective, rows: Rows) -> tuple[Rows, Array, Array]:
+    """The rows with each group's terms orthonormal, as they would be in a fit of its own.
+
+    Also gives the matrices that take a group's theta to the whole table's, and which groups have
+    one. A group that lacks a level of a factor has none.
+    """
+    densities, is_real = objective.densities, rows.weights > 0
+    assert isinstance(densities, UnivariateDensities)
+    to_shared, designs = np.tile(np.eye(objective.size), (len(is_real), 1, 1)), {}
+    has_every_term = np.ones(len(is_real), bool)
+    for predictor in densities.predictors:
+        if text := predictor.parameter.formula:
+            design, terms = rows.designs[text], rows.designs[text].shape[1]
+            gram = (design * (is_real / is_real.sum(1, keepdims=True))[:, None]) @ design.mT
+            spreads = np.linalg.eigvalsh(gram)
+            has_every_term &= spreads[:, 0] > _INDEPENDENT**2 * spreads[:, -1]
+            gram[~has_every_term] = np.eye(terms)
+            basis = np.linalg.inv(np.linalg.cholesky(gram)).mT
+            designs[text] = basis.mT @ design
+            to_shared[:, predictor.place, predictor.place] = basis
+    return replace(rows, designs=designs), to_shared, has_every_term
+
+
+@dataclass(frozen=True)
+class _Maxima:
+    """Of some groups, in the whole table's coordinates."""
+
+    objective: Objective
+    rows: Rows
+    theta: Array
+    values: Array
+    log_likelihood: Array
+    covariance: Array
+
+    def of_values(self, covariance: Array) -> Array:
+        jacobian = self.objective.jacobian(self.theta)
+        return jacobian @ covariance @ jacobian.mT
+
+    def sandwich(self, which: Array) -> Array:
+        """Of the values. It is NaN for the other groups."""
+        covariance = np.full_like(self.covariance, np.nan)
+        if len(own := np.flatnonzero(which)):
+            is_free, dataset = np.ones(self.objective.size, bool), whole(self.rows.members(own))
+            parts = self.objective, self.theta[own], self.covariance[own], is_free, dataset
+            covariance[own] = Sandwich(*parts).covariance()
+        return self.of_values(covariance)
+
+    def profile(self, which: Array, intervals: Array, level: float) -> Array:
+        """Puts the limits in `intervals`, and gives which groups have all of theirs."""
+        is_settled = np.ones(len(which), bool)
+        if len(own := np.flatnonzero(which)):
+            rows, values = self.rows.members(own), self.values[own]
+            quantities = Quantities(self.objective.model, Derived(), whole(rows))
+            maximum = self.log_likelihood[own]
+            profiler = Profiler(quantities, self.objective, rows, self.theta[own], maximum)
+            limits, better = profile(profiler, values, Intervals(*intervals[:, own]), level)
+            intervals[:, own] = limits
+            is_settled[own] = ~np.any(unclosed(quantities, values, limits), (0, 1, 3))
+            is_settled[own[list(better)]] = False
+        return is_settled
 
 
 def _fit_batch(
@@ -90,57 +169,78 @@ def _fit_batch(
     objective: Objective,
     members: dict[str, Array],
 ) -> list[tuple[str, Outcome]]:
-    model, level = objective.model, config.uncertainty.level
-    rows = _padded(observations.rows, list(members.values()))
-    found = estimate(objective, objective.theta_of(from_moments(objective, rows)), whole(rows))
-    clean = np.flatnonzero([verdict.status == CONVERGED for verdict in found.verdicts])
-    if not len(clean):
+    model, asked, level = objective.model, config.uncertainty.intervals, config.uncertainty.level
+    is_quantile = model.fitted_quantile is not None
+    is_robust = asked == "sandwich" or (asked == "auto" and is_quantile)
+    is_auto = asked == "auto" and not is_robust
+
+    shared = _padded(observations.rows, list(members.values()))
+    rows, to_shared, can_join = _whitened(objective, shared)
+    if is_auto and model.has_kink:  # a profile rounds the kink by each group's own spread
+        can_join &= ~auto.is_small(model, rows.weights.sum(1))
+    if not len(joined := np.flatnonzero(can_join)):
         return []
-    rows, optimum = rows.members(clean), found.optimum.take(clean)
-    values, covariance, evidence = found.values[clean], found.covariance[clean], found.evidence()
-    theta, totals, maximum = optimum.theta, rows.weights.sum(1), optimum.value
-    se = _standard_errors(objective, theta, covariance)
-    intervals = np.array(wald.limits(Scales(model.entries), values, se, level))
-    gaps = check_objective(objective, theta, values, rows.take(slice(_CHECKED_ROWS)))
-    poor = wald.poor_intervals(objective, theta, covariance, maximum, rows, level)
-    departures = misfit(model, values, rows)
-    is_auto = config.uncertainty.intervals == "auto"
+    dataset = whole(rows.members(joined))
+    found = estimate(
+        objective, objective.theta_of(from_moments(objective, dataset.sample)), dataset
+    )
+    if not len(clean := np.flatnonzero([own.status == CONVERGED for own in found.verdicts])):
+        return []
+
+    kept, optimum, covariance = joined[clean], found.optimum.take(clean), found.covariance[clean]
+    rows, shared, to_shared = rows.members(kept), shared.members(kept), to_shared[kept]
+    theta, totals = np.matvec(to_shared, optimum.theta), rows.weights.sum(1)
+    values, in_shared = objective.exact_values(theta), to_shared @ covariance @ to_shared.mT
+    maxima = _Maxima(objective, shared, theta, values, optimum.value, in_shared)
+    gaps = check_objective(objective, theta, values, shared.take(slice(_CHECKED_ROWS)))
+    departures = misfit(model, values, shared)
+    poor: list[Finding | None] = [None] * len(kept)
+    if not (is_robust or model.has_kink):
+        jacobian = objective.jacobian(theta) @ to_shared
+        poor = wald.poor_intervals(
+            objective, optimum.theta, covariance, optimum.value, rows, level, jacobian
+        )
+
+    shows_sandwich = is_auto & _is_given(departures) & (totals > objective.size)
+    sandwich = maxima.sandwich(shows_sandwich | is_robust)
+    of_values = sandwich if is_robust else maxima.of_values(in_shared)
+    intervals = np.array(wald.limits(Scales(model.entries), values, _errors(of_values), level))
     is_profiled = is_auto & (_is_given(poor) | auto.is_small(model, totals))
-    is_settled = np.ones(len(clean), bool)
-    if len(own := np.flatnonzero(is_profiled)):
-        quantities = Quantities(model, Derived(), whole(rows))
-        profiler = Profiler(quantities, objective, rows.members(own), theta[own], maximum[own])
-        limits, better = profile(profiler, values[own], Intervals(*intervals[:, own]), level)
-        intervals[:, own] = limits
-        is_settled[own] = ~np.any(unclosed(quantities, values[own], limits), (0, 1, 3))
-        is_settled[own[list(better)]] = False
-    has_sandwich = is_auto & _is_given(departures) & (totals > objective.size)
-    sandwich_se = np.full_like(se, np.nan)
-    if len(own := np.flatnonzero(has_sandwich)):
-        (meat,) = objective.score_products(theta[own], rows.members(own))
-        sandwich = covariance[own] @ meat @ covariance[own]
-        sandwich_se[own] = _standard_errors(objective, theta[own], sandwich)
-    names, described = list(members), describe(model, observations.roles)
-    by_wald = method_of(config, False)
-    by_profile = replace(by_wald, method="profile")
-    jacobian = objective.jacobian(theta)
-    of_values = jacobian @ covariance @ np.swapaxes(jacobian, -1, -2)
-    results = []
-    for i in np.flatnonzero(is_settled):
-        table = estimates(model.entries, (values[i], *intervals[:, i]))
-        if has_sandwich[i]:
-            table = with_sandwich_errors(table, model.entries, sandwich_se[i])
+    is_profiled &= auto.affords_profile(objective, (rows.weights > 0).sum(1))
+    is_settled = maxima.profile(is_profiled, intervals, level)
+
+    names, described, evidence = (
+        list(members),
+        describe(model, observations.roles),
+        found.evidence(),
+    )
+    unprofiled, formulas = method_of(config, model.has_kink), regressions(model)
+    unprofiled = replace(unprofiled, method="sandwich") if is_robust else unprofiled
+    profiled, results = replace(unprofiled, method="profile"), []
+    for i in np.flatnonzero(is_settled).tolist():
+        table, total = estimates(model.entries, (values[i], *intervals[:, i])), totals[i].item()
+        for regression in formulas:
+            residual = residual_df(model, rows, total, regression) if is_profiled[i] else None
+            table = with_p_values(table, model, regression, total, residual)
+            table = with_ratios(table, model, regression)
+        if shows_sandwich[i]:
+            table = with_sandwich_errors(table, model.entries, _errors(sandwich[i]))
+        findings = [*found.verdicts[clean[i]].findings, None if is_profiled[i] else poor[i]]
+        departure = departures[i]
+        if is_robust and is_quantile:
+            findings += auto.thin_tail(objective, total)
+            departure = departure and auto.of_errors_alone(departure, model)
         result = Result(
             name=None,
             status=CONVERGED,
-            findings=tuple(filter(None, (None if is_profiled[i] else poor[i], departures[i]))),
+            findings=tuple(filter(None, (*findings, departure))),
             model=described,
-            **criteria(CONVERGED, maximum[i], totals[i], objective.size),
+            **criteria(CONVERGED, optimum.value[i], total, objective.size),
             parameters=table,
-            intervals=by_profile if is_profiled[i] else by_wald,
+            intervals=profiled if is_profiled[i] else unprofiled,
             evidence=replace(evidence[clean[i]], pymc_gap=gaps[i]),
         )
-        results.append((names[clean[i]], Outcome(result, covariance=of_values[i])))
+        results.append((names[kept[i]], Outcome(result, covariance=of_values[i])))
     return results
 
 
@@ -148,6 +248,5 @@ def _is_given(findings: list[Finding | None]) -> Array:
     return np.array([finding is not None for finding in findings])
 
 
-def _standard_errors(objective: Objective, theta: Array, covariance: Array) -> Array:
-    jacobian = objective.jacobian(theta)
-    return np.sqrt(((jacobian @ covariance) * jacobian).sum(-1))
+def _errors(covariance: Array) -> Array:
+    return np.sqrt(covariance.diagonal(0, -2, -1))

@@ -60,9 +60,7 @@ def fit_groups(
     names = _names(config, observations)
     candidates = prepare.candidates(config, observations)
     model = next(candidate.model for candidate in candidates if not candidate.unsuitable)
-    is_plain = not (observations.shares or config.quantiles or config.data.cluster)
-    batched = len(candidates) == 1 and is_plain
-    outcomes = dict(in_batches(config, observations, model)) if batched else {}
+    outcomes = _batched(config, observations, model) if len(candidates) == 1 else {}
     whole = observations
     if observations.findings and not observations.roles.groups:  # they are said once, for all
         whole = replace(observations, findings=())
@@ -103,6 +101,19 @@ def fit_groups(
     if observations.shares:
         result = without_sample_size(result, observations.shares, observations.roles.weights)
     return result, outcomes
+
+
+def _batched(config: Config, observations: Observations, model: Model) -> dict[str, Outcome]:
+    if not observations.roles.groups:
+        return {}
+    if not config.quantiles:
+        return dict(in_batches(config, observations, model))
+    outcomes = {}
+    for level in config.quantiles:
+        own = config.at_quantile(level)
+        for name, outcome in in_batches(own, observations, *declare(own, observations.encoder)):
+            outcomes[with_quantile(name, level)] = outcome
+    return outcomes
 
 
 def _group_findings(groups: dict[str, Result]) -> Iterator[Finding]:

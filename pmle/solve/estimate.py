@@ -105,7 +105,8 @@ def estimate(
         return _judged(objective, optimum, found.values, dataset, notes)
     if len(members := np.flatnonzero(is_open)):
         own = optimum.take(members), found.values[members], _members(dataset, members)
-        found.put(members, _judged(objective, *own, notes), np.arange(len(members)))
+        own_notes = notes and [notes[member] for member in members]
+        found.put(members, _judged(objective, *own, own_notes), np.arange(len(members)))
     return found
 
 
@@ -119,25 +120,25 @@ def _judged(
     optimum: Optimum,
     values: Array,
     dataset: Dataset,
-    notes: tuple[Finding, ...],
+    notes: list[tuple[Finding, ...]],
 ) -> Estimates:
     verdicts, pinned, covariance = judge(objective, optimum, dataset.blocks)
     if notes:
         verdicts = [
-            Verdict(status, findings + notes if status in USABLE else findings)
-            for status, findings in verdicts
+            Verdict(status, findings + own if status in USABLE else findings)
+            for (status, findings), own in zip(verdicts, notes)
         ]
     return Estimates(objective, optimum, values, verdicts, pinned, covariance)
 
 
 def _optimise(
     objective: Objective, theta: Array, dataset: Dataset, rough: bool
-) -> tuple[Optimum, tuple[Finding, ...]]:
+) -> tuple[Optimum, list[tuple[Finding, ...]]]:
+    """At a kink, each member also has findings."""
     if kinks := objective.kinks:
         if rough:
-            return nonsmooth.roughly(objective, kinks, theta, dataset.sample), ()
-        (start,) = np.clip(theta, *objective.box)
-        return nonsmooth.exactly(objective, kinks, start, dataset)
+            return nonsmooth.roughly(objective, kinks, theta, dataset.sample), []
+        return nonsmooth.exactly(objective, kinks, np.clip(theta, *objective.box), dataset)
     if rough:
         optimum = maximise(objective, theta, dataset.blocks, *_ROUGH)
     else:
@@ -149,4 +150,4 @@ def _optimise(
     arrived = np.clip(optimum.theta + optimum.step * is_last[:, None], *objective.box)
     return optimum._replace(
         theta=arrived, value=optimum.value + np.where(is_last, optimum.gain, 0)
-    ), ()
+    ), []

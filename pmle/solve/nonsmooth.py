@@ -1,7 +1,5 @@
 """Maximises a likelihood with kinks, where Newton's method alone fails."""
 
-from functools import partial
-
 import numpy as np
 
 from pmle.arrays import Array
@@ -23,13 +21,18 @@ _ON_ALL_ROWS = 0.03  # near enough for the linear programme to need few rows
 _FROM_OBSERVATION = 1e-6  # so narrow that the location stays at the observation it starts on
 _NARROWING = 10.0  # from one width to the next
 _MOST_WIDTHS = 30
-_SMOOTHED_FIRST_FROM = 500  # rows; on fewer, the linear programme takes them all
 _NEIGHBOURS = 40  # observations tried as a location, in each of at most so many rounds:
 _ROUNDS = 10
 _SAME_REGION = 2.0  # how far the other coordinates may move for such a try to count
 _IMPROVEMENT = 1e-7
 _EVERY_LEVEL_UP_TO = 5000  # rows; on more, the search over levels takes seconds
 _LAST_LEVEL = 1e-10  # from 0 or 1: the least that leaves the other side of a kink its digits
+
+_FLAT_COEFFICIENTS = Finding(
+    "flat_top",
+    "Other coefficients nearby fit exactly as well, as happens with an even number of rows in a "
+    "group. The reported ones are one such maximum; rely on their intervals.",
+)
 
 
 def by_smoothing(
@@ -79,62 +82,62 @@ def roughly(objective: Objective, kinks: Kinks, theta: Array, rows: Rows) -> Opt
 
 def exactly(
     objective: Objective, kinks: Kinks, theta: Array, dataset: Dataset
-) -> tuple[Optimum, tuple[Finding, ...]]:
-    """For one data set. The optimum is a batch of one, with the smallest subgradient."""
-    level = kinks.quantile_level(dataset.sample)
-    findings: tuple[Finding, ...] = ()
-    if level is None and has_free_level(objective, dataset):
-        theta, condensed = _at_best_quantile(objective, kinks, theta, dataset), dataset
-    elif level is None:
-        theta = by_smoothing(objective, theta[None], dataset.sample, _FINEST, dataset.blocks).theta[
-            0
-        ]
-        if not dataset.is_sampled:
-            theta = _best_nearby(objective, kinks, theta, dataset.sample)
-        condensed = dataset
-    else:
+) -> tuple[Optimum, list[tuple[Finding, ...]]]:
+    """The optimum with its smallest subgradient, and each member's findings.
+
+    Only where the location is a quantile at a known level may there be more than one data set.
+    """
+    level, condensed, ends = kinks.quantile_level(dataset.sample), dataset, None
+    if level is not None:
         theta, located = _at_quantile(objective, kinks, theta, dataset, level)
-        condensed = whole(located.condensed)
-        findings = (_flat_top(kinks.locations[0], *located.flat),) if located.flat else ()
-    optimum, more = subgradient.examine(objective, kinks, theta, condensed, dataset)
-    return Optimum(*(np.array(array)[None] for array in optimum)), findings + more
+        condensed, ends = whole(located.condensed), located.ends
+    elif _has_free_level(objective, dataset):
+        theta = _at_best_quantile(objective, kinks, theta[0], dataset)[None]
+    else:
+        theta = by_smoothing(objective, theta, dataset.sample, _FINEST, dataset.blocks).theta
+        if not dataset.is_sampled:
+            theta = _best_nearby(objective, kinks, theta[0], dataset.sample)[None]
+    optimum, can_slide = subgradient.examine(objective, kinks, theta, condensed, dataset)
+    if ends is not None:
+        return optimum, [_flat_location(kinks.locations[0], *own) for own in ends.tolist()]
+    is_flat = can_slide & objective.model.has_covariates
+    return optimum, [(_FLAT_COEFFICIENTS,) if own else () for own in is_flat]
 
 
-def _flat_top(location: Predictor, low: float, high: float) -> Finding:
+def _flat_location(location: Predictor, low: float, high: float) -> tuple[Finding, ...]:
     message = (
         f"Every {location.parameter.name} from {low:.12g} to {high:.12g} is a maximum, and the "
         "midpoint is reported. Quote the range if it is wide against the standard error."
     )
-    return Finding("flat_top", message)
-
-
-def _residuals(location: Predictor, coefficients: Array, rows: Rows) -> Array:
-    p = location.parameter
-    residual = rows.y[0, 0] - coefficients @ rows.designs[p.formula or ""]
-    return residual - rows.known[p.offset][0] if p.offset else residual
+    return (Finding("flat_top", message),) if low < high else ()
 
 
 def _at_quantile(
     objective: Objective, kinks: Kinks, theta: Array, dataset: Dataset, level: float
 ) -> tuple[Array, quantile.Located]:
     location, sample = kinks.locations[0], dataset.sample
-    p, points = location.parameter, theta[None].copy()
+    p, theta = location.parameter, theta.copy()
     if p.formula:
-        if len(sample) > _SMOOTHED_FIRST_FROM:
-            points = by_smoothing(objective, points, sample, _WIDEST).theta
+        if len(sample) > quantile.ALL_ROWS_UP_TO:
+            theta = by_smoothing(objective, theta, sample, _WIDEST).theta
         if dataset.is_sampled:
-            rounded = objective.smoothed(_ON_ALL_ROWS * kinks.spread(points, sample))
-            points = maximise(rounded, points, dataset.blocks, 0.05, 20).theta
-        near = points[0, location.place] * location.unit
-        residuals = partial(_residuals, location)
-        located = quantile.locate_regression(dataset, level, p.formula, residuals, near)
+            rounded = objective.smoothed(_ON_ALL_ROWS * kinks.spread(theta, sample))
+            theta = maximise(rounded, theta, dataset.blocks, 0.05, 20).theta
+        regression = quantile.Regression(objective.model.designs[p.formula], p.offset, level)
+        near = theta[:, location.place] * location.unit
+        located = quantile.locate_regression(dataset, regression, near)
     else:
         located = quantile.locate_plain(dataset, level, p.bounds)
-    points[0, location.place] = located.coefficients / location.unit
-    return _with_locations_held(objective, kinks, points, located.condensed).theta[0], located
+    theta[:, location.place] = located.coefficients / location.unit
+    return _with_locations_held(objective, kinks, theta, located.condensed).theta, located
 
 
-def has_free_level(objective: Objective, dataset: Dataset) -> bool:
+def is_exact_from_any_start(objective: Objective, rows: Rows) -> bool:
+    kinks = objective.kinks
+    return bool(kinks and kinks.quantile_level(rows)) or _has_free_level(objective, whole(rows))
+
+
+def _has_free_level(objective: Objective, dataset: Dataset) -> bool:
     """Whether the location is a quantile regression at a level that the fit chooses."""
     kinks, rows = objective.kinks, dataset.sample
     if not kinks or not kinks.is_alone(rows) or len(rows) > _EVERY_LEVEL_UP_TO:
@@ -159,11 +162,11 @@ def _at_best_quantile(objective: Objective, kinks: Kinks, theta: Array, dataset:
 
     def regression(level: float, near: Array) -> tuple[Array, Array]:
         if not p.formula:
-            found = quantile.locate_plain(dataset, level, p.bounds).coefficients
+            found = quantile.locate_plain(dataset, level, p.bounds).coefficients[0]
             return found, rows.y[0, 0] - found
-        residuals = partial(_residuals, location)
-        found = quantile.locate_regression(dataset, level, p.formula, residuals, near).coefficients
-        return found, residuals(found, rows)
+        at_level = quantile.Regression(model.designs[p.formula], p.offset, level)
+        found = quantile.locate_regression(dataset, at_level, near[None]).coefficients
+        return found[0], at_level.residuals(found, rows)
 
     low, high = (kink.level(end) for end in np.clip(shape.bounds, 0, 1 / _LAST_LEVEL))
     levels = max(low, _LAST_LEVEL), min(high, 1 - _LAST_LEVEL)

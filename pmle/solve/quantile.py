@@ -11,24 +11,32 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.check import slanted
 from pmle.data.dataset import Dataset
-from pmle.data.rows import Blocks, Rows, Totals, concatenate
+from pmle.data.design import Design
+from pmle.data.rows import Blocks, Rows, Totals, concatenate, linear
 from pmle.families.sample import Sample
+from pmle.solve.simplex import least_check_loss
 
-Residuals = Callable[[Array, Rows], Array]  # (coefficients, rows) -> y - location
+ALL_ROWS_UP_TO = 2000  # on more, it pays to find the rows near the answer first
+_ROUNDING = 1e-13  # of a sum
+_STANDARD_ERRORS = 4  # of a sample's median, on each side of its quantile: the window rarely misses
+_NEAR_ROWS = 1.2  # times √(rows × terms), which is about how many a rough fit has on the wrong side
+_LEAST_NEAR_ROWS = 300
+_WIDENING = 4  # of a window that missed the answer
 
 
 class Located(NamedTuple):
-    coefficients: Array
+    coefficients: Array  # (batch, terms)
     condensed: Rows  # the same likelihood and score at the answer, in few rows
-    flat: tuple[float, float] | None = None  # the range of a plain location that is not unique
+    ends: Array | None = None  # (batch, 2): the least and the greatest plain location
 
 
 def _sides(residuals: Callable[[Rows], Array], low: float, high: float, rows: Rows) -> Totals:
-    residual, weights = residuals(rows), rows.weights[0]
+    residual = residuals(rows)
     below, above = residual < low, residual > high
-    sides = np.stack([weights * below, weights * above], 1)
-    return [rows.take(~(below | above))], sides.sum(0), *(array @ sides for array in rows.arrays())
+    sides = np.stack([below, above]) * rows.weights
+    return [rows.take(below == above)], sides.sum(1), *(x @ sides.T for x in rows.arrays())
 
 
 def condense(blocks: Blocks, residuals: Callable[[Rows], Array], low: float, high: float) -> Rows:
@@ -54,75 +62,81 @@ def weighted_quantile(y: Array, weights: Array, level: float) -> tuple[Array, Ar
         np.take_along_axis(y, order, -1),
         np.take_along_axis(weights, order, -1).cumsum(-1),
     )
-    target, slack = level * cumulative[..., -1:], 1e-13 * cumulative[..., -1:]
+    target, slack = level * cumulative[..., -1:], _ROUNDING * cumulative[..., -1:]
     ends = ((cumulative < target + side * slack).sum(-1, keepdims=True) for side in (-1, 1))
     low, high = (np.take_along_axis(ordered, np.minimum(end, y.shape[-1] - 1), -1) for end in ends)
     return low[..., 0], high[..., 0]
 
 
 def locate_plain(dataset: Dataset, level: float, bounds: tuple[float, float]) -> Located:
-    rows, limits = dataset.sample, (-np.inf, np.inf)
+    """The midpoint, where a range of locations is equally good."""
+    rows, window = dataset.sample, (-np.inf, np.inf)
     sample = Sample(rows.y[:, 0], rows.weights)
-    spread = 2 * np.sqrt((rows.weights**2).sum()) / rows.weights.sum()
+    half = _STANDARD_ERRORS / 2 * np.linalg.norm(rows.weights) / rows.weights.sum()
     while True:
         if dataset.is_sampled:
-            low, high = level - spread, level + spread
-            limits = (
-                sample.quantile(low).item() if low > 0 else -np.inf,
-                sample.quantile(high).item() if high < 1 else np.inf,
+            window = (
+                sample.quantile(level - half).item() if level - half > 0 else -np.inf,
+                sample.quantile(level + half).item() if level + half < 1 else np.inf,
             )
-            rows = condense(dataset.blocks, _values, *limits)
-        low, high = map(float, weighted_quantile(_values(rows), rows.weights[0], level))
-        if limits[0] <= low and high <= limits[1]:
+            rows = condense(dataset.blocks, _values, *window)
+        ends = np.stack(weighted_quantile(rows.y[:, 0], rows.weights, level), 1)
+        if window[0] <= ends.min() and ends.max() <= window[1]:
             break
-        spread *= 4
-    low, high = np.clip([low, high], *bounds)
-    location = low + (high - low) / 2
+        half *= _WIDENING
+    ends = np.clip(ends, *bounds)
+    location = ends[:, :1] + np.diff(ends) / 2
     if dataset.is_sampled:
-        inside = limits[0] <= location <= limits[1]
-        rows = condense(rows if inside else dataset.blocks, _values, location, location)
-    return Located(np.array([location]), rows, (low, high) if low < high else None)
+        at = location.item()
+        rows = condense(rows if window[0] <= at <= window[1] else dataset.blocks, _values, at, at)
+    return Located(location, rows, ends)
 
 
-def _linear_program(design: Array, residual: Array, weights: Array, level: float) -> Array:
-    """The step that minimises the check loss, as the multipliers of the dual program."""
-    from scipy.optimize import linprog
+class Regression(NamedTuple):
+    """Its coefficients are those of the whitened design: (batch, terms)."""
 
-    unit, weights = (
-        np.median(np.abs(residual)) or np.abs(residual).max() or 1.0,
-        weights / np.median(weights),
-    )
-    result = linprog(
-        -residual / unit,
-        A_eq=design,
-        b_eq=np.zeros(len(design)),
-        bounds=np.c_[weights * (level - 1), weights * level],
-        method="highs-ds",
-        options={"presolve": False, "dual_feasibility_tolerance": 1e-10},
-    )
-    return -result.eqlin.marginals * unit if result.status == 0 else np.full(len(design), np.nan)
+    design: Design
+    offset: str | None
+    level: float
+
+    def response(self, rows: Rows) -> Array:
+        return rows.y[:, 0] - rows.known[self.offset] if self.offset else rows.y[:, 0]
+
+    def residuals(self, coefficients: Array, rows: Rows) -> Array:
+        """Of one data set."""
+        return (self.response(rows) - linear(coefficients, rows.designs[self.design.formula]))[0]
+
+    def loss(self, coefficients: Array, rows: Rows) -> float:
+        residuals = self.residuals(coefficients, rows)
+        return rows.weights[0] @ (residuals * (self.level - (residuals < 0)))
+
+    def solve(self, near: Array, rows: Rows) -> Array:
+        # Whitening fixes its axes only up to their signs, which must not choose between minima.
+        tilt = slanted(near.shape[1]) * np.sign(self.design.basis.diagonal())
+        design = rows.designs[self.design.formula]
+        return least_check_loss(design, self.response(rows), rows.weights, self.level, near, tilt)
 
 
-def locate_regression(
-    dataset: Dataset, level: float, formula: str, residuals: Residuals, near: Array
-) -> Located:
-    """`near` is close to the answer, in the coefficients of the whitened design."""
+def _loss(regression: Regression, coefficients: Array, rows: Rows) -> Totals:
+    return (regression.loss(coefficients, rows),)
 
-    def loss(coefficients: Array, rows: Rows) -> float:
-        residual = residuals(coefficients, rows)
-        return rows.weights[0] @ (residual * (level - (residual < 0)))
 
-    sample = dataset.sample
+def locate_regression(dataset: Dataset, regression: Regression, near: Array) -> Located:
+    """On many rows, `near` must be close to the answer."""
+    sample, blocks = dataset.sample, dataset.blocks
+    if len(sample) <= ALL_ROWS_UP_TO and not dataset.is_sampled:
+        return Located(regression.solve(near, sample), sample)
     count = len(sample) * dataset.total / sample.weights.sum()
-    share = max(1.2 * np.sqrt(count * len(near)), 300) / count
+    share = max(_NEAR_ROWS * np.sqrt(count * near.size), _LEAST_NEAR_ROWS) / count
+    sizes = np.abs(regression.residuals(near, sample))
     while True:
-        width = np.quantile(np.abs(residuals(near, sample)), share) if share < 0.5 else np.inf
-        rows = condense(dataset.blocks, partial(residuals, near), -width, width)
-        step = _linear_program(rows.designs[formula], residuals(near, rows), rows.weights[0], level)
+        width = np.quantile(sizes, share) if share < 0.5 else np.inf
+        rows = condense(blocks, partial(regression.residuals, near), -width, width)
+        found = regression.solve(near, rows)
         if width == np.inf:
-            return Located(near + step, rows)
+            return Located(found, rows)
         # Averaging can only lower the loss, so equality shows that no row changed sides.
-        check = condense(dataset.blocks, partial(residuals, near + step), -width / 100, width / 100)
-        if loss(near + step, check) <= loss(near + step, rows) * (1 + 1e-13):
-            return Located(near + step, rows)
-        share *= 3
+        loss = blocks.sum(partial(_loss, regression, found))[0]
+        if loss <= regression.loss(found, rows) * (1 + _ROUNDING):
+            return Located(found, rows)
+        share *= _WIDENING

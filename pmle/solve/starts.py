@@ -9,14 +9,14 @@ from pmle.arrays import Array
 from pmle.backend.objective import Objective
 from pmle.backend.univariate.densities import UnivariateDensities
 from pmle.backend.univariate.predictors import representative
-from pmle.data.dataset import Dataset, whole
+from pmle.data.dataset import Dataset
 from pmle.data.rows import Rows, Totals, concatenate
 from pmle.families.links import IDENTITY
 from pmle.families.sample import Sample
 from pmle.model import Model
 from pmle.model.components import Univariate
 from pmle.solve.newton import Optimum
-from pmle.solve.nonsmooth import by_smoothing, has_free_level
+from pmle.solve.nonsmooth import by_smoothing, is_exact_from_any_start
 from pmle.solve.range_edges import within_ranges
 from pmle.solve.smooth import maximise
 
@@ -69,7 +69,7 @@ def one_family_start(objective: Objective, rows: Rows) -> Array:
     values = with_users_start(objective.model, from_moments(objective, rows))
     theta = objective.theta_of(values)
     theta[0] = within_ranges(objective, theta[0], rows)
-    if has_free_level(objective, whole(rows)):  # that search is exact from any start
+    if is_exact_from_any_start(objective, rows):
         return theta[0]
     for component in objective.model.univariate:
         if len(rows) <= _SLICED_ROWS:  # on a sample, these could win by chance

@@ -137,7 +137,9 @@ def _by_sandwich(by_wald: Assessment, config: Config) -> Assessment:
     solution, level = by_wald.solution, config.uncertainty.level
     point = with_sandwich(solution)
     intervals = wald.wald(point, by_wald.quantities, by_wald.estimates, level, config.seed)
-    findings = auto.thin_tail(solution) if auto.is_quantile_regression(solution) else []
+    findings = []
+    if auto.is_quantile_regression(solution):
+        findings = auto.thin_tail(point.objective, solution.dataset.total)
     return replace(by_wald, robust=point).using(intervals, method="sandwich").noting(*findings)
 
 
@@ -161,7 +163,7 @@ def _by_clusters(by_wald: Assessment, config: Config, workers: Workers) -> Asses
         found = intervals._replace(se=np.where(quantities.stepwise, np.nan, assessed.intervals.se))
         intervals, reference = by_t(quantities, estimates, found, found.se, df, options.level)
     elif auto.is_quantile_regression(solution):
-        findings += auto.thin_tail(solution)
+        findings += auto.thin_tail(solution.estimate.objective, solution.dataset.total)
     intervals = clustered.allowing_for_fitted_location(intervals, solution.dataset.total)
     return replace(assessed, reference=reference).using(intervals, method.method).noting(*findings)
 

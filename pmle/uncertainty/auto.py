@@ -1,6 +1,7 @@
 """What `intervals: auto` goes by: where Wald intervals are poor, and what it can afford instead."""
 
 from pmle.arrays import Array
+from pmle.backend.objective import Objective
 from pmle.backend.spreads import held_on_floor
 from pmle.errors import Finding
 from pmle.model import Model
@@ -30,11 +31,16 @@ def is_quantile_regression(solution: Solution) -> bool:
 def can_profile(solution: Solution) -> bool:
     """Where a parameter is the end of the support, the likelihood ratio is not chi-square."""
     objective, dataset = solution.estimate.objective, solution.dataset
-    if dataset.is_sampled or objective.support_bounds or not 0 < objective.size <= CHECKED_UP_TO:
+    if dataset.is_sampled or objective.support_bounds:
         return False
     if held_on_floor(solution.model, solution.estimate.values).size:
         return False
-    return len(dataset.sample) * objective.size**2 * solution.model.count <= _PROFILE_WORK
+    return bool(affords_profile(objective, len(dataset.sample)))
+
+
+def affords_profile(objective: Objective, rows: int | Array) -> bool | Array:
+    is_quick = rows * objective.size**2 * objective.model.count <= _PROFILE_WORK
+    return is_quick & (0 < objective.size <= CHECKED_UP_TO)
 
 
 def can_sandwich(solution: Solution) -> bool:
@@ -53,12 +59,12 @@ def of_errors_alone(misfit: Finding, model: Model) -> Finding:
     return Finding(misfit.code, message)
 
 
-def thin_tail(solution: Solution) -> list[Finding]:
+def thin_tail(objective: Objective, total: float) -> list[Finding]:
     """For a quantile regression: too few rows on one side leave no density to estimate."""
-    level, kinks = solution.model.fitted_quantile, solution.estimate.objective.kinks
+    level, kinks = objective.model.fitted_quantile, objective.kinks
     assert level and kinks
-    beyond = solution.dataset.total * min(level, 1 - level)
-    coefficients = kinks.mask(solution.estimate.objective.size).sum()
+    beyond = total * min(level, 1 - level)
+    coefficients = kinks.mask(objective.size).sum()
     if beyond >= _THIN_TAIL * coefficients:
         return []
     advice = "Add rows" if level == 0.5 else "Add rows, or fit a quantile nearer the median"

@@ -109,7 +109,7 @@ def _of_block(objective: Objective, theta: Array, formulas: list[Formula], rows:
         curvature = _curvature(objective, theta, formula, rows, scores)
         products += [adder @ (design * (curvature * term)).T for term in design]
     if kinks := objective.kinks:  # on the fit, a residual's sign is that of its rounding error
-        scores[np.ix_(kinks.mask(len(scores)), rows_on_fit(kinks, theta, rows))] = 0.0
+        scores[np.ix_(kinks.mask(len(scores)), rows_on_fit(kinks, theta, rows)[0])] = 0.0
     return (_ByCluster(keys, np.hstack([adder @ scores.T, adder @ shares.T, *products])),)
 
 

@@ -21,7 +21,7 @@ from pmle.uncertainty.leverage import (
     of_large_formula,
 )
 from pmle.uncertainty.quantities import Intervals, Quantities, Scales
-from pmle.uncertainty.sandwich import bread
+from pmle.uncertainty.sandwich import Sandwich
 
 _MOST_UNSEEN = 1e-3  # of a quantity's variance, that may lie where the clusters show none
 _NO_SPREAD = 1e-4  # of the model's error: the clusters agree to within the solver's tolerance
@@ -42,7 +42,7 @@ class Clustered:
 
     def __init__(self, solution: Solution) -> None:
         assert solution.dataset.clustered is not None
-        self.point, self._bread = solution.estimate, bread(solution)
+        self.point, self._bread = solution.estimate, Sandwich.of(solution).bread()[0]
         self._sums = cluster_sums(self.point, solution.dataset.clustered)
         self.count = len(self._sums.scores)
 

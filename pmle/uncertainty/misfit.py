@@ -145,14 +145,15 @@ def _has_no_spread_parameter(model: Model) -> bool:
 def _departs(model: Model, fitted: Univariate, rows: Rows, column: int, count: Array) -> Array:
     is_drawn = rows.upper is not None or (model.is_discrete and model.has_covariates)
     is_drawn |= fitted.has_atom_at_zero and model.has_covariates
-    if is_drawn and (rows.weights > 1).any():  # repeats would share one random residual
+    is_excused = is_drawn & (rows.weights > 1).any(1)  # repeats would share one random residual
+    if is_excused.all():
         return np.zeros(0, bool)
     if model.is_discrete and not is_drawn:
         u = fitted.below(rows.y[:, 0])
     elif fitted.has_atom_at_zero and not is_drawn:  # the zeros are one row: the middle of its step
         u = fitted.below(rows.y[:, 0]) * np.where(rows.y[:, 0] == 0, 0.5, 1.0)
     else:
-        u = uniform_residuals(fitted, rows, column, np.random.default_rng(0))
+        u = uniform_residuals(fitted, rows, column, np.random.default_rng(0), as_alone=True)
     has_ends = any(component.family.support_limits for component in model.univariate)
     if has_ends or model.mixing.has_noise or (model.is_truncated and not model.is_discrete):
         u = np.clip(u, 0.5 / count[:, None], 1 - 0.5 / count[:, None])  # a row on an end has 0 or 1
@@ -166,4 +167,4 @@ def _departs(model: Model, fitted: Univariate, rows: Rows, column: int, count: A
         return (np.abs(reached - u) * ends_a_run).max(-1) * np.sqrt(count) > _KOLMOGOROV
     variance = np.maximum(u * (1 - u), 0.02 / count[:, None] ** 2)  # finite where u is 0 or 1
     squares = (reached - shares / 2 - u) ** 2
-    return count * (shares * squares / variance).sum(-1) > _ANDERSON_DARLING
+    return (count * (shares * squares / variance).sum(-1) > _ANDERSON_DARLING) & ~is_excused

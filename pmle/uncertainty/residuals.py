@@ -8,16 +8,19 @@ from pmle.data.rows import Rows
 
 
 def uniform_residuals(
-    fitted: Univariate, rows: Rows, column: int, rng: np.random.Generator
+    fitted: Univariate, rows: Rows, column: int, rng: np.random.Generator, as_alone: bool = False
 ) -> Array:
-    """P(Y <= y), uniform under the model; drawn within the step of a count or a censored row."""
+    """P(Y <= y), uniform under the model; drawn within the step of a count or a censored row.
+
+    With `as_alone`, each member of a batch gets the draws that it would get on its own.
+    """
     y = rows.y[:, column]
     has_mass = fitted.is_discrete | (fitted.has_atom_at_zero & (y == 0))
     if rows.upper is None and not has_mass.any():
         return fitted.below(y)
     lower = np.where(rows.exact, y - has_mass, y)
     start, end = fitted.below(lower), fitted.below(y if rows.upper is None else rows.upper)
-    return start + rng.random(end.shape) * (end - start)
+    return start + rng.random(end.shape[-1] if as_alone else end.shape) * (end - start)
 
 
 def dispersion(fitted: Univariate, rows: Rows) -> Array:

@@ -4,7 +4,7 @@ The bread is the inverse curvature of the expected log-likelihood, and the meat 
 the total score. Only the meat assumes that rows are independent.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,74 +12,90 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.objective import Objective
 from pmle.backend.univariate.kinks import Kinks
+from pmle.data.dataset import Dataset
 from pmle.data.rows import Rows, Totals
 from pmle.solve.matrices import invert
 from pmle.solve.solution import Point, Solution
 from pmle.uncertainty.sparsity import location_curvature, rows_on_fit
 
 
-def with_sandwich(solution: Solution, meat: Array | None = None) -> Point:
-    """The estimate with the sandwich as its covariance. `meat` is in theta, and by default that of
-    independent rows."""
-    outer = bread(solution)
-    inner = _independent_meat(solution) if meat is None else meat
-    return replace(solution.estimate, covariance=outer @ inner @ outer)
+@dataclass(frozen=True)
+class Sandwich:
+    """For a batch of maxima, each of its own data set. Matrices are (batch, size, size)."""
 
+    objective: Objective
+    theta: Array
+    by_model: Array  # the covariance if the model is right
+    is_free: Array  # (size,): not pinned, in any member
+    dataset: Dataset
 
-def _quantile_kinks(solution: Solution) -> Kinks | None:
-    """The kink, if its location estimates a quantile whatever the errors' distribution."""
-    kinks = solution.estimate.objective.kinks
-    if kinks and kinks.is_alone(solution.dataset.sample):
-        return kinks if solution.model.univariate[0].quantile_level else None
-    return None
+    @classmethod
+    def of(cls, solution: Solution) -> "Sandwich":
+        point = solution.estimate
+        objective, covariance = point.objective.at_values(point.values), point.known_covariance
+        return cls(objective, point.theta[None], covariance[None], ~point.pinned, solution.dataset)
 
+    def covariance(self) -> Array:
+        bread = self.bread()
+        return bread @ self._independent_meat() @ bread
 
-def bread(solution: Solution) -> Array:
-    point, dataset = solution.estimate, solution.dataset
-    objective, bread = point.objective.at_values(point.values), point.known_covariance.copy()
-    theta, kinks = point.theta[None], objective.kinks
-    if not kinks:
+    @property
+    def _quantile_kinks(self) -> Kinks | None:
+        """The kink, if its location estimates a quantile whatever the errors' distribution."""
+        kinks = self.objective.kinks
+        if kinks and kinks.is_alone(self.dataset.sample):
+            return kinks if self.objective.model.univariate[0].quantile_level else None
+        return None
+
+    def bread(self) -> Array:
+        objective, theta, dataset = self.objective, self.theta, self.dataset
+        kinks, bread = objective.kinks, self.by_model.copy()
+        if not kinks:
+            return bread
+        if self._quantile_kinks:  # the location is orthogonal to the scale
+            replaced = kinks.mask(objective.size) & self.is_free
+            curvature = location_curvature(kinks, theta, dataset)
+        else:
+            # A rounded kink's curvature is a kernel estimate of the density there (Powell, 1991).
+            replaced = self.is_free
+            width = 0.5 * kinks.spread(theta, dataset.sample) * dataset.total ** (-1 / 3)
+            curvature = -objective.smoothed(width).evaluate(theta, dataset.blocks, 2).hessian
+        block = ..., *np.ix_(replaced, replaced)
+        bread[block] = invert(curvature[block])
         return bread
-    if _quantile_kinks(solution):  # the location is orthogonal to the scale
-        replaced = kinks.mask(objective.size) & ~point.pinned
-        curvature = location_curvature(kinks, theta, dataset)
-    else:
-        # The curvature of a rounded kink is a kernel estimate of the density there (Powell, 1991).
-        replaced = ~point.pinned
-        width = 0.5 * kinks.spread(theta, dataset.sample) * dataset.total ** (-1 / 3)
-        curvature = -objective.smoothed(width).evaluate(theta, dataset.blocks, 2).hessian[0]
-    block = np.ix_(replaced, replaced)
-    bread[block] = invert(curvature[block][None])[0]
-    return bread
 
-
-def _independent_meat(solution: Solution) -> Array:
-    point = solution.estimate
-    objective, size = point.objective.at_values(point.values), len(point.theta)
-    products = partial(objective.score_products, point.theta[None])
-    meat = solution.dataset.blocks.sum(products, 4 + 2 * size)[0][0]
-    if kinks := _quantile_kinks(solution):
-        on_fit = partial(_products_on_fit, objective, kinks, point.theta[None])
-        observed = meat - solution.dataset.blocks.sum(on_fit)[0][0]
-        location = kinks.mask(size) & ~point.pinned
-        block = np.ix_(location, location)
+    def _independent_meat(self) -> Array:
+        objective, kinks = self.objective, self._quantile_kinks
+        width = 4 + 2 * objective.size
+        if not kinks:
+            return self.dataset.blocks.sum(partial(objective.score_products, self.theta), width)[0]
+        products = partial(_products_at_kink, objective, kinks, self.theta)
+        meat, on_fit = self.dataset.blocks.sum(products, width)
+        location = kinks.mask(objective.size) & self.is_free
+        block = ..., *np.ix_(location, location)
         # A quantile's score is only a sign, so under any errors its variance is the model's. That
         # is steadier than the observed one, which counts only where it is larger, as it can be
         # when the true quantile is curved and the formula is not.
-        meat[location] = meat[:, location] = 0.0
-        meat[block] = _at_least(observed[block], invert(point.known_covariance[block][None])[0])
-    return meat
+        larger = _at_least((meat - on_fit)[block], self.by_model[block])
+        meat[:, location] = meat[:, :, location] = 0.0
+        meat[block] = larger
+        return meat
 
 
-def _products_on_fit(objective: Objective, kinks: Kinks, theta: Array, rows: Rows) -> Totals:
-    """The sign of such a row's residual is that of its rounding error."""
-    return objective.score_products(theta, rows.take(rows_on_fit(kinks, theta, rows)))
+def with_sandwich(solution: Solution) -> Point:
+    """The estimate with the sandwich as its covariance."""
+    return replace(solution.estimate, covariance=Sandwich.of(solution).covariance()[0])
 
 
-def _at_least(matrix: Array, floor: Array) -> Array:
+def _products_at_kink(objective: Objective, kinks: Kinks, theta: Array, rows: Rows) -> Totals:
+    """Of all rows, and of those on the fit, whose residual has the sign of its rounding error."""
+    on_fit = rows.where(rows_on_fit(kinks, theta, rows))
+    return *objective.score_products(theta, rows), *objective.score_products(theta, on_fit)
+
+
+def _at_least(matrix: Array, inverse_floor: Array) -> Array:
     """The larger of two variances, in each direction."""
-    from scipy.linalg import eigh
-
-    ratios, directions = eigh(matrix, floor)
-    axes = floor @ directions
-    return (axes * np.maximum(ratios, 1.0)) @ axes.T
+    root = np.linalg.cholesky(inverse_floor)
+    ratios, directions = np.linalg.eigh(root.mT @ matrix @ root)
+    axes = np.linalg.solve(root.mT, directions)
+    return (axes * np.maximum(ratios, 1.0)[:, None]) @ axes.mT

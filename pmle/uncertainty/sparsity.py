@@ -13,8 +13,9 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.univariate.kinks import Kinks
 from pmle.data.dataset import Dataset
-from pmle.data.rows import Rows, Totals
+from pmle.data.rows import Rows, Totals, linear, summed
 from pmle.families.sample import Sample
+from pmle.solve.matrices import invert
 
 # These five were set by simulations like those of benchmarks/coverage.py.
 _SPREAD_ROUNDS = 4  # of reweighted least squares
@@ -26,7 +27,7 @@ _WIDEST = 0.75  # share of the shorter tail that the window may take
 _TIED = 1e-7  # in spreads: residuals this close differ only by rounding
 
 
-def hall_sheather(level: float, count: float) -> float:
+def hall_sheather(level: float, count: Array) -> Array:
     """The window's half-width in probability, for 95% intervals (Hall and Sheather, 1988)."""
     normal = NormalDist()
     x, z = normal.inv_cdf(level), normal.inv_cdf(0.975)
@@ -37,22 +38,22 @@ def hall_sheather(level: float, count: float) -> float:
 class _Spread:
     """The typical size of a row's residual, linear in the location's terms."""
 
-    coefficients: Array
-    average: float
+    coefficients: Array  # (batch, terms)
+    average: Array  # (batch, 1)
 
     def at(self, design: Array, leverage: Array) -> Array:
         """A row that decides its own fit says nothing of the spread, and gets the average."""
-        fitted = np.maximum(self.coefficients @ design, _LEAST_SPREAD * self.average)
+        fitted = np.maximum(linear(self.coefficients, design), _LEAST_SPREAD * self.average)
         return (1 - leverage) * fitted + leverage * self.average
 
 
 @dataclass(frozen=True)
 class _Window:
-    """In residuals over their spread."""
+    """In residuals over their spread. Each array is (batch, 1)."""
 
-    low: float
-    high: float
-    share: float  # of the rows that it should hold
+    low: Array
+    high: Array
+    share: Array  # of the rows that it should hold
 
     def holds(self, scaled: Array) -> Array:
         """A row on an end counts as half."""
@@ -63,21 +64,20 @@ class _Window:
 def location_curvature(kinks: Kinks, theta: Array, dataset: Dataset) -> Array:
     """The expected information, with the data's density at the kink in place of the model's.
 
-    It is (size, size), and only the location's block has a meaning.
+    It is (batch, size, size), and only the location's block has a meaning.
     """
     level, sample = kinks.densities.model.univariate[0].quantile_level, dataset.sample
     assert level
-    design, weights = _design(kinks, sample), sample.weights[0]
-    inverse_gram = np.linalg.pinv((design * weights) @ design.T * dataset.total / weights.sum())
+    design, weights, totals = _design(kinks, sample), sample.weights, dataset.totals[:, None]
+    inverse_gram = _inverse_gram(design, weights * totals / weights.sum(1, keepdims=True))
     residuals, leverage = _residuals(kinks, theta, sample), _leverage(design, inverse_gram)
     on_fit = rows_on_fit(kinks, theta, sample)
     spread = _fit_spread(np.abs(residuals) * ~on_fit, design, weights, leverage)
-    scaled = Sample((residuals / spread.at(design, leverage))[None], sample.weights)
-    window = _window(scaled, level, dataset.total)
-    term = partial(_curvatures, kinks, theta, inverse_gram, spread, window)
-    off, on, count_on = dataset.blocks.sum(term, 12 + 2 * len(design))
+    window = _window(Sample(residuals / spread.at(design, leverage), weights), level, totals)
+    term, terms = partial(_curvatures, kinks, theta, inverse_gram, spread, window), design.shape[-2]
+    off, on, count_on = dataset.blocks.sum(term, 12 + 2 * terms)
     # The fit passes through one row for each coefficient, whatever the density. Only ties count.
-    return off + on * (1 - len(design) / max(count_on, len(design)))
+    return off + on * (1 - terms / np.maximum(count_on, terms))[:, None, None]
 
 
 def _design(kinks: Kinks, rows: Rows) -> Array:
@@ -85,37 +85,47 @@ def _design(kinks: Kinks, rows: Rows) -> Array:
     return rows.designs[formula] if formula else np.ones((1, len(rows)))
 
 
+def _inverse_gram(design: Array, weights: Array) -> Array:
+    gram = (design * weights[:, None]) @ design.mT
+    inverse = invert(gram)
+    return inverse if np.isfinite(inverse).all() else np.linalg.pinv(gram)  # a sample lacks a level
+
+
 def _leverage(design: Array, inverse_gram: Array) -> Array:
-    return np.minimum(np.einsum("ij,ij->j", design, inverse_gram @ design), 1.0)
+    return np.minimum(np.einsum("...ij,...ij->...j", design, inverse_gram @ design), 1.0)
 
 
 def _residuals(kinks: Kinks, theta: Array, rows: Rows) -> Array:
     location = kinks.locations[0]
-    return rows.y[0, 0] - location.parameter.link.inverse(location.at(theta, rows))[0]
+    return rows.y[:, 0] - location.parameter.link.inverse(location.at(theta, rows))
 
 
 def rows_on_fit(kinks: Kinks, theta: Array, rows: Rows) -> Array:
-    return kinks.rows_on_kink(theta, rows, _TIED * kinks.spread(theta, rows))[0]
+    """(batch, rows)"""
+    return kinks.rows_on_kink(theta, rows, _TIED * kinks.spreads(theta, rows))
 
 
 def _fit_spread(sizes: Array, design: Array, weights: Array, leverage: Array) -> _Spread:
-    by_row = Sample(sizes[None], (weights * (sizes > 0))[None]).median[0]
+    by_row = Sample(sizes, weights * (sizes > 0)).median
     for _ in range(_SPREAD_ROUNDS):
-        capped, weighted = np.minimum(sizes, _OUTLYING * by_row), design * (weights / by_row)
-        coefficients = np.linalg.pinv(weighted @ design.T) @ (weighted @ capped)
-        spread = _Spread(coefficients, np.average(capped, weights=weights))
+        capped, precision = np.minimum(sizes, _OUTLYING * by_row), weights / by_row
+        coefficients = np.matvec(
+            _inverse_gram(design, precision), summed(precision * capped, design)
+        )
+        spread = _Spread(coefficients, Sample(capped, weights).mean)
         by_row = spread.at(design, leverage)
     return spread
 
 
-def _window(scaled: Sample, level: float, count: float) -> _Window:
-    half = min(hall_sheather(level, count), _WIDEST * min(level, 1 - level))
+def _window(scaled: Sample, level: float, counts: Array) -> _Window:
+    half = np.minimum(hall_sheather(level, counts), _WIDEST * min(level, 1 - level))
     while True:  # tied residuals can fill a window, which then widens
-        first, last = max(level - half, 0.0), min(level + half, 1.0)
-        low, high = scaled.quantile(first).item(), scaled.quantile(last).item()
-        if high - low > _TIED or half > 1:
+        first, last = np.maximum(level - half, 0.0), np.minimum(level + half, 1.0)
+        low, high = np.maximum(scaled.quantile(first), scaled.least), scaled.quantile(last)
+        is_filled = (high - low <= _TIED) & (half <= 1)
+        if not is_filled.any():
             return _Window(low, high, last - first)
-        half *= 2
+        half = np.where(is_filled, 2 * half, half)
 
 
 def _curvatures(
@@ -132,6 +142,6 @@ def _curvatures(
     own = (1 - borrowed) * inside
     unit = rows.weights / (sizes * (window.high - window.low) * kinks.height(theta, rows))
     off = rows.reweighted(unit * (own * ~on_fit + borrowed * window.share))
-    on = rows.reweighted(unit * own).take(on_fit)
-    informations = (kinks.declared_information(theta, part)[0][0] for part in (off, on))
-    return *informations, rows.weights[0] @ on_fit
+    on = rows.reweighted(unit * own).where(on_fit)
+    informations = (kinks.declared_information(theta, part)[0] for part in (off, on))
+    return *informations, (rows.weights * on_fit).sum(1)

@@ -8,6 +8,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.data.design import Term
 from pmle.data.reduced import Reduction, without
+from pmle.data.rows import Rows
 from pmle.errors import Finding, listed
 from pmle.families.links import POSITIVE
 from pmle.model import Model
@@ -100,16 +101,17 @@ def _by_ratio(full: Solution, regression: Regression, term: Term, seed: int) -> 
         return None
     statistic = 2 * max(full.log_likelihood - reduced, 0.0)
     df = len(regression.positions) * len(term.columns)
-    if residual := residual_df(full, regression):
+    if not full.estimate.pinned.any() and (
+        residual := residual_df(full.model, full.dataset.sample, full.dataset.total, regression)
+    ):
         # In a normal linear model, the statistic is n log(1 + F df / residual).
         f = np.expm1(statistic / full.dataset.total) * residual / df
         return TermTest(df, statistic, fdtrc(df, residual, f), LIKELIHOOD_RATIO, residual)
     return TermTest(df, statistic, chdtrc(df, statistic), LIKELIHOOD_RATIO)
 
 
-def residual_df(full: Solution, regression: Regression) -> float | None:
+def residual_df(model: Model, rows: Rows, total: float, regression: Regression) -> float | None:
     """Where the F distribution is exact, or a small sample also has to estimate its spread."""
-    model, rows, total = full.model, full.dataset.sample, full.dataset.total
     residual = total - len(regression.design.terms)
     if model.is_mixture or residual <= 0:
         return None
@@ -117,7 +119,7 @@ def residual_df(full: Solution, regression: Regression) -> float | None:
     family = component.family
     others = [p for p in component.parameters if p.name != regression.name and p.is_free]
     spreads = [p for p in others if p.range is POSITIVE and not p.formula]
-    if not spreads or regression.name == family.scale or full.estimate.pinned.any():
+    if not spreads or regression.name == family.scale:
         return None
     is_complete = rows.upper is None and not model.is_truncated
     is_exact = family.name in _LINEAR_MODELS and is_complete

@@ -94,8 +94,12 @@ def poor_intervals(
     maximum: Array,
     blocks: Blocks,
     level: float,
+    jacobian: Array | None = None,
 ) -> list[Finding | None]:
-    """For a batch of fits: does the likelihood at the Wald limits fall as a parabola would?"""
+    """For a batch of fits: does the likelihood at the Wald limits fall as a parabola would?
+
+    `jacobian` replaces the objective's, where each fit has coordinates of its own.
+    """
     z, (batch, size) = critical(level), theta.shape
     shifts = z * covariance / np.sqrt(np.einsum("bii->bi", covariance))[..., None]
     points = theta[:, None] + np.concatenate([shifts, -shifts], 1)
@@ -106,7 +110,7 @@ def poor_intervals(
     poor = ((ratio < least) | (ratio > most)).reshape(batch, 2, size).any(1)
     findings: list[Finding | None] = [None] * batch
     for member in np.flatnonzero(poor.any(1)):
-        slopes = np.abs(objective.jacobian(theta[member]))
+        slopes = np.abs(objective.jacobian(theta[member]) if jacobian is None else jacobian[member])
         touched = poor[member, slopes.argmax(1)] & slopes.any(1)
         names = listed(
             (entry.label for entry, hit in zip(objective.model.entries, touched) if hit), 6

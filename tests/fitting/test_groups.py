@@ -1,5 +1,6 @@
 """One fit for each group."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from models import column, family, fit
@@ -7,6 +8,7 @@ from pytest import approx
 from workloads import grouped
 
 import pmle
+from pmle.fitting import groups
 
 
 @pytest.mark.parametrize("name", ["weibull", "normal", "laplace"])
@@ -28,6 +30,39 @@ def test_each_group_is_fitted_as_on_its_own(name, rng, tmp_path):
     )
     assert loaded.simulate(3).shape == (36, 2)
     assert loaded.groups["3"].plot("qq").axes
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        family("laplace", mu={"formula": "x + kind"}),
+        family("laplace", mu={"formula": "kind"}),  # many coefficients fit equally well
+        family("asymmetric_laplace", mu={"formula": "x"}) | {"quantile": [0.1, 0.75]},
+        family("poisson", mu={"formula": "x + kind", "offset": "log(time)"}),
+        family("normal", mu={"formula": "x + kind"}),
+    ],
+)
+def test_regressions_in_a_batch_are_those_of_each_group_alone(model, rng, monkeypatch):
+    site = np.repeat([0, 1, 2], [16, 70, 24])
+    frame = pd.DataFrame({"site": site, "x": rng.normal(20 * site), "time": 1 + rng.random(110)})
+    frame["kind"] = np.where(site == 2, "b", ["a", "b"] * 55)  # the last site lacks a level
+    frame["y"] = rng.negative_binomial(2, 0.2, 110) + 3 * site
+    batched, real = {}, groups._batched
+    monkeypatch.setattr(groups, "_batched", lambda *given: batched.update(real(*given)) or {})
+    alone = fit(model, frame, data={"observed": "y", "group_by": "site"}).groups
+    assert {name[0] for name in batched} == set("012" if "quantile" in model else "01")
+    for name, outcome in batched.items():
+        ours, theirs = outcome.result.to_dict(), alone[name].to_dict()
+        for key in ("status", "findings", "model", "intervals"):
+            assert ours[key] == theirs[key]
+        assert ours["bic"] == approx(theirs["bic"])
+        is_free = outcome.covariance.diagonal() > 0
+        covariance = outcome.covariance[np.ix_(is_free, is_free)]
+        assert covariance == approx(alone[name].vcov.to_numpy(), rel=1e-3, abs=1e-9)
+        for label, own in theirs["parameters"].items():
+            assert ours["parameters"][label].keys() == own.keys()
+            for key in (key for key in own if isinstance(own[key], float)):
+                assert ours["parameters"][label][key] == approx(own[key], rel=1e-3, abs=1e-9)
 
 
 def test_groups_with_formulas_and_posteriors(rng, tmp_path, cli):

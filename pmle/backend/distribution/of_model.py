@@ -11,7 +11,7 @@ from pmle.backend.distribution.univariate import Univariate, choose_classes, mix
 from pmle.backend.mixtures import log_sum
 from pmle.backend.univariate.rowwise import Free, Part
 from pmle.backend.weights import log_weights
-from pmle.data.rows import ANY_ROW, Rows
+from pmle.data.rows import ANY_ROW, Rows, linear
 from pmle.families.bounded import UNIFORM
 from pmle.families.discrete import BETA_BINOMIAL
 from pmle.model import Model
@@ -120,9 +120,9 @@ def _of_families(model: Model, values: Array, rows: Rows) -> Univariate:
         free = {}  # far out a probability rounds to 1, so densities are taken from its predictor
         for key, p in enumerate(component.parameters):
             if p.formula and p.link.upper == 1 and p.name in family.parameters:
-                linear = linear_predictor(model, k, p, values, rows)
-                if np.isfinite(linear).all():
-                    inputs[p.name], free[p.name] = linear, Free(key, p.link, 1.0)
+                predictor = linear_predictor(model, k, p, values, rows)
+                if np.isfinite(predictor).all():
+                    inputs[p.name], free[p.name] = predictor, Free(key, p.link, 1.0)
         parts.append(Part(family, inputs, free, np.log(weight)))
     window = model.window(rows)
     if window and model.mixes_shares:
@@ -139,8 +139,9 @@ def population_weights(model: Model, values: Array) -> Array:
 def linear_predictor(model: Model, k: int, p: Parameter, values: Array, rows: Rows) -> Array:
     assert p.formula
     own = values[:, model.places[k, p.name]]
-    linear = np.linalg.solve(model.designs[p.formula].basis, own.T).T @ rows.designs[p.formula]
-    return linear + rows.known[p.offset] if p.offset else linear
+    whitened = np.linalg.solve(model.designs[p.formula].basis, own.T).T
+    predictor = linear(whitened, rows.designs[p.formula])
+    return predictor + rows.known[p.offset] if p.offset else predictor
 
 
 def natural_values(model: Model, k: int, p: Parameter, values: Array, rows: Rows) -> Array:

@@ -36,11 +36,19 @@ class Kinks:
             mask[predictor.place] = True
         return mask
 
+    def spreads(self, theta: Array, rows: Rows) -> Array:
+        """The narrowest kinked component's standard deviation, in its median row: (batch, 1)"""
+        parts, least = self.densities.parts(theta, rows), np.full((len(theta), 1), np.inf)
+        for k in self.locations:
+            variance = parts[k].family.moments(**parts[k].values())[1]
+            if variance.shape[1] > 1:
+                variance = np.median(variance, 1, keepdims=True)
+            least = np.minimum(least, variance)
+        return np.sqrt(least)
+
     def spread(self, theta: Array, rows: Rows) -> float:
-        """The standard deviation of the narrowest kinked component, in the median member."""
-        parts = self.densities.parts(theta, rows)
-        variances = [parts[k].family.moments(**parts[k].values())[1] for k in self.locations]
-        return float(np.sqrt(min(np.median(variance) for variance in variances)))
+        """That of the median member."""
+        return float(np.median(self.spreads(theta, rows)))
 
     def is_alone(self, rows: Rows) -> bool:
         """Whether the likelihood is that of the one family, with every row seen exactly."""
@@ -62,14 +70,14 @@ class Kinks:
         location = part.values()[part.family.location or ""]
         return np.exp(rowwise.density(part, location, 0, None, False).value)
 
-    def rows_on_kink(self, theta: Array, rows: Rows, within: float) -> Array:
-        """(batch, rows)"""
+    def rows_on_kink(self, theta: Array, rows: Rows, within: Array) -> Array:
+        """(batch, rows). `within` is (batch, 1)."""
         y = rows.y[:, 0]
         on_kink = np.zeros((len(theta), len(rows)), bool)
         for predictor in self.locations.values():
             location = predictor.parameter.link.inverse(predictor.at(theta, rows))
             on_kink |= rows.exact & (np.abs(y - location) <= within + _ROUNDING * np.abs(y))
-        return on_kink
+        return on_kink & (rows.weights > 0)
 
     def declared_information(self, theta: Array, rows: Rows) -> Totals:
         """The expected information that a lone family declares: (batch, size, size)"""

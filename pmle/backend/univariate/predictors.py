@@ -9,7 +9,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.coordinates import FAR, Box
 from pmle.backend.densities import Edge
-from pmle.data.rows import Rows
+from pmle.data.rows import Rows, linear
 from pmle.families.family import Family
 from pmle.families.links import IDENTITY, LOG, LOGIT, TRIALS
 from pmle.families.sample import Sample
@@ -41,10 +41,10 @@ class Predictor:
     def at(self, theta: Array, rows: Rows) -> Array:
         """(batch, rows or 1)"""
         p = self.parameter
-        linear = theta[:, self.place] * self.unit
+        predictor = theta[:, self.place] * self.unit
         if p.formula:
-            linear = linear @ rows.designs[p.formula]
-        return linear + rows.known[p.offset] if p.offset else linear
+            predictor = linear(predictor, rows.designs[p.formula])
+        return predictor + rows.known[p.offset] if p.offset else predictor
 
     def project(self, target: Array, rows: Rows) -> Array:
         """Coordinates whose predictor is close to `target`, by weighted least squares."""
@@ -54,7 +54,7 @@ class Predictor:
         design = rows.designs[p.formula]
         target = target - rows.known[p.offset] if p.offset else target
         weighted = design * (rows.weights / rows.weights.sum(-1, keepdims=True))[:, None]
-        gram = weighted @ design.T + _RIDGE * np.eye(len(design))
+        gram = weighted @ design.mT + _RIDGE * np.eye(design.shape[-2])
         moment = (weighted * target[:, None]).sum(-1, keepdims=True)
         return np.linalg.solve(gram, moment)[..., 0] / self.unit
 

@@ -9,7 +9,7 @@ from pmle.arrays import Array
 from pmle.backend.mixtures import weighted_sum
 from pmle.backend.univariate.derivatives import Derivatives
 from pmle.backend.univariate.predictors import Predictor
-from pmle.data.rows import Rows
+from pmle.data.rows import Rows, summed
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,15 @@ class PredictorTerms:
             if design is None:
                 gradient[:, place.start] += unit * weighted_sum(score, weights)
             else:
-                gradient[:, place] += unit * (score * weights @ design.T)
+                gradient[:, place] += unit * summed(score * weights, design)
         for (i, j), curvature in self.derivatives.second.items():
             (row, row_unit, left), (column, column_unit, right) = self._chain(i), self._chain(j)
             if left is not None and right is not None:
                 block = _gram(left, curvature * weights, right)
             elif left is not None:
-                block = (curvature * weights @ left.T)[:, :, None]
+                block = summed(curvature * weights, left)[:, :, None]
             elif right is not None:
-                block = (curvature * weights @ right.T)[:, None, :]
+                block = summed(curvature * weights, right)[:, None, :]
             else:
                 block = weighted_sum(curvature, weights)[:, None, None]
             block = row_unit * column_unit * block
@@ -67,7 +67,8 @@ class PredictorTerms:
 
 
 def _gram(left: Array, weights: Array, right: Array) -> Array:
-    if left is right and len(weights) == 1 and (weights <= 0).all():  # BLAS halves a symmetric job
+    is_one_square = left is right and left.ndim == 2 and len(weights) == 1
+    if is_one_square and (weights <= 0).all():  # BLAS halves a symmetric job
         scaled = left * np.sqrt(-weights)
         return -(scaled @ scaled.T)[None]
-    return (left * weights[:, None]) @ right.T
+    return (left * weights[:, None]) @ right.mT
