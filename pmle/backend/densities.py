@@ -14,6 +14,8 @@ from pmle.errors import Finding
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from pmle.backend.gaussian.low_rank import LowRankNewton
+
 type Jacobian = Array | csr_array
 
 
@@ -82,6 +84,7 @@ class Densities(ABC):
     em: EMSteps | None = None
     # Set where only M-steps know all the limits, so that they must do the whole climb.
     exact_em: EMSteps | None = None
+    low_rank: "LowRankNewton | None" = None  # set where the Hessian need not be formed
 
     @abstractmethod
     def sums(self, theta: Array, log_weights: Array, blocks: Blocks, order: int) -> Sums: ...

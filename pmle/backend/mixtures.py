@@ -15,6 +15,7 @@ from pmle.arrays import Array
 from pmle.backend.densities import Sums
 from pmle.data.rows import BLOCK_FLOATS
 
+NEGLIGIBLE = 1e-4  # a product of responsibilities, relative to the smaller weight
 _FEW_SCORES = 20  # up to this many for a component, picking out the rows that matter saves little
 _LEAST_CHUNK = 16  # rows
 

@@ -70,7 +70,7 @@ def build(config: Config, data: object, with_priors: bool) -> pm.Model:
 
 def _with_a_point(solution: Solution) -> Solution:
     """Where there is no maximum, an ordinary point with a unit covariance stands for it."""
-    if solution.point is not None and solution.point.covariance is not None:
+    if solution.point is not None and solution.point.has_covariance:
         return solution
     objective = objective_for(solution.model, solution.dataset.sample)
     theta, size = objective.centre, len(objective.centre)

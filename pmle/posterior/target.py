@@ -84,9 +84,9 @@ class Target:
 def interior_start(point: Point) -> tuple[Array, Array]:
     """Theta at the estimate but off any edge, and a square root of its covariance."""
     centre = point.objective.centre
-    if point.covariance is None:
+    if not point.has_covariance:
         return centre, np.eye(len(centre))
-    covariance = point.covariance + np.diag(point.pinned * _PINNED_VARIANCE)
+    covariance = point.known_covariance + np.diag(point.pinned * _PINNED_VARIANCE)
     return np.where(point.pinned, centre, point.theta), square_root(covariance)
 
 

@@ -13,7 +13,7 @@ from pmle.errors import Finding
 from pmle.model.collapse import rows_needed
 from pmle.model.ordering import reordered_values, with_angles_wrapped
 from pmle.result.schema import Evidence
-from pmle.solve import em
+from pmle.solve import em, low_rank
 from pmle.solve import mixture_findings as findings
 from pmle.solve.estimate import estimate
 from pmle.solve.local import LocalSearch
@@ -140,7 +140,9 @@ def _finish_in_order(objective: Objective, dataset: Dataset, values: Array) -> S
         if solution and ordered is objective:
             break
         objective, near = ordered, ordered.near(values)
-        solution = estimate(near, near.theta_of(values)[None], dataset).solution(dataset)
+        solution = low_rank.solve(near, values, dataset)
+        if solution is None:
+            solution = estimate(near, near.theta_of(values)[None], dataset).solution(dataset)
         if solution.status not in USABLE:
             break
         values = solution.estimate.values

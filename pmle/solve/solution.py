@@ -1,5 +1,6 @@
 """What a solver returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -17,6 +18,18 @@ _CANCELLED = 1e-14  # a variance this far below its terms is the rounding of a 0
 
 
 @dataclass(frozen=True)
+class Deferred:
+    """A covariance that is too large to form unless it is needed, and the errors that it gives."""
+
+    standard_errors: Array
+    form: Callable[[], Array]
+
+    @cached_property
+    def covariance(self) -> Array:
+        return self.form()
+
+
+@dataclass(frozen=True)
 class Point:
     """Where a search ended."""
 
@@ -25,9 +38,16 @@ class Point:
     values: Array  # one for each entry of the model, exactly at the edge where they lie on one
     pinned: Array  # coordinates held by a bound or at an edge
     covariance: Array | None  # of theta, zero where pinned; None unless the point is a maximum
+    deferred: Deferred | None = None  # stands for a maximum's covariance where that is None
+
+    @property
+    def has_covariance(self) -> bool:
+        return self.covariance is not None or self.deferred is not None
 
     @property
     def known_covariance(self) -> Array:
+        if self.covariance is None and self.deferred:
+            return self.deferred.covariance
         assert self.covariance is not None
         return self.covariance
 
@@ -48,6 +68,8 @@ class Point:
 
     @cached_property
     def standard_errors(self) -> Array:
+        if self.covariance is None and self.deferred:
+            return self.deferred.standard_errors
         jacobian, covariance = self.objective.jacobian(self.theta), self.known_covariance
         if isinstance(jacobian, np.ndarray):
             variance = np.vecdot(jacobian @ covariance, jacobian)

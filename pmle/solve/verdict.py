@@ -27,7 +27,7 @@ class _Limits(NamedTuple):
     standard_error: float
 
 
-_PLAIN = _Limits(1e4, 30.0)  # within these a maximum needs no more evidence
+PLAIN = _Limits(1e4, 30.0)  # within these a maximum needs no more evidence
 _POSSIBLE = _Limits(1e11, 1e4)  # up to these it must pass a probe
 _UNKNOWN_WEIGHT = 30.0  # the standard error of a weight, which lies between 0 and 1
 _PROBE = 1e-3  # standard errors
@@ -49,9 +49,9 @@ def judge(objective: Objective, optimum: Optimum, blocks: Blocks) -> Judged:
     """At a kink, `optimum` has a subgradient and the expected information."""
     on_bound = objective.bounds.touches(optimum.theta)
     pinned = on_bound | (objective.box.lower == objective.box.upper)
-    covariance = _covariance(optimum.hessian, pinned)
+    covariance = covariance_of_free(optimum.hessian, pinned)
     weights_known = _weights_are_known(objective, optimum.theta, covariance)
-    is_plain = _is_isolated(objective, optimum, covariance, pinned, _PLAIN) & weights_known
+    is_plain = _is_isolated(objective, optimum, covariance, pinned, PLAIN) & weights_known
     verdicts = [Verdict(CONVERGED)] * len(is_plain)
     for member in np.flatnonzero(~is_plain | pinned.any(1)).tolist():
         own, free = optimum.take(member), ~pinned[member]
@@ -84,7 +84,7 @@ def judge(objective: Objective, optimum: Optimum, blocks: Blocks) -> Judged:
     return Judged(verdicts, pinned, covariance)
 
 
-def _covariance(hessian: Array, pinned: Array) -> Array:
+def covariance_of_free(hessian: Array, pinned: Array) -> Array:
     if not pinned.any():
         return invert(-hessian)
     both_free = ~pinned[:, None] & ~pinned[..., None]
@@ -150,7 +150,7 @@ def _on_bounds(objective: Objective, theta: Array, on_bound: Array) -> list[Find
             continue
         cause = by_config if values[i] in entries[i].bounds else by_data
         cause.append(f"{entries[i].label} = {values[i]:.6g}")
-    findings = _on_floor(objective.model, values)
+    findings = on_floor(objective.model, values)
     if by_config:
         message = (
             f"The estimate lies on a bound that the config sets: {listed(by_config)}. It has no "
@@ -166,7 +166,7 @@ def _on_bounds(objective: Objective, theta: Array, on_bound: Array) -> list[Find
     return findings
 
 
-def _on_floor(model: Model, values: Array) -> list[Finding]:
+def on_floor(model: Model, values: Array) -> list[Finding]:
     places = [
         f"component {k} in {listed(f'{model.columns[c]} (step {model.steps[c]:g})' for c in own)}"
         for k, own in columns_on_floor(model, values).items()

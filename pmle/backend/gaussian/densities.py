@@ -17,14 +17,14 @@ from pmle.backend.gaussian.e_step import EStep, Features
 from pmle.backend.gaussian.em import GaussianEM
 from pmle.backend.gaussian.filling import filled
 from pmle.backend.gaussian.local import LocalNormal, whitened_scatter
-from pmle.backend.mixtures import ByPair, missing_information, softmax
+from pmle.backend.gaussian.low_rank import LowRankNewton
+from pmle.backend.mixtures import NEGLIGIBLE, ByPair, missing_information, softmax
 from pmle.data.rows import Blocks, Rows, Totals, add_up
 from pmle.errors import Finding
 from pmle.model import Model
 from pmle.model.gaussians import Gaussians, GaussianStructure
 from pmle.parallel.threads import in_threads
 
-_NEGLIGIBLE = 1e-4  # a product of responsibilities, relative to the smaller weight
 _FEATURES_PER_SOFTMAX = 60  # as many as cost what one component's softmax does (measured)
 _COST_OF_AXES = 2  # of a step that must find them, against one that need not (measured)
 _DIRECT_UP_TO = 10_000  # cells × components; below it, setting up features costs more (measured)
@@ -40,6 +40,7 @@ class GaussianDensities(GaussianCoordinates, Densities):
         self.exact_em = em.exact_on_floor() if em.structure.form.is_partly_tied else None
         self.cost = em.structure.count * (1 + em.features.count / _FEATURES_PER_SOFTMAX)
         self.cost *= _COST_OF_AXES if em.structure.form.has_axes else 1
+        self.low_rank = LowRankNewton(em) if LowRankNewton.suits(em) else None
 
     @classmethod
     def for_rows(cls, model: Model, rows: Rows) -> Self:
@@ -106,7 +107,7 @@ class GaussianDensities(GaussianCoordinates, Densities):
         parts = [e_step.block(rows.take(which)) for which in rows.slices(e_step.width)]
         shares = np.concatenate([odds / total[:, None] for _, odds, total in parts], -1)
         normals = [self._normal(e_step, k) for k in range(self.structure.count)]
-        negligible = _NEGLIGIBLE * e_step.weights.min(0)
+        negligible = NEGLIGIBLE * e_step.weights.min(0)
         width = 1 + len(self.cell_row)
         missing = missing_information(
             shares, rows.weights, lambda k, own: normals[k].scores(rows.y, own), negligible, width

@@ -4,6 +4,9 @@ With features φ(x) = (1, x, xᵢxⱼ) of the standardised data, a pass is two m
 softmax, for a whole batch of mixtures at once. Expanding the square loses digits for a component
 that is narrow against its distance from the centre, so those take the direct route instead.
 So do rows with empty cells, whose moments are expected over those too.
+
+In many columns, a few mixtures cannot repay the cost of the features. One product then standardises
+the rows for every component, and each component sums only the rows that it has a share in.
 """
 
 from dataclasses import dataclass, replace
@@ -23,6 +26,9 @@ _LOG_2PI = float(np.log(2 * np.pi))
 # The (distance / width)² up to which features will do.
 _SHARP: dict[type, float] = {np.float64: 1e6, np.float32: 1e4}
 _LEAST_LOG: dict[type, float] = {np.float64: -130.0, np.float32: -40.0}  # far below rounding
+_NO_SHARE: dict[type, float] = {np.float64: 1e-11, np.float32: 1e-6}  # lost in a sum's rounding
+_DISTANT = 1e3  # widths from the centre: up to there, standardising by one product keeps 13 digits
+_WIDE_FROM, _WIDE_BATCH = 14, 3  # columns, and mixtures: where features cost more (measured)
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,10 @@ class Features:
     @property
     def count(self) -> int:
         return 1 + len(self.centre) + len(self.cells[0])
+
+    @property
+    def are_many(self) -> bool:
+        return self.correlated and not self.tied and len(self.centre) >= _WIDE_FROM
 
     def of_rows(self, y: Array, dtype: type = np.float64) -> Array:
         """(batch, features, rows)"""
@@ -118,6 +128,7 @@ class EStep:
         self.log_peak = np.log(mixture.w) + log_det - len(features.centre) * _LOG_2PI / 2
         self.weights = mixture.w
         self.direct = bool(self.is_sharp.any()) if direct is None else direct
+        self.is_wide = features.are_many and len(self.mean) <= _WIDE_BATCH
 
     @cached_property
     def offset(self) -> Array:
@@ -151,8 +162,37 @@ class EStep:
         log_joint = self.log_peak[..., None] - np.einsum("bkin,bkin->bkn", z, z) / 2
         return log_joint + completed.log_ratio if completed.has_gaps else log_joint
 
+    @cached_property
+    def _affine(self) -> Array:
+        """Takes (1, y - centre) to every component's standardised row."""
+        shift = self.whitener @ (self.features.centre - self.mean)[..., None]
+        return np.concatenate([shift, self.whitener], -1).astype(self.dtype)
+
+    @cached_property
+    def _is_distant(self) -> bool:
+        distances = np.abs(self.whitener) @ np.abs(self.mean - self.features.centre)[..., None]
+        return not (distances < _DISTANT).all()
+
+    def _centred(self, y: Array) -> Array:
+        """(batch, 1 + columns, rows): ones, and then the rows about the data's centre."""
+        table: Array = np.empty((len(y), 1 + y.shape[1], y.shape[2]), self.dtype)
+        table[:, 0] = 1
+        np.subtract(y, self.features.centre[:, None], out=table[:, 1:], casting="same_kind")
+        return table
+
+    def _log_joint_of_centred(self, table: Array) -> Array:
+        batch, count, columns = self.mean.shape
+        z = _product(self._affine.reshape(batch, count * columns, -1), table)
+        z = z.reshape(len(z), count, columns, -1)
+        log_joint = np.einsum("bkin,bkin->bkn", z, z)
+        log_joint *= -0.5
+        log_joint += self.log_peak[..., None]
+        return log_joint
+
     def log_joint(self, y: Array) -> Array:
-        return self.log_densities(self.completed(y))
+        if not self.features.correlated or self._is_distant or not np.isfinite(y).all():
+            return self.log_densities(self.completed(y))
+        return self._log_joint_of_centred(self._centred(y))
 
     def log_joint_by_block(self, rows: Rows) -> Array:
         """The same, in bounded memory."""
@@ -166,13 +206,12 @@ class EStep:
         """
         if self.direct:
             return self._directly(rows)
+        of_complete = self._by_own_rows if self.is_wide else self._by_features
         if not rows.has_gaps:
-            return self._by_features(rows)
+            return of_complete(rows)
         is_complete = ~np.isnan(rows.y[0]).any(0)
         y = np.where(is_complete, rows.y, self.features.centre[:, None])
-        sums, odds, total = self._by_features(
-            replace(rows, y=y, weights=rows.weights * is_complete)
-        )
+        sums, odds, total = of_complete(replace(rows, y=y, weights=rows.weights * is_complete))
         positions, direct = np.flatnonzero(~is_complete), [sums[:4]]
         incomplete = rows.take(positions)
         for which in incomplete.slices(self._direct_width):
@@ -187,6 +226,13 @@ class EStep:
         odds, total, log_density = softmax(log_joint, floor=_LEAST_LOG[np.float64])
         moments = completed.moments(odds * (rows.weights / total)[:, None])
         return (np.vecdot(log_density, rows.weights), *moments), odds, total
+
+    def _by_own_rows(self, rows: Rows) -> tuple[Totals, Array, Array]:
+        log_joint = self._log_joint_of_centred(self._centred(rows.y))
+        odds, total, log_density = softmax(log_joint, floor=_LEAST_LOG[self.dtype])
+        shares = odds * (rows.weights / total)[:, None]
+        moments = _own_moments(rows.y, shares, odds > _NO_SHARE[self.dtype], self.mean)
+        return (np.vecdot(log_density, rows.weights, dtype=float), *moments), odds, total
 
     def _by_features(self, rows: Rows) -> tuple[Totals, Array, Array]:
         weights, table = rows.weights, self.features.of_rows(rows.y, self.dtype)
@@ -214,12 +260,14 @@ class EStep:
         """Floats for each row. The products stream their arrays, so those count half."""
         if self.direct:
             return self._direct_width
-        batch, count, _ = self.mean.shape
+        batch, count, columns = self.mean.shape
         numbers = 2 * batch * count + self.features.count
+        if self.is_wide:
+            numbers = (batch * count + 2) * columns
         return numbers * np.dtype(self.dtype).itemsize // (2 * np.dtype(float).itemsize) + 1
 
     def moments(self, totals: Totals) -> Moments:
-        if self.direct:
+        if self.direct or self.is_wide:
             return Moments(*totals)
         value, *of_incomplete = totals[:4]
         raw, *scatter = totals[4:]
@@ -230,6 +278,22 @@ class EStep:
 
     def over(self, blocks: Blocks) -> Moments:
         return self.moments(blocks.sum(self.sums, self.width))
+
+
+def _own_moments(y: Array, shares: Array, is_own: Array, mean: Array) -> tuple[Array, Array, Array]:
+    """Each component's moments about its mean, from only the rows that are its own."""
+    batch, count, rows = shares.shape
+    columns = y.shape[1]
+    by_row = np.broadcast_to(np.ascontiguousarray(y.mT), (batch, rows, columns))
+    mean = np.broadcast_to(mean, (batch, count, columns))
+    first, second = np.empty(mean.shape), np.empty((*mean.shape, columns))
+    for own in np.ndindex(batch, count):
+        which = np.flatnonzero(is_own[own])
+        root, centred = np.sqrt(shares[own][which]), by_row[own[0]].take(which, 0)
+        centred -= mean[own]
+        centred *= root[:, None]
+        first[own], second[own] = root @ centred, centred.T @ centred
+    return shares.sum(-1), first, second
 
 
 def _scatter(features: Features, table: Array, weights: Array) -> Totals:
@@ -258,8 +322,12 @@ def centre_moments(
 
 def partition_moments(features: Features, rows: Rows, shares: Array) -> tuple[Array, Moments]:
     """Moments about the data's centre for given responsibilities (batch, components, rows)."""
-    table = features.of_rows(rows.y)
-    raw = _product(shares * rows.weights[:, None], table.mT)
     offset = np.zeros((*shares.shape[:2], len(features.centre)))
-    moments = centre_moments(features, offset, raw, *_scatter(features, table, rows.weights))
-    return features.centre + offset, Moments(np.zeros(len(shares)), *moments)
+    centres, weighted = features.centre + offset, shares * rows.weights[:, None]
+    if features.are_many:
+        moments = _own_moments(rows.y, weighted, shares, centres)
+    else:
+        table = features.of_rows(rows.y)
+        raw = _product(weighted, table.mT)
+        moments = centre_moments(features, offset, raw, *_scatter(features, table, rows.weights))
+    return centres, Moments(np.zeros(len(shares)), *moments)

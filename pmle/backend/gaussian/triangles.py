@@ -19,7 +19,7 @@ from pmle.backend.gaussian.e_step import whitener
 from pmle.backend.gaussian.floor import floor_shares
 from pmle.model.gaussians import GaussianStructure
 
-_NO_EXCESS = 1e-5  # of a spread: a part above the floor that is this small is rounding
+NO_EXCESS = 1e-5  # of a spread: a part above the floor that is this small is rounding
 
 
 class Triangles(CovarianceCoordinates):
@@ -59,7 +59,7 @@ class Triangles(CovarianceCoordinates):
         logs = np.log((diagonal + np.sqrt(diagonal**2 + self.floor_shares)) / (2 * self.rising))
         cells = triangle[..., self.row, self.column]
         cells[..., self.on_diagonal] = np.where(
-            logs < self._on_floor + _NO_EXCESS, self._on_floor, logs
+            logs < self._on_floor + NO_EXCESS, self._on_floor, logs
         )
         return cells
 
@@ -69,7 +69,7 @@ class Triangles(CovarianceCoordinates):
         excess = self.inverse_factor @ (cov - self.structure.floor) @ self.inverse_factor.mT
         variances, axes = np.linalg.eigh(excess)  # on the floor it is singular, so Cholesky fails
         spreads = np.sqrt(
-            np.where(variances > _NO_EXCESS**2 * self.floor_shares[:, -1:], variances, 0)
+            np.where(variances > NO_EXCESS**2 * self.floor_shares[:, -1:], variances, 0)
         )
         triangle = np.linalg.qr((axes * spreads[..., None, :]).mT, "r").mT
         return triangle * np.where(triangle.diagonal(0, -2, -1) < 0, -1, 1)[..., None, :]
@@ -145,7 +145,7 @@ class _Covariances(Covariances):
         of, factor = self.of, self.factor[which].copy()
         if of.has_floor:  # a variance that is the floor's has no standard error
             excess = np.linalg.norm(factor, axis=-1) / np.sqrt(self.cov[which].diagonal(0, -2, -1))
-            factor[excess < _NO_EXCESS] = 0
+            factor[excess < NO_EXCESS] = 0
         (a, b), anchor = of.structure.spread_cells, of.factor[which]
         # d cov[a, b] = anchor's factor[a, row] × factor[b, column], and the same with a, b swapped
         slopes = anchor[:, a][:, :, of.row] * factor[:, b][:, :, of.column]
