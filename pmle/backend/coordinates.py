@@ -74,28 +74,32 @@ class Unbounded:
     """Maps the whole line into a box, for samplers and optimisers that know no bounds."""
 
     def __init__(self, box: Box) -> None:
-        has_lower, has_upper = np.isfinite(box.lower), np.isfinite(box.upper)
-        self._is_bounded = has_lower | has_upper
+        self._bounded = np.flatnonzero(np.isfinite(box).any(0))
+        lower, upper = box.lower[self._bounded], box.upper[self._bounded]
+        has_lower, has_upper = np.isfinite(lower), np.isfinite(upper)
         self._has_both = has_lower & has_upper
-        self._inwards = has_lower.astype(float) - has_upper  # from a lone bound; otherwise 0
-        self._origin = np.select([has_lower, has_upper], [box.lower, box.upper], 0.0)
-        self._width = np.where(self._has_both, box.upper - box.lower, 1.0)
-        self.is_identity = not self._is_bounded.any()
+        self._inwards = has_lower.astype(float) - has_upper  # from a lone bound
+        self._origin = np.where(has_lower, lower, upper)
+        self._width = np.where(self._has_both, upper - lower, 1.0)
+        self.is_identity = not len(self._bounded)
 
     def theta(self, free: Array) -> tuple[Array, Array | float]:
         """Theta, and the log of the map's Jacobian up to a constant."""
         if self.is_identity:
             return free, 0.0
-        softplus, log_sigmoid = np.logaddexp(0.0, free), -np.logaddexp(0.0, -free)
+        own, theta = free[..., self._bounded], free.copy()
+        softplus, log_sigmoid = np.logaddexp(0.0, own), -np.logaddexp(0.0, -own)
         inside = np.where(
             self._has_both, self._width * np.exp(log_sigmoid), self._inwards * softplus
         )
-        log_slopes: Array = self._is_bounded * log_sigmoid - self._has_both * softplus
-        return np.where(self._is_bounded, self._origin + inside, free), log_slopes.sum(-1)
+        theta[..., self._bounded] = self._origin + inside
+        return theta, (log_sigmoid - self._has_both * softplus).sum(-1)
 
     def free(self, theta: Array, clearance: float) -> Array:
         """The inverse, for a point kept `clearance` inside the box."""
-        inside = np.maximum(np.abs(theta - self._origin) / self._width, clearance)
+        own, free = theta[..., self._bounded], theta.copy()
+        inside = np.maximum(np.abs(own - self._origin) / self._width, clearance)
         share = np.minimum(inside, 1 - clearance)
-        one_sided = np.where(self._is_bounded, inside + np.log(-np.expm1(-inside)), theta)
-        return np.where(self._has_both, np.log(share / (1 - share)), one_sided)
+        one_sided = inside + np.log(-np.expm1(-inside))
+        free[..., self._bounded] = np.where(self._has_both, np.log(share / (1 - share)), one_sided)
+        return free

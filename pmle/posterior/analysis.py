@@ -9,7 +9,7 @@ from pmle.backend.check import Disagreement
 from pmle.backend.spreads import held_on_floor
 from pmle.config.schema import Config
 from pmle.errors import Finding
-from pmle.posterior import diagnostics
+from pmle.posterior import diagnostics, hmc, nuts
 from pmle.posterior.causes import Causes
 from pmle.posterior.check import check_target
 from pmle.posterior.comparison import compare, no_comparison
@@ -17,10 +17,10 @@ from pmle.posterior.derived import derived_draws
 from pmle.posterior.marginals import marginals_of, summarise, withheld
 from pmle.posterior.priors import JointPrior, check_supports
 from pmle.posterior.requests import Requested
-from pmle.posterior.sampler import Draws, Settings, sample
+from pmle.posterior.sampler import Draws, Settings
 from pmle.posterior.target import Target, whitened
 from pmle.result.encoding import or_nan
-from pmle.result.schema import PosteriorSummary, Result
+from pmle.result.schema import Marginal, PosteriorSummary, Result
 from pmle.solve.solution import Solution
 from pmle.solve.solver import sufficient
 from pmle.status import USABLE
@@ -29,7 +29,6 @@ from pmle.uncertainty.quantities import Quantities
 
 MAX_NUMBERS = 250_000_000  # that the draws may take: 2 GB
 _NUMBERS_PER_DRAW = 20  # nutpie's statistics
-_MAX_DEPTH = 6  # whitened posteriors take 2 to 4; a limit keeps a hard one from taking minutes
 _LONGER = 3  # how many times as long the chains of the retry are
 _CAREFUL_ACCEPT = 0.95  # the usual first remedy for divergences, as in Stan's and PyMC's guides
 _INTERRUPTED = "posterior_interrupted"
@@ -41,6 +40,13 @@ class Sampled(NamedTuple):
     summary: PosteriorSummary | None
     draws: Draws | None
     findings: list[Finding]
+
+
+class _Attempt(NamedTuple):
+    draws: Draws
+    marginals: dict[str, Marginal]
+    failures: list[Finding]
+    is_retry: bool = False
 
 
 def _not_sampled(code: str, message: str) -> Sampled:
@@ -110,22 +116,13 @@ def _sampled(
 ) -> Sampled:
     """`room` is how many times the draws that were asked for would fit in memory."""
     model, point, dataset = solution.model, solution.estimate, solution.dataset
-    options, seed = config.posterior, config.seed
+    options = config.posterior
     assert options
-    targets = _targets(solution, prior, options.chains)
-    settings = Settings(options.draws, options.tune, options.target_accept, _MAX_DEPTH)
-    has_rivals = targets[-1] is not targets[0]
-    can_pass = options.draws > diagnostics.ESS_PER_CHAIN
-    for is_retry in (False, True):
-        draws = _aligned(sample(targets, settings, seed + is_retry), solution, prior)
-        marginals = summarise(model, draws.values, result.intervals.level)
-        divergences, bfmi = diagnostics.sampler_health(draws)
-        failures = diagnostics.failures(
-            marginals, settings, options.chains, divergences, bfmi, has_rivals
-        )
-        if is_retry or not (failures and can_pass and room >= _LONGER):
-            break
-        settings = _stronger(settings, divergences)
+    settings = Settings(options.chains, options.draws, options.tune, options.target_accept)
+    draws, marginals, failures, is_retry = _best_attempt(
+        solution, prior, settings, config.seed, result.intervals.level, room >= _LONGER
+    )
+    divergences, bfmi = diagnostics.sampler_health(draws)
     loo = diagnostics.loo(
         model, draws.values, dataset, point.values, or_nan(solution.log_likelihood)
     )
@@ -148,10 +145,42 @@ def _sampled(
         trusted=not failures,
         loo=loo,
         comparison=comparison,
+        sampler=draws.sampler,
         retried=is_retry,
         derived=derived,
     )
     return Sampled(summary, draws, failures or [*withheld(every), *diagnostics.loo_findings(loo)])
+
+
+def _best_attempt(
+    solution: Solution,
+    prior: JointPrior,
+    settings: Settings,
+    seed: int,
+    level: float,
+    can_be_longer: bool,
+) -> _Attempt:
+    """HMC, NUTS and then stronger NUTS, until the draws pass or are too few to."""
+    targets = _targets(solution, prior, settings.chains)
+    has_rivals = targets[-1] is not targets[0]
+    can_pass = settings.draws > diagnostics.ESS_PER_CHAIN
+
+    def judged(draws: Draws, settings: Settings) -> _Attempt:
+        draws = _aligned(draws, solution, prior)
+        marginals = summarise(solution.model, draws.values, level)
+        failures = diagnostics.failures(marginals, draws, settings, has_rivals)
+        return _Attempt(draws, marginals, failures)
+
+    # Short runs cannot weigh one maximum against another.
+    if not has_rivals and (draws := hmc.sample(targets[0], settings, seed)):
+        attempt = judged(draws, settings)
+        if not (attempt.failures and can_pass):
+            return attempt
+    attempt = judged(nuts.sample(targets, settings, seed), settings)
+    if not (attempt.failures and can_pass and can_be_longer):
+        return attempt
+    settings = _stronger(settings, bool(attempt.draws.statistics["diverging"].any()))
+    return judged(nuts.sample(targets, settings, seed + 1), settings)._replace(is_retry=True)
 
 
 def _targets(solution: Solution, prior: JointPrior, chains: int) -> list[Target]:
@@ -164,13 +193,12 @@ def _targets(solution: Solution, prior: JointPrior, chains: int) -> list[Target]
     return [best] * (chains - len(rivals)) + rivals
 
 
-def _stronger(settings: Settings, divergences: int) -> Settings:
+def _stronger(settings: Settings, has_diverged: bool) -> Settings:
     """Longer chains, thinned to the draws asked for. Smaller steps only help with divergences."""
     return settings._replace(
         tune=_LONGER * settings.tune,
         thinning=_LONGER,
-        target_accept=max(settings.target_accept, _CAREFUL_ACCEPT if divergences else 0),
-        max_depth=settings.max_depth + 1,
+        target_accept=max(settings.target_accept, _CAREFUL_ACCEPT if has_diverged else 0),
     )
 
 

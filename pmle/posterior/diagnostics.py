@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from pmle.data.rows import BLOCK_FLOATS, Rows
 from pmle.errors import Finding, listed
 from pmle.model import Model
 from pmle.parallel.threads import in_threads
+from pmle.posterior.psis import PointwiseLoo, smoothed_loo
 from pmle.posterior.sampler import Draws, Settings
 from pmle.result.encoding import or_nan
 from pmle.result.schema import Loo, Marginal
@@ -24,30 +24,19 @@ _R_HAT, ESS_PER_CHAIN, _BFMI = 1.01, 100, 0.3  # Vehtari and others (2021); Beta
 _PARETO_K = 0.7  # the largest that is reliable, as in ArviZ; less with few draws
 
 
-class PointwiseLoo(NamedTuple):
-    """For one observation of each row."""
-
-    elpd: Array
-    pareto_k: Array
-    effective: Array  # its part of the effective number of parameters
-
-
 def _for_loo(values: Array) -> Array:
     return values[:, :: math.ceil(values[..., 0].size / _LOO_DRAWS)]
 
 
 def pointwise_loo(model: Model, values: Array, rows: Rows) -> PointwiseLoo:
-    from arviz_stats.base import array_stats as stats
+    values = _for_loo(values)
+    flat = values.reshape(-1, values.shape[-1])
 
-    pointwise = pointwise_log_likelihood(model, _for_loo(values), rows)
-    # A row that noise alone explains has a floor under its density, so its weights have no tail.
-    ordered = np.sort(pointwise.reshape(-1, len(rows)), 0)
-    is_bounded = ordered[math.isqrt(len(ordered))] - ordered[0] < 1e-12
-    elpd = ordered[0] - np.log(np.exp(ordered[0] - ordered).mean(0))
-    effective = ordered[-1] + np.log(np.exp(ordered - ordered[-1]).mean(0)) - elpd
-    k, varying = np.zeros(len(rows)), np.moveaxis(pointwise[..., ~is_bounded], -1, 0)
-    elpd[~is_bounded], k[~is_bounded], effective[~is_bounded] = stats.loo(varying)
-    return PointwiseLoo(elpd, k, effective)
+    def of_block(which: slice) -> PointwiseLoo:
+        return smoothed_loo(pointwise_log_likelihood(model, flat[None], rows.take(which))[0].T)
+
+    parts = in_threads(of_block, rows.slices(len(flat)))
+    return PointwiseLoo(*map(np.concatenate, zip(*parts)))
 
 
 def loo(
@@ -99,14 +88,13 @@ def sampler_health(draws: Draws) -> tuple[int, float]:
 
 def failures(
     marginals: Mapping[str, Marginal],
+    draws: Draws,
     settings: Settings,
-    chains: int,
-    divergences: int,
-    bfmi: float,
     has_rivals: bool,
 ) -> list[Finding]:
     """The diagnostics that make the draws untrustworthy. One that has no value fails."""
-    least = ESS_PER_CHAIN * chains
+    divergences, bfmi = sampler_health(draws)
+    least = ESS_PER_CHAIN * settings.chains
     unmixed = [label for label, own in marginals.items() if not or_nan(own.r_hat) <= _R_HAT]
     scarce = [
         label

@@ -1,6 +1,6 @@
-"""The log-posterior that NUTS samples, on the likelihood that the solver already has from PyMC.
+"""The log-posterior that is sampled, on the likelihood that the solver already has from PyMC.
 
-Nothing is compiled. nutpie takes no mass matrix, so it is given coordinates in which the
+Nothing is compiled. The samplers take no mass matrix, so they are given coordinates in which the
 posterior is close to a standard normal.
 """
 
@@ -22,7 +22,7 @@ _PINNED_VARIANCE = 0.25  # a first guess for a coordinate whose estimate lies on
 _ROUNDS = 3  # of finding the mode and whitening there
 _LEAST_CURVATURE = 0.05  # keeps a flat direction from being stretched without limit
 _HALVINGS = 30  # of an axis that reaches past a prior's limits: a factor of a billion
-_WHITE_ENOUGH = 0.5  # the largest logarithm of a curvature; NUTS adapts to the rest
+_WHITE_ENOUGH = 0.5  # the largest logarithm of a curvature; a sampler adapts to the rest
 
 
 class Densities(NamedTuple):
@@ -56,8 +56,8 @@ class Target:
         return self.objective.values(self.unbounded.theta(self.origin + z @ self.axes.T)[0])
 
     def probes(self, z: Array) -> Array:
-        """(1 + size, size): the point, and a short step from it along each axis."""
-        return self._probes + self.axes @ z
+        """(..., 1 + size, size): each point, and a short step from it along each axis."""
+        return self._probes + (z @ self.axes.T)[..., None, :]
 
     def at(self, probes: Array) -> Densities:
         """For a batch of probes, which may be those of other axes.

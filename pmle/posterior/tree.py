@@ -22,6 +22,7 @@ from pmle.uncertainty.resample import written_out
 
 MAX_CELLS = 25_000_000  # draws × observations
 APPROXIMATE = "normal approximation at the MLE; these are not posterior draws"
+_SOURCES = {"nuts": "posterior sampled by nutpie", "hmc": "posterior sampled by pmle's HMC"}
 _SAMPLE = ("chain", "draw")
 _OBSERVATION = "observation"
 
@@ -38,7 +39,7 @@ def to_datatree(
 ) -> xarray.DataTree:
     """Draws with no sampler statistics come from the normal approximation, and are marked so."""
     model, values = quantities.model, draws.values
-    attrs = {"source": "posterior sampled by nutpie" if draws.statistics else APPROXIMATE}
+    attrs = {"source": _SOURCES[draws.sampler] if draws.statistics else APPROXIMATE}
     derived = draws.derived or derived_draws(quantities, values)
     groups = {"posterior": _parameters(model, values, derived).assign_attrs(attrs)}
     if draws.statistics:

@@ -53,7 +53,8 @@ def posterior_in_brief(sampled: PosteriorSummary, aic: float | None) -> list[Blo
 
 
 def _heading(sampled: PosteriorSummary) -> Text:
-    return Text([f"Posterior: {sampled.chains} chains of {sampled.draws:,} draws"], "heading")
+    by = f", by {sampled.sampler.upper()}" if sampled.sampler else ""
+    return Text([f"Posterior: {sampled.chains} chains of {sampled.draws:,} draws{by}"], "heading")
 
 
 def _side_by_side(result: Result, sampled: PosteriorSummary, label: str) -> list[list[str]]:

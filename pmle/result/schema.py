@@ -204,6 +204,7 @@ class PosteriorSummary(Record):
     trusted: bool
     loo: Loo
     comparison: PosteriorComparison
+    sampler: str | None = optional(None)
     retried: bool = optional(False)
     derived: Mapping[str, Marginal] = optional({})
 

@@ -14,7 +14,7 @@ from pmle.data.encoder import Encoder
 from pmle.data.roles import roles_of
 from pmle.model.declare import declare
 from pmle.model.ordering import exchangeable
-from pmle.posterior import analysis, target
+from pmle.posterior import analysis, hmc, target
 from pmle.uncertainty.align import align
 
 SHORT = {"draws": 100, "tune": 100, "chains": 2}
@@ -116,7 +116,7 @@ def test_flat_only_where_proper(model, table, flat):
     ],
 )
 def test_an_impossible_prior_is_refused_before_sampling(priors, message, monkeypatch):
-    monkeypatch.setattr(analysis, "sample", lambda *given: pytest.fail("it was sampled"))
+    monkeypatch.setattr(hmc, "sample", lambda *given: pytest.fail("it was sampled"))
     with pytest.raises(pmle.PmleError, match=message):
         fit("poisson", [2, 3, 4], posterior={"priors": priors})
 
@@ -125,7 +125,7 @@ def test_an_interruption_leaves_the_estimate(monkeypatch):
     def interrupt(*given):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(analysis, "sample", interrupt)
+    monkeypatch.setattr(hmc, "sample", interrupt)
     result = fit("poisson", [2, 3, 4], posterior={})
     assert result.estimates == approx({"mu": 3})
     assert "posterior_interrupted" in codes(result)

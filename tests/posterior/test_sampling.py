@@ -11,14 +11,19 @@ from pytest import approx
 from scipy import stats
 
 from pmle.fitting import single
-from pmle.posterior import analysis, diagnostics, target
+from pmle.posterior import diagnostics, hmc, nuts, target
 
 SHORT = {"draws": 300, "tune": 100, "chains": 2}
 
 
+@pytest.fixture
+def only_nuts(monkeypatch):
+    monkeypatch.setattr(hmc, "sample", lambda *given: None)
+
+
 def spoil_runs(monkeypatch, count):
     """The first `count` runs get a divergence. Returns the settings of every run."""
-    honest, runs = analysis.sample, []
+    honest, runs = nuts.sample, []
 
     def sample(targets, settings, seed):
         runs.append(settings)
@@ -26,12 +31,12 @@ def spoil_runs(monkeypatch, count):
         draws.statistics["diverging"][0, 0] = len(runs) <= count
         return draws
 
-    monkeypatch.setattr(analysis, "sample", sample)
+    monkeypatch.setattr(nuts, "sample", sample)
     return runs
 
 
 @pytest.mark.parametrize("failing", [1, 2])
-def test_a_failed_diagnostic_earns_one_stronger_run(failing, monkeypatch):
+def test_a_failed_diagnostic_earns_one_stronger_run(failing, monkeypatch, only_nuts):
     runs = spoil_runs(monkeypatch, failing)
     result = fit("poisson", [12, 13, 14], posterior=SHORT | {"draws": 400})
     first, second = runs
@@ -60,7 +65,9 @@ def test_a_chain_starts_at_a_rival_maximum(monkeypatch):
     assert sorted(centres.to_numpy()) == approx([-5, 5], abs=1)
 
 
-def test_the_limit_of_a_prior_is_no_divergence():
+@pytest.mark.parametrize("hmc_sample", [hmc.sample, lambda *given: None])
+def test_the_limit_of_a_prior_is_no_divergence(hmc_sample, monkeypatch):
+    monkeypatch.setattr(hmc, "sample", hmc_sample)
     estimate = fit(gaussians(2), TWO).parameters["w[0]"]
     lower = estimate["estimate"] - estimate["se"] / 2
     priors = {"w[0]": {"family": "uniform", "lower": lower, "upper": 1}}
@@ -95,7 +102,7 @@ def test_the_estimate_survives_a_failure_after_sampling(error, monkeypatch):
     assert "posterior_failed" in codes(result)
 
 
-def test_an_interruption_stops_every_chain(monkeypatch):
+def test_an_interruption_stops_every_chain(monkeypatch, only_nuts):
     honest, calls, threads = target.Target.at, iter(range(200, -1, -1)), threading.active_count()
 
     def at(self, probes):
@@ -114,7 +121,7 @@ def test_the_command_prints_the_estimate_before_it_samples(grouping, tmp_path, c
         print("SAMPLING")
         raise MemoryError
 
-    monkeypatch.setattr(analysis, "sample", sample)
+    monkeypatch.setattr(hmc, "sample", sample)
     (tmp_path / "y.csv").write_text("y,g\n2,a\n3,a\n4,a\n")
     config = tmp_path / "fit.yaml"
     config.write_text(f"data: {{path: y.csv, observed: y{grouping}}}\nmodel: {{family: poisson}}")

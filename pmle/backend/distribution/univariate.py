@@ -72,7 +72,8 @@ class Univariate:
         return [np.where(outside, -np.inf, log) for log in logs]
 
     def log_density(self, rows: Rows) -> Array:
-        return log_sum(self.log_joint(rows))[0]
+        logs = self.log_joint(rows)
+        return logs[0] if len(logs) == 1 else log_sum(logs)[0]
 
     def log_between(self, lower: Array, upper: Array) -> Array:
         if self.limits:
