@@ -30,6 +30,8 @@ _CLOSEST_FITS = 4  # for each share
 _ROUNDED = 0.01  # the width of a kink at a far shape, as a share of the spread
 _WIDENINGS = 5  # one is enough unless the added rows move a regression's start
 _TIE = 1e-3  # in log-likelihood
+_COMPARING = (1e-4, 100)  # tolerance and steps for rival starts: a tenth of a tie
+_SETTLING = (0.01, 30)  # the same beside a far shape, which only gives a start
 
 
 def local_maxima(
@@ -81,7 +83,7 @@ def one_family_start(objective: Objective, rows: Rows) -> Array:
             theta = np.concatenate([theta, objective.theta_of(from_moments(objective, slices))])
     if len(theta) == 1:
         return theta[0]
-    optimum = local_maxima(objective, theta, rows, 1e-4, 100)
+    optimum = local_maxima(objective, theta, rows, *_COMPARING)
     best = int(np.argmax(optimum.value > optimum.value.max() - _TIE))  # the first start wins a tie
     return optimum.theta[best] if np.isfinite(optimum.value[best]) else theta[0]
 
@@ -145,13 +147,12 @@ def _at_far_shapes(objective: Objective, values: Array, rows: Rows) -> Array:
         unit = values[position] if name == component.family.scale else 1.0
         far[:, position] = unit * np.array(shapes)
         theta = objective.theta_of(far)
-        held = (
-            np.arange(objective.size) == densities.predictors[densities.keys[0, name]].place.start
-        )
+        held = densities.predictors[densities.keys[0, name]].place.start
         smooth = objective
         if kinks := objective.kinks:
             smooth = objective.smoothed(_ROUNDED * kinks.spread(theta, rows))
-        starts.append(maximise(smooth, theta, rows, 0.01, 30, smooth.box.pinned(held, theta)).theta)
+        box = smooth.box.pinned(np.arange(objective.size) == held, theta)
+        starts.append(maximise(smooth, theta, rows, *_SETTLING, box).theta)
     return np.concatenate(starts)
 
 
