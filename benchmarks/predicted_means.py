@@ -1,6 +1,6 @@
 """Coverage of `predict`'s default interval for a mean, at the middle and the edge of the data.
 
-It is seeded, and prints a table of docs/uncertainty.md.
+It is seeded, and prints a table of docs/coverage.md.
 """
 
 import numpy as np
