@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import commands, families, mixtures
+from benchmarks import commands, families, latent, mixtures
 from benchmarks.timing import HEADER
 
 SECTIONS = (
@@ -12,6 +12,7 @@ SECTIONS = (
     families.groups,
     mixtures.against_scikit_learn,
     mixtures.against_gmmx_and_mclust,
+    latent.latent_classes,
     commands.small_fits,
     commands.whole_command,
     commands.posterior,

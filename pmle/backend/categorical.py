@@ -29,11 +29,9 @@ class _Terms:
     others: Array  # the levels that have a coordinate
     log_p: Array  # (batch, levels)
     seen: Array  # the rows' indicators
+    is_empty: Array  # (batch, columns, rows)
+    log_density: Array
     order: int
-
-    @property
-    def log_density(self) -> Array:
-        return (self.log_p[:, None] @ self.seen)[:, 0]
 
     @property
     def coordinates(self) -> Array:
@@ -51,9 +49,9 @@ class _Terms:
             hessian[:, self.place, self.place] += expected[..., None] * within
 
     def fill_scores(self, scores: Array) -> None:
-        is_filled = self.levels.totals(self.seen.mT).mT[:, self.others]
-        np.multiply(is_filled, -np.exp(self.log_p[:, self.others, None]), out=scores)
-        scores += self.seen[:, self.others]
+        np.subtract(self.seen[:, self.others], np.exp(self.log_p[:, self.others, None]), out=scores)
+        if self.is_empty.any():
+            scores *= ~self.is_empty[:, self.levels.columns[self.others]]
 
 
 class CategoricalDensities(TermDensities):
@@ -110,9 +108,13 @@ class CategoricalDensities(TermDensities):
 
     def terms(self, theta: Array, rows: Rows, order: int) -> list[_Terms]:
         seen, log_p, each = self.levels.indicators(rows), self._log_p(theta), self._others.shape[1]
+        is_empty, log_densities = np.isnan(rows.y), log_p @ seen
+        places = (slice(k * each, (k + 1) * each) for k in range(self.model.count))
         return [
-            _Terms(self.levels, slice(k * each, (k + 1) * each), others, log_p[:, k], seen, order)
-            for k, others in enumerate(self._others)
+            _Terms(
+                self.levels, place, others, log_p[:, k], seen, is_empty, log_densities[:, k], order
+            )
+            for k, (place, others) in enumerate(zip(places, self._others))
         ]
 
     def values(self, theta: Array) -> Array:
@@ -139,7 +141,7 @@ class CategoricalDensities(TermDensities):
         return self._log_p(theta).sum((-2, -1))
 
     def maximise(self, values: Array, memberships: Array, rows: Rows) -> Array:
-        counts = memberships @ self.levels.indicators(rows).mT
+        counts = self.levels.counts(memberships, rows)
         values = values.copy()
         values[:, self.levels.entries] = self.levels.shares(counts + _EM_PSEUDO_COUNT)
         return values
@@ -154,14 +156,16 @@ class CategoricalDensities(TermDensities):
 
     def starting_values(self, members: Array, rows: Rows, match_held: bool) -> Array:
         memberships = members * rows.weights[:, None]
-        counts = memberships @ self.levels.indicators(rows).mT
+        counts = self.levels.counts(memberships, rows)
         values = self._with_entries(self.levels.shares(np.where(counts > 0, counts, _PSEUDO_COUNT)))
         if self.model.is_mixture:
             values[:, self.model.weight_positions] = memberships.sum(-1) + _PSEUDO_COUNT
         return values
 
     def clustering_space(self, rows: Rows) -> Array:
-        """An empty cell stands at its column's mean."""
+        """An empty cell stands at its column's mean. Of two levels, one says it all."""
         seen = self.levels.indicators(rows)[0]
         typical = self.levels.shares(seen @ rows.weights[0] + _PSEUDO_COUNT)
-        return np.where(np.isnan(rows.y[0, self.levels.columns]), typical[:, None], seen)
+        kept = (self.levels.totals(np.ones(len(seen))) != 2) | (self.levels.codes == 0)
+        is_empty = np.isnan(rows.y[0])[self.levels.columns[kept]]
+        return np.where(is_empty, typical[kept, None], seen[kept])

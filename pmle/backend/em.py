@@ -11,31 +11,48 @@ from pmle.backend.mixtures import softmax
 from pmle.backend.terms import TermDensities
 from pmle.data.rows import BLOCK_FLOATS, Blocks, Rows
 from pmle.model import Model
+from pmle.parallel.threads import in_threads
 
-_BATCH_FLOATS = 16 * BLOCK_FLOATS  # that the members of a batch which step together may touch
+_BATCH_FLOATS = BLOCK_FLOATS  # responsibilities of the members of a batch that step together
+_LEAST_SINGLE = -60.0  # log-odds; not far below, single precision leaves its fast, normal range
 
 
-@dataclass(frozen=True)
+@dataclass
 class RowwiseEM:
     model: Model
     densities: TermDensities
+    precision: type = np.float64  # of the levels' indicators, and so of a latent class's E-step
+    _latest: tuple[Rows, Rows] | None = None  # the last step's rows, without and with indicators
 
     def step(self, values: Array, blocks: Blocks) -> Expectation:
         assert isinstance(blocks, Rows)
-        parts = -(-len(values) * len(blocks) * self.densities.floats_per_row // _BATCH_FLOATS)
-        batches = np.array_split(np.arange(len(values)), min(parts, len(values)))
-        stepped = [self._step(values[which], blocks.members(which)) for which in batches]
+        rows = self._with_indicators(blocks) if self.model.parts else blocks
+        floats = len(values) * len(rows) * self.model.classes
+        batches = np.array_split(
+            np.arange(len(values)), min(-(-floats // _BATCH_FLOATS), len(values))
+        )
+        stepped = in_threads(lambda own: self._step(values[own], rows.members(own)), batches)
         return Expectation(*map(np.concatenate, zip(*stepped)))
+
+    def _with_indicators(self, rows: Rows) -> Rows:
+        if self._latest is None or self._latest[0] is not rows:
+            self._latest = rows, self.model.plain.every_level.with_indicators(rows, self.precision)
+        return self._latest[1]
 
     def _step(self, values: Array, rows: Rows) -> Expectation:
         model = self.model
         log_joint = distribution(model, values, rows).log_joint(rows)
-        odds, total, log_density = softmax(np.stack(np.broadcast_arrays(*log_joint), 1))
+        joint = np.stack(np.broadcast_arrays(*log_joint), 1)
+        floor = _LEAST_SINGLE if joint.dtype == np.float32 else None
+        memberships, total, log_density = softmax(joint, floor=floor)
         log_likelihood = np.vecdot(log_density, rows.weights)
         log_likelihood[self.densities.is_collapsed(values) | np.isinf(log_likelihood)] = np.nan
-        memberships = odds * (rows.weights / total)[:, None]
-        sizes, stepped = memberships.sum(-1), values.copy()
-        if len(sound := np.flatnonzero(np.isfinite(log_likelihood))):
+        memberships *= (rows.weights / total).astype(joint.dtype)[:, None]
+        sizes, stepped = memberships.sum(-1).astype(float), values.copy()
+        if (is_sound := np.isfinite(log_likelihood)).any():
+            sound = (
+                slice(None) if is_sound.all() else np.flatnonzero(is_sound)
+            )  # a slice copies nothing
             own = values[sound], memberships[sound], rows.members(sound)
             stepped[sound] = self.densities.maximise(*own)
         if len(model.weight_positions):
@@ -56,4 +73,4 @@ class RowwiseEM:
         return float(after.sizes.min() * np.nansum(steps**2) / 2)
 
     def in_single_precision(self) -> "RowwiseEM":
-        return self
+        return RowwiseEM(self.model, self.densities, np.float32)

@@ -84,6 +84,13 @@ class Objective:
             return RowwiseEM(self.model, densities) if densities.has_m_step else None
         return densities.em
 
+    @property
+    def is_level(self) -> Array:
+        """(size,): which coordinates are the log-odds of a categorical column's levels."""
+        components = self.densities.components
+        count = components.categorical.size if isinstance(components, LatentDensities) else 0
+        return np.arange(self.size) < count
+
     def log_weights(self, theta: Array) -> Array:
         if self.model.classes == 1:
             return np.zeros((*theta.shape[:-1], 1))

@@ -149,6 +149,8 @@ def labels(table: Table, name: str, merged: dict[str, str] | None = None) -> pd.
     levels = [level and merged.get(level, level) for level in levels]
     distinct = list(dict.fromkeys(filter(None, levels)))
     names = distinct if is_ordered else in_order(distinct)
+    if is_ordered and found.dtype == TEXT and names == found.tolist() and not column.array.ordered:
+        return column.array  # it has been here before
     place_of = dict(zip(names, range(len(names))))
     places = np.array([*(place_of[level] if level else -1 for level in levels), -1])
     return pd.Categorical.from_codes(places[codes], pd.Index(names, dtype=TEXT), validate=False)

@@ -1,11 +1,14 @@
 """The levels of all of a model's categorical columns, side by side along one axis."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from pmle.arrays import Array
 from pmle.data.rows import Rows
+
+_INDICATORS = "\0indicators"  # their key in `Rows.known`
 
 
 class Levels:
@@ -23,7 +26,27 @@ class Levels:
 
     def indicators(self, rows: Rows) -> Array:
         """(batch, levels, rows). An empty cell has none of its column's levels."""
-        return (rows.y[:, self.columns] == self.codes[:, None]).astype(float)
+        if _INDICATORS in rows.known:
+            return rows.known[_INDICATORS]
+        cells = rows.y.take(self.columns, 1)
+        return np.equal(cells, self.codes[:, None].astype(float), out=cells)
+
+    def with_indicators(self, rows: Rows, precision: type) -> Rows:
+        """The same rows, for work that asks for their indicators again and again."""
+        seen: Array = self.indicators(rows).astype(precision, copy=False)
+        return replace(rows, known={**rows.known, _INDICATORS: seen})
+
+    def counts(self, memberships: Array, rows: Rows) -> Array:
+        """(batch, classes, rows) -> (batch, classes, levels)"""
+        return _product(memberships, self.indicators(rows).mT).astype(float)
+
+    def summed(self, by_level: Array, rows: Rows) -> Array:
+        """(batch, classes, levels) -> (batch, classes, rows): over the levels that each row has."""
+        blocks = [rows] if _INDICATORS in rows.known else map(rows.take, rows.slices(len(self) + 1))
+        each = [
+            _product(by_level.astype(seen.dtype), seen) for seen in map(self.indicators, blocks)
+        ]
+        return np.concatenate(each, -1) if len(each) > 1 else each[0]
 
     def totals(self, by_level: Array) -> Array:
         """For each level along the last axis, the sum over its column."""
@@ -45,3 +68,11 @@ class Levels:
         ends = zip(self._firsts, self._firsts + self._lengths)
         commonest = [first + p[first:stop].argmax() for first, stop in ends]
         return np.delete(np.arange(len(self)), np.array(commonest, int))
+
+
+def _product(left: Array, right: Array) -> Array:
+    """A matrix that the whole batch shares is read just once."""
+    if len(right) > 1:
+        return left @ right
+    batch, count, inner = left.shape
+    return (left.reshape(batch * count, inner) @ right[0]).reshape(batch, count, right.shape[-1])

@@ -92,8 +92,14 @@ def estimate(
     is_open = np.ones(len(theta), bool)
     edges = [edge for edge in objective.edges if edge not in objective.held_edges]
     near = np.array([edge.is_near(optimum.theta) for edge in edges], bool).reshape(-1, len(theta)).T
-    for pattern in np.unique(near[near.any(1)], axis=0) if near.any() else ():
-        members = np.flatnonzero((near == pattern).all(1))
+    reached = near & objective.box.touches(optimum.theta)[:, [edge.coordinate for edge in edges]]
+    # Some of those that are near may belong inside, so next only those that reached it are held.
+    for pattern, members in (
+        *_patterns(near),
+        *_patterns(reached & (reached != near).any(1)[:, None]),
+    ):
+        if not len(members := members[is_open[members]]):
+            continue
         held = objective.at_edges([edge for edge, is_near in zip(edges, pattern) if is_near])
         trial = estimate(held, optimum.theta[members], _members(dataset, members), rough)
         before = optimum.value[members]
@@ -108,6 +114,12 @@ def estimate(
         own_notes = notes and [notes[member] for member in members]
         found.put(members, _judged(objective, *own, own_notes), np.arange(len(members)))
     return found
+
+
+def _patterns(masks: Array) -> list[tuple[Array, Array]]:
+    """Each distinct row that marks anything, and the positions of the rows like it."""
+    distinct = np.unique(masks[masks.any(1)], axis=0) if masks.any() else ()
+    return [(pattern, np.flatnonzero((masks == pattern).all(1))) for pattern in distinct]
 
 
 def _members(dataset: Dataset, which: Array) -> Dataset:

@@ -88,14 +88,19 @@ class LocalSearch:
         em_only = len(model.entries) > _NEWTON_ENTRIES or model.count > _NEWTON_COMPONENTS
         em_only |= objective.densities.exact_em is not None
         tolerance = _COARSE if self.is_sampled else _FINE
+        if model.parts and not em_only:  # their Hessian costs as much as ten EM steps or more
+            rough = steps.in_single_precision() if self.is_sampled else steps
+            values = em.run(rough, values, rows, tolerance, _LEADING_CYCLES).values
         runs = em.run(steps, values, rows, tolerance, _EM_CYCLES_TO_POLISH if em_only else 1)
         runs.log_likelihood[objective.densities.is_collapsed(runs.values)] = -np.inf
         slow = np.flatnonzero(np.isfinite(runs.log_likelihood) & ~runs.converged)
         if len(slow) and not em_only:
-            near = objective.near(runs.values[slow[0]])
-            finished = _by_newton(near, runs.values[slow], rows, tolerance / 10, 100)
-            for whole, own in zip(runs, finished):
-                whole[slow] = own
+            # One run's commonest level, which log-odds are taken against, may be 0 in another.
+            for batch in slow[:, None] if model.parts else [slow]:
+                near = objective.near(runs.values[batch[0]])
+                finished = _by_newton(near, runs.values[batch], rows, tolerance / 10, 100)
+                for whole, own in zip(runs, finished):
+                    whole[batch] = own
         return _screened(runs, screen)
 
 

@@ -11,6 +11,7 @@ from pmle.data.dataset import Dataset
 from pmle.data.rows import Blocks
 from pmle.solve import em
 from pmle.solve.newton import TOLERANCE, Optimum, bfgs, newton
+from pmle.solve.rare_levels import newton_in_odds
 
 LARGE_TOLERANCE = 1e-4  # on many rows, before the last step; each further digit would cost a pass
 RAN_OFF = 8.0  # a distance from an ordinary point, in unit-free coordinates
@@ -29,6 +30,9 @@ def maximise(
     def function(points: Array, members: Array) -> Sums:
         return objective.evaluate(points, blocks.members(members), 2)
 
+    if objective.is_level.any() and box is None:
+        limits = objective.box, objective.reach, tolerance, most_steps
+        return newton_in_odds(function, theta, *limits, objective.is_level)
     return newton(function, theta, box or objective.box, objective.reach, tolerance, most_steps)
 
 

@@ -197,3 +197,15 @@ def test_one_class_has_each_columns_own_estimate():
 def test_what_cannot_work_is_refused(model, more, words):
     with pytest.raises(pmle.PmleError, match=words):
         fit(model, PATIENTS, **{"data": {"observed": list(PATIENTS)}, **more})
+
+
+def test_a_tiny_probability_stays_inside_while_others_are_zero():
+    """Classes that lie far apart are as good as known, so each probability is a share."""
+    table = pd.DataFrame(
+        [("a", 0, 19_999), ("b", 0, 1), ("a", 100, 6000), ("c", 100, 4000)], columns=["q", "x", "n"]
+    )
+    table = pd.concat([table.assign(x=table.x + shift) for shift in (0.1, 0.9, 1.3, 2.6, -1.2)])
+    found = fitted(latent(2, {"x": "normal"}), table, observed=["q", "x"], weights="n")
+    assert found.status == "boundary"
+    chances = [found.parameters[f"p[{k}, q, {level}]"]["estimate"] for k in "01" for level in "abc"]
+    assert chances == approx([0.99995, 0.00005, 0, 0.6, 0, 0.4], rel=1e-5)

@@ -11,7 +11,9 @@ from pmle.backend.univariate import rowwise
 from pmle.data.rows import Rows
 from pmle.model.levels import Levels
 
-_LOG_OF_ZERO = -1e300  # finite, so that a level which a row does not have adds 0
+_LOG_OF_ZERO = (
+    -1e30
+)  # finite in single precision too, so that a level which a row does not have adds 0
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,10 @@ class LatentClasses:
     def log_joint(self, rows: Rows) -> list[Array]:
         p = self.values[:, self.levels.entries]
         log_p = np.log(p, out=np.full(p.shape, _LOG_OF_ZERO), where=p != 0)
-        blocks = (rows.take(which) for which in rows.slices(len(self.levels) + 1))
-        joint = np.concatenate([log_p @ self.levels.indicators(block) for block in blocks], -1)
+        joint = self.levels.summed(log_p, rows)
         if not p.all():
             joint[joint <= _LOG_OF_ZERO] = -np.inf
-        joint += np.log(self.w)[..., None]
+        joint += np.log(self.w).astype(joint.dtype)[..., None]
         for column, mixture in self.measured.items():
             y = rows.y[:, column]
             for k, part in enumerate(mixture.parts):

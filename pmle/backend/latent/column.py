@@ -12,6 +12,8 @@ from pmle.backend.densities import Edge
 from pmle.backend.mixtures import Terms, weighted_sum
 from pmle.backend.univariate.densities import UnivariateDensities
 from pmle.data.rows import Rows
+from pmle.families.continuous import NORMAL
+from pmle.families.discrete import POISSON
 from pmle.model.model import Measured
 
 # Of the M-step, in theta. A step that loses is tried again at the next share of its length.
@@ -101,14 +103,37 @@ class Column:
         return at_end.any(1)
 
     def improved(self, values: Array, memberships: Array, rows: Rows) -> Array:
-        """Its entries after one Newton step in each class, which serves as an M-step (Lange, 1995).
+        """Its entries after an M-step, from weighted responsibilities (batch, classes, rows)."""
+        if not self.densities.size:
+            return self.values(self.theta_of(values))
+        weights = memberships * ~np.isnan(rows.y[:, None, self.measured.column])
+        if self.measured.model.univariate[0].family in (NORMAL, POISSON):
+            return self._by_moments(values[:, self.measured.entries], weights, self.rows(rows))
+        return self._by_newton(self.theta_of(values), weights, self.rows(rows))
+
+    def _by_moments(self, values: Array, weights: Array, rows: Rows) -> Array:
+        """mu is the mean and any sigma the spread about it, as far as the box allows."""
+        model, weights = self.measured.model, weights.astype(float, copy=False)
+        sizes = weights.sum(-1)
+
+        def set_to(name: str, totals: Array, power: float) -> Array:
+            places = [model.places[k, name].start for k in range(model.count)]
+            values[:, places] = np.where(sizes > 0, (totals / sizes) ** power, values[:, places])
+            theta = np.clip(self.densities.theta_of(values), *self.densities.box)
+            values[:] = self.densities.values(theta)
+            return values[:, places]
+
+        mu = set_to("mu", np.vecdot(weights, rows.y), 1)
+        if model.univariate[0].family is NORMAL:
+            set_to("sigma", np.vecdot(weights, (rows.y - mu[..., None]) ** 2), 0.5)
+        return values[:, self.own]
+
+    def _by_newton(self, theta: Array, weights: Array, own: Rows) -> Array:
+        """One Newton step in each class serves as an M-step (Lange, 1995).
 
         Few families have a closed form, and estimates by moments would lead EM off the maximum.
         """
-        box, theta, own = self.densities.box, self.theta_of(values), self.rows(rows)
-        if not self.densities.size:
-            return self.values(theta)
-        weights = memberships * ~np.isnan(rows.y[:, None, self.measured.column])
+        box = self.densities.box
         gradient, hessian = np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1]))
         terms = self.densities.terms(theta, own, 2)
         for k, each in enumerate(terms):

@@ -1,6 +1,7 @@
 """Each latent class's log-density in the PyMC model, from PyMC's distribution for each column."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
 from functools import reduce
 from typing import NamedTuple
 
@@ -17,10 +18,12 @@ from pmle.model.variables import Variable
 
 
 class Factor(NamedTuple):
-    """One column. Each parameter is a run of elements along the last axis of its variable."""
+    """Columns of one kind. They share a graph, since each graph takes time to build."""
 
-    column: int
-    elements: tuple[tuple[str, range], ...]
+    columns: tuple[int, ...]
+    names: tuple[str, ...]  # of the parameters
+    # For each column, the places of its parameters or levels along their variables' last axis.
+    elements: tuple[tuple[int, ...], ...]
     # Each family, with the classes that it serves, since an edge may give a class another one.
     # There are none if the column is categorical.
     families: tuple[tuple[Family, tuple[bool, ...]], ...] = ()
@@ -29,14 +32,13 @@ class Factor(NamedTuple):
 def factors(model: Model, named: Mapping[str, Variable], values: Array) -> tuple[Factor, ...]:
     """`values` is (batch, entries)."""
 
-    def elements(name: str, entries: Array) -> tuple[str, range]:
-        first = named[name].positions[0].tolist().index(entries[0])
-        return name, range(first, first + len(entries))
+    def element(name: str, entries: Array) -> int:
+        return named[name].positions[0].tolist().index(entries[0])
 
-    found = [
-        Factor(column, (elements("p", entries[0]),))
-        for column, entries in model.every_level.by_column.items()
-    ]
+    alike: dict[Hashable, list[Factor]] = defaultdict(list)
+    for column, entries in model.every_level.by_column.items():
+        first, count = element("p", entries[0]), entries.shape[1]
+        alike[count].append(Factor((column,), ("p",), (tuple(range(first, first + count)),)))
     for column, own, entries in model.measured:
         family = own.univariate[0].family
         each = [
@@ -44,9 +46,17 @@ def factors(model: Model, named: Mapping[str, Variable], values: Array) -> tuple
             for k in range(own.count)
         ]
         families = tuple((f, tuple(f is other for other in each)) for f in dict.fromkeys(each))
-        places = tuple(elements(name, entries[own.places[0, name]]) for name in family.parameters)
-        found.append(Factor(column, places, families if len(families) > 1 else ((each[0], ()),)))
-    return tuple(found)
+        families = families if len(families) > 1 else ((each[0], ()),)
+        names = tuple(family.parameters)
+        places = tuple(element(name, entries[own.places[0, name]]) for name in names)
+        alike[names, families].append(Factor((column,), names, (places,), families))
+    return tuple(
+        group[0]._replace(
+            columns=tuple(one.columns[0] for one in group),
+            elements=tuple(one.elements[0] for one in group),
+        )
+        for group in alike.values()
+    )
 
 
 def log_densities(
@@ -57,20 +67,20 @@ def log_densities(
 
 
 def _log_factor(factor: Factor, named: Mapping[str, Tensor], y: Tensor, is_seen: Tensor) -> Tensor:
-    y, is_seen = y[..., factor.column, None], is_seen[..., factor.column, None]
+    columns, elements = np.array(factor.columns), np.array(factor.elements)
+    y, is_seen = (own[..., columns][..., None, :] for own in (y, is_seen))  # classes, then columns
     if not factor.families:
-        ((name, levels),) = factor.elements
-        p = named[name][..., levels.start : levels.stop]
-        log = pm.logp(pm.Categorical.dist(p), pt.switch(is_seen, y, 0).astype("int64"))
-        return pt.switch(is_seen, log, 0.0)
+        answers = pt.switch(is_seen, y, 0).astype("int64")
+        log = pm.logp(pm.Categorical.dist(named["p"][..., elements]), answers)
+        return pt.switch(is_seen, log, 0.0).sum(-1)
     # PyMC's own mixtures for extra zeros do not broadcast their parameters against the rows.
     y, *parameters = pt.broadcast_arrays(
-        y, *(named[n][..., own.start] for n, own in factor.elements)
+        y, *(named[name][..., own] for name, own in zip(factor.names, elements.T))
     )
-    given = {name: parameter for (name, _), parameter in zip(factor.elements, parameters)}
+    given = dict(zip(factor.names, parameters))
     log = None
     for family, classes in factor.families:
         cells = pt.switch(is_seen, y, np.float64(family.support.inner))
         own = pm.logp(graphs.distribution(family, given), cells)
-        log = own if log is None else pt.switch(np.array(classes), own, log)
-    return pt.switch(is_seen, log, 0.0)
+        log = own if log is None else pt.switch(np.array(classes)[:, None], own, log)
+    return pt.switch(is_seen, log, 0.0).sum(-1)
