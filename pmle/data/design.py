@@ -221,11 +221,11 @@ def _has_too_many_columns(
     formulaic gives a term the contrasts of every subset of its categorical factors, except the
     subsets that an earlier term has.
     """
-    from formulaic import Formula
+    from pmle.data.expansion import parsed
 
     contrasts = {a: len(levels[c]) - 1 for a, c in zip(uses.aliases, uses.columns) if c in levels}
     columns: dict[frozenset[str], int] = {}  # by the factors that they cross
-    for term in Formula(uses.aliased):
+    for term in parsed(uses.aliased):
         own: dict[frozenset[str], int] = {frozenset(): 1}
         for factor in (f.expr for f in term.factors if f.eval_method.value != "literal"):
             match = _WHOLE_COLUMN.fullmatch(factor)

@@ -4,6 +4,7 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -24,9 +25,15 @@ _FUNCTIONS = {
 _COPY = re.compile(r"_copy\d+_")
 
 
+@lru_cache(maxsize=256)
+def parsed(aliased: str) -> tuple[Term, ...]:
+    """A fit expands each formula several times."""
+    return tuple(Formula(aliased))
+
+
 def expand(aliased: str, frame: pd.DataFrame, state: Mapping[str, State]) -> Expansion:
     terms, functions, known = [], dict(_FUNCTIONS), dict(state)
-    for term in Formula(aliased):
+    for term in parsed(aliased):
         factors = []
         for factor in term.factors:
             renamed, calls = _with_distinct_calls(factor)

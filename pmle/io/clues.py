@@ -110,13 +110,13 @@ class _ClueReader:
         kinds["number"] = int(len(values) - np.isnan(values).sum())
         if not kinds["number"]:
             return
-        head = pd.Series(values[:_FIRST_VALUES])
+        head = values[:_FIRST_VALUES]
         codes = cells.numeric_codes(tuple(table.missing))
-        is_value = head.notna() & ~head.isin([0, *codes])
-        self.note("unit", "", head, is_value)
-        self.note("size", "above 1", head, is_value & (head.abs() > 1))
+        shown, is_value = pd.Series(head), ~np.isnan(head) & ~np.isin(head, [0, *codes])
+        self.note("unit", "", shown, is_value)
+        self.note("size", "above 1", shown, is_value & (np.abs(head) > 1))
         if table.delimiter:  # Arrow has read the digits
-            self.note("mark", table.decimal or table.usual_mark or ".", head, head % 1 > 0)
+            self.note("mark", table.decimal or table.usual_mark or ".", shown, shown % 1 > 0)
 
     def read_text(self, text: pd.Series) -> None:
         counts = np.ones(len(text), int)

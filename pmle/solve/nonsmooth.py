@@ -1,8 +1,13 @@
 """Maximises a likelihood with kinks, where Newton's method alone fails."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.coordinates import Box
+from pmle.backend.densities import Sums
 from pmle.backend.objective import Objective
 from pmle.backend.univariate.kinks import Kinks
 from pmle.backend.univariate.predictors import Predictor
@@ -12,15 +17,20 @@ from pmle.errors import Finding
 from pmle.families.links import IDENTITY
 from pmle.model.parameters import UNBOUNDED
 from pmle.solve import free_quantile, quantile, subgradient
-from pmle.solve.newton import Optimum
+from pmle.solve.expansion import Expansion
+from pmle.solve.newton import Optimum, newton
 from pmle.solve.smooth import maximise
 
 # Widths over which a kink is rounded, as shares of its component's spread.
 _WIDEST, ROUGH, _FINEST = 0.1, 1e-3, 1e-9
-_ON_ALL_ROWS = 0.03  # near enough for the linear programme to need few rows
+_ON_ALL_ROWS = 0.03  # near enough for the simplex to need few rows
 _FROM_OBSERVATION = 1e-6  # so narrow that the location stays at the observation it starts on
 _NARROWING = 10.0  # from one width to the next
 _MOST_WIDTHS = 30
+_NEAR_GAIN = 0.1  # for each coefficient: within half a standard error of the maximum
+_CHEAP_STEPS, _ROUNDED_STEPS = 6, 20  # passes over all the rows; three are usual
+_BAND = 5.0  # about so many standard errors of a location, on each side of its kink
+_MOST_EXPANSIONS = 6  # two or three are usual
 _NEIGHBOURS = 40  # observations tried as a location, in each of at most so many rounds:
 _ROUNDS = 10
 _SAME_REGION = 2.0  # how far the other coordinates may move for such a try to count
@@ -87,21 +97,62 @@ def exactly(
 
     Only where the location is a quantile at a known level may there be more than one data set.
     """
-    level, condensed, ends = kinks.quantile_level(dataset.sample), dataset, None
-    if level is not None:
+    ends = None
+    if (level := kinks.quantile_level(dataset.sample)) is not None:
         theta, located = _at_quantile(objective, kinks, theta, dataset, level)
         condensed, ends = whole(located.condensed), located.ends
-    elif _has_free_level(objective, dataset):
-        theta = _at_best_quantile(objective, kinks, theta[0], dataset)[None]
+        optimum, can_slide = subgradient.examine(objective, kinks, theta, condensed, dataset)
     else:
-        theta = by_smoothing(objective, theta, dataset.sample, _FINEST, dataset.blocks).theta
-        if not dataset.is_sampled:
-            theta = _best_nearby(objective, kinks, theta[0], dataset.sample)[None]
-    optimum, can_slide = subgradient.examine(objective, kinks, theta, condensed, dataset)
+        for found in _maxima(objective, kinks, theta, dataset):
+            optimum, can_slide = subgradient.examine(objective, kinks, found, dataset, dataset)
+            if optimum.converged:
+                break
     if ends is not None:
         return optimum, [_flat_location(kinks.locations[0], *own) for own in ends.tolist()]
     is_flat = can_slide & objective.model.has_covariates
     return optimum, [(_FLAT_COEFFICIENTS,) if own else () for own in is_flat]
+
+
+def _maxima(objective: Objective, kinks: Kinks, theta: Array, dataset: Dataset) -> Iterator[Array]:
+    """Of one data set. If the first fails its examination, a slower route may give another."""
+    if _has_free_level(objective, dataset):
+        yield _at_best_quantile(objective, kinks, theta[0], dataset)[None]
+    elif not dataset.is_sampled:
+        theta = by_smoothing(objective, theta, dataset.sample, _FINEST).theta
+        yield _best_nearby(objective, kinks, theta[0], dataset.sample)[None]
+    else:
+        if all(own.parameter.link is IDENTITY for own in kinks.locations.values()):
+            yield from _by_expansions(objective, kinks, theta, dataset)
+        yield by_smoothing(objective, theta, dataset.sample, _FINEST, dataset.blocks).theta
+
+
+def _by_expansions(
+    objective: Objective, kinks: Kinks, theta: Array, dataset: Dataset
+) -> Iterator[Array]:
+    """A maximum from a few passes over many rows, unless they fail to settle on one."""
+    sample, terms = dataset.sample, kinks.mask(objective.size).sum()
+    count = len(sample) * dataset.total / sample.weights.sum()
+    theta = by_smoothing(objective, theta, sample, _ON_ALL_ROWS).theta
+    is_near = is_searched = False
+    for _ in range(_MOST_EXPANSIONS):
+        sizes = np.abs(kinks.residuals(theta, sample)).min(0)[sample.exact]
+        share = _BAND * np.sqrt(terms / (count if is_near else len(sample)))
+        if not (share < 0.5 and len(sizes) and (band := np.quantile(sizes, share))):
+            return
+        local = Expansion(objective, kinks, theta, dataset.blocks, band)
+        widest = (
+            _FROM_OBSERVATION if is_searched else band / kinks.spread(theta, sample) / _NARROWING
+        )
+        finest = _FINEST if is_near else widest
+        theta = by_smoothing(local, theta, local.rows, finest, widest=widest).theta
+        if is_near and not is_searched:
+            theta, is_searched = _best_nearby(local, kinks, theta[0], local.rows)[None], True
+        is_near = not (local.box.touches(theta) & ~objective.box.touches(theta)).any()
+        is_searched &= is_near
+        # The series misses the score by about total × step², which could gain total × step⁴.
+        if is_searched and dataset.total * np.abs(theta - local.origin).max() ** 4 < _IMPROVEMENT:
+            yield theta
+            return
 
 
 def _flat_location(location: Predictor, low: float, high: float) -> tuple[Finding, ...]:
@@ -118,18 +169,48 @@ def _at_quantile(
     location, sample = kinks.locations[0], dataset.sample
     p, theta = location.parameter, theta.copy()
     if p.formula:
-        if len(sample) > quantile.ALL_ROWS_UP_TO:
-            theta = by_smoothing(objective, theta, sample, _WIDEST).theta
-        if dataset.is_sampled:
-            rounded = objective.smoothed(_ON_ALL_ROWS * kinks.spread(theta, sample))
-            theta = maximise(rounded, theta, dataset.blocks, 0.05, 20).theta
         regression = quantile.Regression(objective.model.designs[p.formula], p.offset, level)
+        if len(sample) > quantile.ALL_ROWS_UP_TO:
+            on_sample = by_smoothing(objective, theta, sample, _WIDEST)
+            theta = on_sample.theta
+            if dataset.is_sampled:
+                theta = _near_on_all_rows(objective, kinks, regression, on_sample, dataset)
         near = theta[:, location.place] * location.unit
         located = quantile.locate_regression(dataset, regression, near)
     else:
         located = quantile.locate_plain(dataset, level, p.bounds)
     theta[:, location.place] = located.coefficients / location.unit
     return _with_locations_held(objective, kinks, theta, located.condensed).theta, located
+
+
+def _near_on_all_rows(
+    objective: Objective,
+    kinks: Kinks,
+    regression: quantile.Regression,
+    on_sample: Optimum,
+    dataset: Dataset,
+) -> Array:
+    """Newton's method on the check loss with the sample's curvature, which makes a pass cheap.
+
+    That fails where values are tied or the sample lacks a level, and the kink is then rounded.
+    """
+    location, sample, theta = kinks.locations[0], dataset.sample, on_sample.theta.copy()
+    place, level = location.place, regression.level
+    curvature = on_sample.hessian[:, place, place] * dataset.total / sample.weights.sum()
+    per_loss = kinks.height(theta, sample).item() / (level * (1 - level))
+
+    def function(points: Array, members: Array) -> Sums:
+        term = partial(regression.loss, points * location.unit)
+        loss, fall = dataset.blocks.sum(term, 4 + objective.size)
+        return Sums(-per_loss * loss, per_loss * location.unit * fall, curvature.copy())
+
+    box, gain = Box.around_zero(len(curvature[0])), _NEAR_GAIN * len(curvature[0])
+    found = newton(function, theta[:, place], box, objective.reach[place], gain, _CHEAP_STEPS)
+    theta[:, place] = found.theta + found.step * found.converged
+    if found.converged:
+        return theta
+    rounded = objective.smoothed(_ON_ALL_ROWS * kinks.spread(theta, sample))
+    return maximise(rounded, theta, dataset.blocks, gain, _ROUNDED_STEPS).theta
 
 
 def is_exact_from_any_start(objective: Objective, rows: Rows) -> bool:

@@ -14,7 +14,7 @@ from pmle.arrays import Array
 from pmle.backend.check import slanted
 from pmle.data.dataset import Dataset
 from pmle.data.design import Design
-from pmle.data.rows import Blocks, Rows, Totals, concatenate, linear
+from pmle.data.rows import Blocks, Rows, Totals, concatenate, linear, summed
 from pmle.families.sample import Sample
 from pmle.solve.simplex import least_check_loss
 
@@ -106,19 +106,17 @@ class Regression(NamedTuple):
         """Of one data set."""
         return (self.response(rows) - linear(coefficients, rows.designs[self.design.formula]))[0]
 
-    def loss(self, coefficients: Array, rows: Rows) -> float:
+    def loss(self, coefficients: Array, rows: Rows) -> Totals:
+        """The check loss of one data set, and the direction in which it falls."""
         residuals = self.residuals(coefficients, rows)
-        return rows.weights[0] @ (residuals * (self.level - (residuals < 0)))
+        slopes = rows.weights * (self.level - (residuals < 0))
+        return slopes @ residuals, summed(slopes, rows.designs[self.design.formula])
 
     def solve(self, near: Array, rows: Rows) -> Array:
         # Whitening fixes its axes only up to their signs, which must not choose between minima.
         tilt = slanted(near.shape[1]) * np.sign(self.design.basis.diagonal())
         design = rows.designs[self.design.formula]
         return least_check_loss(design, self.response(rows), rows.weights, self.level, near, tilt)
-
-
-def _loss(regression: Regression, coefficients: Array, rows: Rows) -> Totals:
-    return (regression.loss(coefficients, rows),)
 
 
 def locate_regression(dataset: Dataset, regression: Regression, near: Array) -> Located:
@@ -136,7 +134,7 @@ def locate_regression(dataset: Dataset, regression: Regression, near: Array) -> 
         if width == np.inf:
             return Located(found, rows)
         # Averaging can only lower the loss, so equality shows that no row changed sides.
-        loss = blocks.sum(partial(_loss, regression, found))[0]
-        if loss <= regression.loss(found, rows) * (1 + _ROUNDING):
+        loss, _ = blocks.sum(partial(regression.loss, found), 4 + near.size)
+        if loss <= regression.loss(found, rows)[0] * (1 + _ROUNDING):
             return Located(found, rows)
         share *= _WIDENING

@@ -35,9 +35,9 @@ def _split_scores(
 ) -> Totals:
     """The log-likelihood, the score of the rows off every kink, and the rows on one."""
     on_kink = kinks.rows_on_kink(theta, rows, near)
-    value = np.vecdot(objective.pointwise(theta, rows), rows.weights)
-    score = np.matvec(objective.scores(theta, rows), rows.weights * ~on_kink)
-    return value, score, [rows.where(on_kink)]
+    value, score, _ = objective.evaluate(theta, rows.reweighted(rows.weights * ~on_kink), 1)
+    on = rows.where(on_kink)
+    return value + (objective.evaluate(theta, on, 0).value if len(on) else 0.0), score, [on]
 
 
 def _smallest_subgradient(
@@ -89,7 +89,7 @@ def examine(
     information. Also gives whether each could slide at no cost."""
     near = _ON_KINK * kinks.spreads(theta, dataset.sample)
     split = partial(_split_scores, objective, kinks, theta, near)
-    value, gradient, found = condensed.blocks.sum(split)
+    value, gradient, found = condensed.blocks.sum(split, 4 + theta.size)
     blocks = (dataset if objective.model.has_covariates else condensed).blocks
     information = expected_information(objective, kinks, theta, blocks)
     units = 1 / np.sqrt(information.diagonal(0, 1, 2) + np.finfo(float).tiny)

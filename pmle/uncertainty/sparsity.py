@@ -11,7 +11,7 @@ from statistics import NormalDist
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.univariate.kinks import Kinks
+from pmle.backend.univariate.kinks import Kinks, is_on_kink
 from pmle.data.dataset import Dataset
 from pmle.data.rows import Rows, Totals, linear, summed
 from pmle.families.sample import Sample
@@ -70,8 +70,10 @@ def location_curvature(kinks: Kinks, theta: Array, dataset: Dataset) -> Array:
     assert level
     design, weights, totals = _design(kinks, sample), sample.weights, dataset.totals[:, None]
     inverse_gram = _inverse_gram(design, weights * totals / weights.sum(1, keepdims=True))
-    residuals, leverage = _residuals(kinks, theta, sample), _leverage(design, inverse_gram)
-    on_fit = rows_on_fit(kinks, theta, sample)
+    (residuals, on_fit), leverage = (
+        _residuals(kinks, theta, sample),
+        _leverage(design, inverse_gram),
+    )
     spread = _fit_spread(np.abs(residuals) * ~on_fit, design, weights, leverage)
     window = _window(Sample(residuals / spread.at(design, leverage), weights), level, totals)
     term, terms = partial(_curvatures, kinks, theta, inverse_gram, spread, window), design.shape[-2]
@@ -95,9 +97,10 @@ def _leverage(design: Array, inverse_gram: Array) -> Array:
     return np.minimum(np.einsum("...ij,...ij->...j", design, inverse_gram @ design), 1.0)
 
 
-def _residuals(kinks: Kinks, theta: Array, rows: Rows) -> Array:
-    location = kinks.locations[0]
-    return rows.y[:, 0] - location.parameter.link.inverse(location.at(theta, rows))
+def _residuals(kinks: Kinks, theta: Array, rows: Rows) -> tuple[Array, Array]:
+    """And which of them are 0."""
+    (residuals,) = kinks.residuals(theta, rows)
+    return residuals, is_on_kink(residuals, rows, _TIED * kinks.spreads(theta, rows))
 
 
 def rows_on_fit(kinks: Kinks, theta: Array, rows: Rows) -> Array:
@@ -132,10 +135,10 @@ def _curvatures(
     kinks: Kinks, theta: Array, inverse_gram: Array, spread: _Spread, window: _Window, rows: Rows
 ) -> Totals:
     """What the rows off the fit give, what those on it give, and how many those are."""
-    design, on_fit = _design(kinks, rows), rows_on_fit(kinks, theta, rows)
+    design, (residuals, on_fit) = _design(kinks, rows), _residuals(kinks, theta, rows)
     leverage = _leverage(design, inverse_gram)
     sizes = spread.at(design, leverage)
-    inside = window.holds(_residuals(kinks, theta, rows) / sizes)
+    inside = window.holds(residuals / sizes)
     # About share / leverage rows that are like this one lie in the window. Where they are few, as
     # in a rare level, the average density stands in.
     borrowed = _PRIOR_ROWS / (_PRIOR_ROWS + window.share / leverage)

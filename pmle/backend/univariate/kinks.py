@@ -1,6 +1,6 @@
 """What a solver needs to know of a log-density with a kink at its location, such as Laplace's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,11 @@ from pmle.data.rows import Rows, Totals
 from pmle.families.links import IDENTITY
 
 _ROUNDING = 10 * np.finfo(float).eps
+
+
+def is_on_kink(residuals: Array, rows: Rows, within: Array) -> Array:
+    is_near = np.abs(residuals) <= within + _ROUNDING * np.abs(rows.y[:, 0])
+    return is_near & rows.exact & (rows.weights > 0)
 
 
 @dataclass(frozen=True)
@@ -67,17 +72,19 @@ class Kinks:
     def height(self, theta: Array, rows: Rows) -> Array:
         """A lone family's density at its kink: (batch, rows or 1)"""
         (part,) = self.densities.parts(theta, rows)
-        location = part.values()[part.family.location or ""]
-        return np.exp(rowwise.density(part, location, 0, None, False).value)
+        name = part.family.location or ""
+        centred = replace(part, inputs={**part.inputs, name: np.zeros((1, 1))})
+        return np.exp(rowwise.density(centred, centred.values()[name], 0, None, False).value)
 
     def rows_on_kink(self, theta: Array, rows: Rows, within: Array) -> Array:
         """(batch, rows). `within` is (batch, 1)."""
-        y = rows.y[:, 0]
-        on_kink = np.zeros((len(theta), len(rows)), bool)
-        for predictor in self.locations.values():
-            location = predictor.parameter.link.inverse(predictor.at(theta, rows))
-            on_kink |= rows.exact & (np.abs(y - location) <= within + _ROUNDING * np.abs(y))
-        return on_kink & (rows.weights > 0)
+        each = [is_on_kink(own, rows, within) for own in self.residuals(theta, rows)]
+        return np.logical_or.reduce(each)
+
+    def residuals(self, theta: Array, rows: Rows) -> list[Array]:
+        """From each kink: (batch, rows)"""
+        locations = self.locations.values()
+        return [rows.y[:, 0] - p.parameter.link.inverse(p.at(theta, rows)) for p in locations]
 
     def declared_information(self, theta: Array, rows: Rows) -> Totals:
         """The expected information that a lone family declares: (batch, size, size)"""
