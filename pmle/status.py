@@ -14,3 +14,4 @@ WORDS = {  # from best to worst
     NO_MAXIMUM: "No maximum: the likelihood has no usable peak",
     NOT_CONVERGED: "Not converged: no maximum was shown",
 }
+SCREENED_OUT = "screened_out"  # a candidate that could not win, and so was not finished or judged

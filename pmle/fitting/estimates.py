@@ -8,7 +8,7 @@ from typing import TypedDict
 from pmle.arrays import Array
 from pmle.model.parameters import Entry
 from pmle.result.schema import Estimate
-from pmle.status import USABLE
+from pmle.status import SCREENED_OUT, USABLE
 from pmle.uncertainty.clustered import Reference
 
 
@@ -65,7 +65,7 @@ def criteria(
     """With clusters, `effective` takes the place of `free` in the penalties. NaN gives none."""
     aic = bic = None
     counted = free if effective is None else effective
-    if status in USABLE and log_likelihood is not None and not math.isnan(counted):
+    if status in (*USABLE, SCREENED_OUT) and log_likelihood is not None and not math.isnan(counted):
         aic = -2 * log_likelihood + 2 * counted
         bic = -2 * log_likelihood + counted * math.log(total)
     return Criteria(

@@ -15,7 +15,7 @@ from pmle.fitting.steps import with_steps
 from pmle.io import files
 from pmle.model import Model
 from pmle.model.declare import declare
-from pmle.model.suitability import Measure, check_suits, measures
+from pmle.model.suitability import Measure, check_sizes, check_suits, measures
 from pmle.parallel.workers import Workers
 from pmle.posterior.requests import requested_priors
 from pmle.uncertainty.quantities import check_labels
@@ -64,6 +64,7 @@ def data_files(config: Config, data: object) -> list[Path]:
 
 def candidates(config: Config, observations: Observations) -> list[Candidate]:
     models = with_steps(declare(config, observations.encoder), config, observations)
+    check_sizes(observations)
     models, found = with_noise_box(models, observations.dataset), []
     if config.uncertainty.terms and not observations.roles.formulas:
         problem = (

@@ -6,8 +6,12 @@ neighbours. Those that come near the lead get a longer one, and the nearest the 
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from pmle.config.schema import Config
+from pmle.data.dataset import Dataset
+from pmle.errors import Finding
+from pmle.solve.screening import Screened, can_screen, screen
 from pmle.data.observations import Observations
 from pmle.errors import ConfigError
 from pmle.fitting import prepare
@@ -18,10 +22,12 @@ from pmle.result.encoding import or_nan
 from pmle.solve.search import BRIEF, QUICK
 from pmle.solve.solution import Solution
 from pmle.solve.solver import solve
-from pmle.status import USABLE
+from pmle.status import SCREENED_OUT, USABLE
 from pmle.uncertainty.clustered import Clustered
 
 _QUICK_FROM = 4  # mixtures; fewer all get the full search at once
+_ALL_FINISHED_UP_TO = 6
+_SLACK, _SLACK_ON_SAMPLE = 0.5, 10.0
 _QUICK_NEIGHBOURS = 4  # with as many components, whose fits start a quick search
 # Each further search, with the lead in BIC that it may still overturn: a constant, and a part for
 # each parameter. None is the model's own full search.
@@ -49,12 +55,64 @@ def _bic(solution: Solution) -> float:
     return math.inf if bic is None else bic
 
 
-def choose(
-    config: Config, observations: Observations
-) -> tuple[list[prepare.Candidate], dict[int, Solution], int]:
+class Choice(NamedTuple):
+    candidates: list[prepare.Candidate]
+    solutions: dict[int, Solution]  # by position, for those that suit the data
+    best: int
+
+
+def choose(config: Config, observations: Observations) -> Choice:
     """Fits every candidate that suits the data. The best is the usable one with the lowest BIC."""
     candidates, dataset = prepare.candidates(config, observations), observations.dataset
     models = {number: c.model for number, c in enumerate(candidates) if not c.unsuitable}
+    together = {number: model for number, model in models.items() if can_screen(model, dataset)}
+    solutions = {}
+    if sum(model.count > 1 for model in together.values()) >= _QUICK_FROM:
+        solutions = _screened(together, dataset, config.seed)
+    others = {number: model for number, model in models.items() if number not in solutions}
+    solutions = dict(sorted((solutions | _one_by_one(others, dataset, config.seed, len(candidates) > 1)).items()))
+    usable = [number for number, solution in solutions.items() if solution.status in USABLE]
+    if len(solutions) > 1 and any(math.isinf(_bic(solutions[number])) for number in usable):
+        raise ConfigError(
+            ("data", "cluster"),
+            "in some candidate a single cluster decides a parameter, so BIC cannot allow for the "
+            "clusters. Fit one model, or merge levels that occur in only one cluster.",
+        )
+    best = min(usable or solutions, key=lambda number: _bic(solutions[number]))
+    return Choice(candidates, solutions, best)
+
+
+def _screened(models: dict[int, Model], dataset: Dataset, seed: int) -> dict[int, Solution]:
+    """Finishes candidates in the order of their BIC so far, until the rest cannot win.
+
+    If none has an estimate it returns nothing, so that each gets a search and a reason of its own.
+    """
+    screened = dict(zip(models, screen(list(models.values()), dataset, seed)))
+    solutions = {n: _screened_out(models[n], dataset, own) for n, own in screened.items()}
+    is_short, lowest = len(models) <= _ALL_FINISHED_UP_TO, math.inf
+    finished: dict[int, Solution] = {}
+    for number in sorted(models, key=lambda number: _bic(solutions[number])):
+        model, own = models[number], screened[number]
+        slack = _SLACK_ON_SAMPLE if dataset.is_sampled else _SLACK
+        if not (is_short or _bic(solutions[number]) < lowest + slack):
+            break
+        effort = BRIEF._replace(given=own.given(model)) if len(own.runs.candidate) else BRIEF
+        finished[number] = _twin(model, finished) or solve(model, dataset, seed, effort)
+        lowest = min(lowest, _bic(finished[number]))
+    return solutions | finished if lowest < math.inf else {}
+
+
+def _screened_out(model: Model, dataset: Dataset, screened: Screened) -> Solution:
+    if math.isfinite(screened.log_likelihood):
+        return Solution(model, dataset, SCREENED_OUT, log_likelihood=screened.log_likelihood)
+    message = (
+        f"All {screened.starts} of its starts collapsed or were spurious. Fit it alone for a full "
+        "search."
+    )
+    return Solution(model, dataset, SCREENED_OUT, (Finding("no_sound_start", message),))
+
+
+def _one_by_one(models: dict[int, Model], dataset: Dataset, seed: int, is_ranked: bool) -> dict[int, Solution]:
     unfinished = {n for n, model in models.items() if model.count > 1 and not model.is_thorough}
     if len(unfinished) < _QUICK_FROM:
         unfinished.clear()
@@ -66,12 +124,12 @@ def choose(
             for number in sorted(alike, key=lambda n: _best_of_form(models[n], solutions)):
                 model = models[number]
                 if twin := _twin(model, solutions):
-                    solutions[number] = replace(twin, model=replace(twin.model, form=model.form))
+                    solutions[number] = twin
                 else:
                     effort = QUICK if number in unfinished else None
                     near = _neighbours(model, solutions, _QUICK_NEIGHBOURS if effort else None)
-                    found = solve(model, dataset, config.seed, effort, near)
-                    solutions[number] = _counted(found) if len(candidates) > 1 else found
+                    found = solve(model, dataset, seed, effort, near)
+                    solutions[number] = _counted(found) if is_ranked else found
                 advance(1)
     for effort, reach in _FURTHER:
         searched: set[int] = set()
@@ -81,18 +139,10 @@ def choose(
             number = min(contenders, key=lambda number: _bic(solutions[number]))
             searched.add(number)
             near = _neighbours(models[number], solutions)
-            again = solve(models[number], dataset, config.seed, effort, near)
+            again = solve(models[number], dataset, seed, effort, near)
             if _height(again) >= _height(solutions[number]) - 0.005:
                 solutions[number] = _counted(again)
-    solutions = dict(sorted(solutions.items()))
-    usable = [solution for solution in solutions.values() if solution.status in USABLE]
-    if len(solutions) > 1 and any(math.isinf(_bic(solution)) for solution in usable):
-        raise ConfigError(
-            ("data", "cluster"),
-            "in some candidate a single cluster decides a parameter, so BIC cannot allow for the "
-            "clusters. Fit one model, or merge levels that occur in only one cluster.",
-        )
-    return candidates, solutions, min(solutions, key=lambda number: _bic(solutions[number]))
+    return solutions
 
 
 def _twin(model: Model, solutions: dict[int, Solution]) -> Solution | None:
@@ -103,7 +153,7 @@ def _twin(model: Model, solutions: dict[int, Solution]) -> Solution | None:
         other = solution.model
         is_same = (other.observation, other.entries) == (model.observation, model.entries)
         if other.form and is_same and other.components == model.components:
-            return solution
+            return replace(solution, model=replace(other, form=model.form))
     return None
 
 

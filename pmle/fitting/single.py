@@ -160,7 +160,7 @@ def _ranking(
         if solution := solutions.get(number):
             effective = solution.effective_count
             status, log_likelihood = solution.status, solution.log_likelihood
-            if status not in USABLE:
+            if status not in USABLE and solution.findings:
                 cause, reason = solution.findings[0]
         rows.append(
             CandidateFit(

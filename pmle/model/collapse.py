@@ -4,6 +4,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.model.components import Univariate
+from pmle.model.covariance import FULL, CovarianceForm
 from pmle.model.model import SPREADS, Model
 
 
@@ -12,6 +13,8 @@ def rows_needed(model: Model) -> Array:
     if not model.mixing.is_plain:  # labelled rows hold their class in place
         return rows_needed(model.plain) * (np.arange(model.count) >= len(model.mixing.named))
     needed = np.zeros(model.count)
+    if model.is_free_gaussian and model.form:
+        return needed + model.can_collapse * rows_needed_by_form(model.form, len(model.columns))
     if model.parts:
         return np.max([needed, *(rows_needed(own.model) for own in model.measured)], 0)
     for k, component in enumerate(model.components if model.can_collapse else ()):
@@ -26,6 +29,17 @@ def rows_needed(model: Model) -> Array:
             if can_narrow and own - {component.family.location}:
                 needed[k] = max(len(free), 2)
         elif own.intersection(SPREADS):
-            can_flatten = "cov" in own and model.form is not None and "V" in model.form.code[1:]
-            needed[k] = len(model.columns) + 1 if can_flatten else 2
+            needed[k] = rows_needed_by_form(model.form or FULL, len(model.columns))
     return needed
+
+
+def rows_needed_by_form(form: CovarianceForm, columns: int) -> int:
+    if form.is_tied:
+        return 0
+    can_flatten = form.is_correlated(columns) and "V" in form.code[1:]
+    return columns + 1 if can_flatten else 2
+
+
+def has_own_axes(model: Model) -> bool:
+    """Whether fewer rows than columns leave a component's axes undetermined, though not flat."""
+    return model.form is not None and model.is_partly_tied and model.form.code[2] == "V"

@@ -71,7 +71,10 @@ class MultivariateNormal:
         return f"Normal(y | mu, {self.spread[0].name})"
 
     def entries(self, number: int | None, designs: Mapping[str, Design]) -> list[Entry]:
-        return [replace(entry, component=number) for entry in (*self.mean, *self.spread)]
+        return [  # `replace` takes three times as long, and there may be thousands
+            Entry(e.name, e.range, number, e.index, e.fixed, e.bounds, start=e.start)
+            for e in (*self.mean, *self.spread)
+        ]
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,10 @@ class CovarianceForm:
         copies = {"I": 0, "E": 1, "V": components}
         return sum(size * copies[letter] for size, letter in zip(sizes, self.code))
 
+    def parameter_count(self, components: int, columns: int) -> int:
+        """With the weights and the means."""
+        return components - 1 + components * columns + self.free_count(components, columns)
+
     def simplest_code(self, components: int, columns: int) -> str:
         """Forms coincide for one component, and for one column."""
         code = self.code.replace("V", "E") if components == 1 else self.code

@@ -59,6 +59,8 @@ def read_model(declared: ModelConfig, at: Key, encoder: Encoder) -> list[Model]:
         declared = declared.model_copy(update={"components": max(named, 1)})
     observation = Observation(columns, read_truncation(declared.truncated, at))
 
+    has_settings = any(own != FREE for own in declared.parameters.values())
+
     def mixture(components: tuple[Component, ...], form: CovarianceForm | None = None) -> Model:
         weights = declared.parameters.get(WEIGHT, FREE)
         mixing = read_mixing(weights, len(components) + has_noise, (*at, "parameters", WEIGHT))
@@ -71,7 +73,7 @@ def read_model(declared: ModelConfig, at: Key, encoder: Encoder) -> list[Model]:
             raise ConfigError((*at, "components"), problem)
         order = tuple(range(len(components)))
         model = Model(declared.family, components, mixing, observation, order, designs, form)
-        return replace(model, is_thorough=declared.search == "thorough")
+        return replace(model, is_thorough=declared.search == "thorough", has_settings=has_settings)
 
     if declared.family == GAUSSIAN_MIXTURE:
         return [
@@ -230,9 +232,8 @@ def _refuse_large_mixture(count: int, form: CovarianceForm, columns: int, at: Ke
     remedy = "Use fewer of either."
     if form.is_correlated(columns):
         cells, remedy = columns * (columns + 1) // 2, "Use fewer of either, or covariance: diag."
-    weights, means, spreads = count - 1, count * columns, form.free_count(count, columns)
     mixture = f"{count} {form.name} component(s) in {columns} columns"
-    if weights + means + spreads > MAX_PARAMETERS:
+    if form.parameter_count(count, columns) > MAX_PARAMETERS:
         raise ConfigError(at, f"{mixture} have over {MAX_PARAMETERS:,} free values. {remedy}")
     if count * cells > MAX_COVARIANCE_CELLS:
         raise ConfigError(

@@ -90,6 +90,8 @@ class Mixing:
 
     def estimate(self, sizes: Array) -> Array:
         """The M-step: the free weights share what is left in proportion to `sizes` (..., K)."""
+        if self.free.all():
+            return sizes / sizes.sum(-1, keepdims=True)
         free_total = (sizes @ self.free)[..., None]
         return np.where(self.free, sizes / free_total * (1 - np.nansum(self.held)), self.held)
 

@@ -61,6 +61,7 @@ class Model:
     keeps_weights: bool = False  # under truncation too, since a prior or a saved run is about them
     steps: tuple[float, ...] = ()  # to which each column was recorded; 0 or absent if unknown
     is_thorough: bool = False  # how long its maximum is searched for
+    has_settings: bool = True  # whether the config holds, bounds or starts any parameter
 
     @property
     def count(self) -> int:
@@ -127,6 +128,12 @@ class Model:
     def is_partly_tied(self) -> bool:
         """Whether the spreads have more entries than free values, none a copy of another."""
         return self.form is not None and self.form.is_partly_tied
+
+    @property
+    def is_free_gaussian(self) -> bool:
+        """Whether its size and its covariance form say all there is to say about it."""
+        is_seen_plainly = self.mixing.is_plain and not self.is_truncated
+        return self.form is not None and is_seen_plainly and not self.has_settings
 
     @property
     def title(self) -> str:
@@ -395,6 +402,8 @@ class Model:
 
     @cached_property
     def free_count(self) -> int:
+        if self.form and self.is_free_gaussian:  # among many candidates, most need no entries
+            return self.form.parameter_count(self.count, len(self.columns))
         own = sum(
             e.fixed is None and not e.shared and e.name != self.weight_name for e in self.entries
         )

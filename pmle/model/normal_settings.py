@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from pmle.errors import ConfigError, Key
 from pmle.families.continuous import NORMAL
 from pmle.families.links import POSITIVE, REAL
 from pmle.model.components import Component, MultivariateNormal, Univariate
-from pmle.model.covariance import CovarianceForm
+from pmle.model.covariance import CODES, CovarianceForm
 from pmle.model.mixing import WEIGHT
 from pmle.model.parameters import Entry
 from pmle.model.settings import (
@@ -28,6 +29,20 @@ Given = Mapping[str, ParameterConfig]
 
 
 def read_normals(
+    given: Given, count: int, form: CovarianceForm, columns: tuple[str, ...], at: Key
+) -> tuple[Component, ...]:
+    if not given:
+        return (_free_normal(form, columns),) * count
+    return _normals(given, count, form, columns, at)
+
+
+@lru_cache(len(CODES))
+def _free_normal(form: CovarianceForm, columns: tuple[str, ...]) -> Component:
+    """Read once for all the candidates of a form."""
+    return _normals({}, 1, form, columns, ())[0]
+
+
+def _normals(
     given: Given, count: int, form: CovarianceForm, columns: tuple[str, ...], at: Key
 ) -> tuple[Component, ...]:
     spread_name = "cov" if form.is_correlated(len(columns)) else "sigma"

@@ -84,6 +84,8 @@ def _flat(value: object) -> list[float]:
 
 
 def read_mixing(config: ParameterConfig, count: int, at: Key) -> Mixing:
+    if config is FREE:
+        return Mixing.all_free(count)
     if config.formula:
         only(config, ("formula",), at, "together with a formula on the weights")
         return replace(Mixing.all_free(count), formula=config.formula if count > 1 else None)

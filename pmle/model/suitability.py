@@ -48,9 +48,8 @@ def measures(model: Model, rows: Rows | None) -> list[Measure]:
     return found
 
 
-def check_suits(model: Model, observations: Observations) -> None:
-    """Raises for the first row that the model rules out."""
-    for name, y in zip(model.columns, observations.dataset.sample.y[0]):
+def check_sizes(observations: Observations) -> None:
+    for name, y in zip(observations.roles.outcomes, observations.dataset.sample.y[0]):
         largest = np.abs(y[np.isfinite(y)]).max(initial=0)
         if largest and not 1 / LARGEST < largest < LARGEST:
             raise PmleError(
@@ -58,6 +57,10 @@ def check_suits(model: Model, observations: Observations) -> None:
                 f"{largest:.3g}, and sizes from {1 / LARGEST:g} to {LARGEST:g} can be fitted. "
                 "Change its units."
             )
+
+
+def check_suits(model: Model, observations: Observations) -> None:
+    """Raises for the first row that the model rules out."""
     if observations.dataset.sample.has_gaps:
         _check_gaps(model, observations)
     families = model.univariate or [own.model.univariate[0] for own in model.measured]

@@ -21,6 +21,14 @@ class Runs(NamedTuple):
     log_likelihood: Array  # (runs,): minus infinity for a run that collapsed
     sizes: Array  # (runs, components): effective numbers of observations
     converged: Array
+    progress: Array  # what the last cycle gained
+
+
+class Race(NamedTuple):
+    """A run stops once it would miss its target, if it kept its pace for so many more cycles."""
+
+    targets: Array  # (runs,): log-likelihoods
+    horizon: float
 
 
 def run(
@@ -30,6 +38,7 @@ def run(
     tolerance: float,
     cycles: int,
     race_sizes: Array | None = None,
+    race: Race | None = None,
 ) -> Runs:
     """A cycle is two steps, an extrapolation, and a step from there.
 
@@ -37,7 +46,7 @@ def run(
     components have these sizes.
     """
     values, sizes = np.array(values), np.empty(0)
-    log_likelihood, converged = np.full(len(values), -np.inf), np.zeros(len(values), bool)
+    log_likelihood, last_gains = np.full(len(values), -np.inf), np.full(len(values), np.inf)
     active = np.arange(len(values))
     for cycle in range(cycles):
         start, own = values[active], blocks.members(active)
@@ -50,7 +59,7 @@ def run(
             progress, sizes = np.maximum(rise, _FIRST_CYCLE * rise), np.empty_like(twice.sizes)
         values[active], sizes[active] = twice.values, twice.sizes
         log_likelihood[active] = np.fmax(twice.log_likelihood, -np.inf)
-        converged[active] = progress < tolerance
+        last_gains[active] = progress
         going = progress >= tolerance
         if race_sizes is not None and cycle:
             leader = log_likelihood[(sizes[:, : len(race_sizes)] > race_sizes).all(1)].max(
@@ -58,6 +67,8 @@ def run(
             )
             at_best = twice.log_likelihood + 2 * progress * (cycles - cycle)
             going &= at_best > leader - _CLOSE_BEHIND
+        if race:
+            going &= twice.log_likelihood + race.horizon * progress > race.targets[active]
         active = active[going]
         if not len(active) or cycle + 1 == cycles:
             break
@@ -66,7 +77,7 @@ def run(
         better = landed.log_likelihood > twice.log_likelihood[going]
         for whole, reached in zip((values, log_likelihood, sizes), landed):
             whole[active[better]] = reached[better]
-    return Runs(values, log_likelihood, sizes, converged)
+    return Runs(values, log_likelihood, sizes, last_gains < tolerance, last_gains)
 
 
 def _extrapolate(steps: EMSteps, start: Array, once: Array, twice: Array) -> Array:

@@ -79,6 +79,12 @@ class LocalSearch:
                 whole[leaders] = own
         return runs
 
+    def at(self, values: Array, screen: Screen) -> Maxima:
+        """Runs that have been made already, after one more cycle."""
+        steps = self.objective.em
+        assert steps
+        return _screened(em.run(steps, values, screen.rows, _FINE, 1), screen)
+
     def polish(self, values: Array, screen: Screen) -> Maxima:
         objective, model, rows = self.objective, self.objective.model, screen.rows
         steps = objective.em
@@ -117,4 +123,5 @@ def _by_newton(
 ) -> Runs:
     optimum = local_maxima(objective, objective.theta_of(values), rows, tolerance, steps)
     sizes = objective.sizes(optimum.theta, rows)
-    return Runs(objective.values(optimum.theta), optimum.value, sizes, optimum.converged)
+    values = objective.values(optimum.theta)
+    return Runs(values, optimum.value, sizes, optimum.converged, optimum.gain)

@@ -60,7 +60,8 @@ def _beats_doing_without(search: Search, best: Solution, sizes: Array, flaws: Ar
     model, dataset = best.model, best.dataset
     rest = np.flatnonzero(flaws == Flaw.NONE).tolist() or [int(sizes.argmax())]
     without = objective_for(model.reordered(rest), dataset.sample)
-    simpler = replace(search, local=LocalSearch(without, dataset.is_sampled), neighbours=())
+    local, effort = LocalSearch(without, dataset.is_sampled), search.effort._replace(given=None)
+    simpler = replace(search, local=local, effort=effort, neighbours=())
     fewer = _best(simpler, dataset, Screen(without.model, dataset.sample)).log_likelihood
     needed = margin(model) * (model.count - len(rest))
     return fewer is None or (best.log_likelihood or 0.0) - fewer >= needed

@@ -69,7 +69,7 @@ def _k_means(
     return labels
 
 
-def _by_rank(values: Array, weights: Array, cuts: Array) -> Array:
+def by_rank(values: Array, weights: Array, cuts: Array) -> Array:
     order = np.argsort(values)
     ranks = np.empty(len(values))
     ranks[order] = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
@@ -115,7 +115,7 @@ def initial(
                 yield rng.integers(count, size=len(weights))
                 continue
             values = rng.normal(size=len(white)) @ white if kind == "slices" else (white**2).sum(0)
-            yield _by_rank(values, weights, cuts)
+            yield by_rank(values, weights, cuts)
             cuts = np.sort(rng.random(count - 1))
 
     rest = list(islice(others(), max(starts - sum(map(len, clusters)), 1)))
@@ -226,6 +226,6 @@ def _half(rng: np.random.Generator, x: Array, weights: Array, style: int) -> Arr
     if style == 0:
         return np.linalg.eigh(centred * weights @ centred.T)[1][:, -1] @ centred > 0
     if style == 1:
-        return _by_rank((white**2).sum(0), weights, np.array([0.4])) == 0
+        return by_rank((white**2).sum(0), weights, np.array([0.4])) == 0
     cut = 0.5 if style == 2 and len(x) > 1 else rng.uniform(0.05, 0.35)
-    return _by_rank(rng.normal(size=len(x)) @ white, weights, np.array([cut])) == 0
+    return by_rank(rng.normal(size=len(x)) @ white, weights, np.array([cut])) == 0

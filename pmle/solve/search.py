@@ -26,7 +26,7 @@ from pmle.solve.spurious import Flaw, Screen, margin
 _SAME = 0.005  # runs this close found one maximum
 _IMPROVED = 0.2  # or this close, if their components also have the same shares to within:
 _SAME_SHARES = 1e-3
-_REACHED = 0.3  # a run stops about this short of its top where the likelihood is flat
+REACHED = 0.3  # a run stops about this short of its top where the likelihood is flat
 _CONTENDER = 4.0
 
 _STARTS_PER_SPLIT = 20  # for each extra component and each column
@@ -41,12 +41,21 @@ _POLISHED = 6
 _SMALL_ISLANDS = 0.08  # of an equal share of the rows
 
 
+class Given(NamedTuple):
+    """The runs of a search that has been made already."""
+
+    values: Array  # (runs, entries): the best, and any that were set aside
+    starts: int
+    reached: int
+
+
 class Effort(NamedTuple):
     starts: float  # relative to the standard number
     least_rounds: int
     most_rounds: int
     moves: int = _MOVES
     is_quick: bool = False  # only the starts that lead early are followed
+    given: Given | None = None  # in place of any starts
 
 
 # With starts from neighbours, the first two show that a candidate cannot win.
@@ -185,7 +194,7 @@ class Search:
             advance(len(runs.values))
             rounds.append((self._improved(runs, screen, tries, advance), fresh))
             top = max(self.score(runs).max() for runs, _ in rounds)
-            reached = [(self.score(runs) > top - _REACHED, fresh) for runs, fresh in rounds]
+            reached = [(self.score(runs) > top - REACHED, fresh) for runs, fresh in rounds]
             times = sum(max(own[:fresh].sum(), 2 * own.any()) for own, fresh in reached)
             if times >= _CONFIRMED and len(rounds) >= self.effort.least_rounds:
                 break
@@ -197,6 +206,11 @@ class Search:
         if model.count == 1 or (model.mixing.known_classes(sample) >= 0).all():
             only = self.local.from_partitions(np.zeros((1, len(sample)), np.int8), screen)
             return Found(self._distinct(only, 1), _set_aside(only), 1, 1)
+        if given := self.effort.given:
+            runs = self.local.at(given.values, screen)
+            maxima = self._polished(runs, screen, _POLISHED, _CONTENDER)
+            is_rare = given.reached < _CONFIRMED
+            return Found(maxima, _set_aside(runs), given.starts, given.reached, is_rare)
         size = max(_SEARCHED_ROWS, model.count * _SEARCHED_ROWS_NEEDED * rows_needed(model).max())
         on_few = screen
         if len(sample) > size:
@@ -205,7 +219,7 @@ class Search:
         with progress("Starts") as advance:
             runs, is_rare, mostly_collapsed = self._rounds(on_few, budget, advance)
             scores = self.score(runs)
-            reached = int((scores > scores.max() - _REACHED).sum())
+            reached = int((scores > scores.max() - REACHED).sum())
             if on_few is screen:
                 most = 1 if self.effort.is_quick else _POLISHED
                 maxima, set_aside = self._polished(runs, screen, most, _CONTENDER), runs

@@ -3,6 +3,7 @@
 Every test is free of units. docs/methods.md gives the examples behind the thresholds.
 """
 
+from copy import copy
 from enum import IntEnum
 from functools import cached_property
 
@@ -10,13 +11,14 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend.distribution import Multivariate, distribution
+from pmle.backend.gaussian.floor import is_above
 from pmle.backend.mixtures import softmax
 from pmle.backend.spreads import covariances, narrowest
 from pmle.data.precision import Heap, heaps, is_coarse, tally
 from pmle.data.rows import Rows
 from pmle.families.sample import Sample
 from pmle.model import Model
-from pmle.model.collapse import rows_needed
+from pmle.model.collapse import has_own_axes, rows_needed
 
 _FEW_TIMES_NEEDED, _FEW_ROWS = 3.0, 10.0  # the larger of these is "few rows"
 _NARROW = 0.15  # of the pooled spread; chance alignments had up to 0.06, and real groups from 0.45
@@ -40,7 +42,10 @@ def margin(model: Model) -> float:
 
 def few_rows(model: Model) -> Array:
     """For each component, the effective size below which it is small."""
-    needed = rows_needed(model)
+    return few_rows_for(rows_needed(model))
+
+
+def few_rows_for(needed: Array) -> Array:
     return np.where(needed > 0, np.maximum(_FEW_TIMES_NEEDED * needed, _FEW_ROWS), 0)
 
 
@@ -54,6 +59,7 @@ class Screen:
         self.model, self.rows, self.few = model, rows, few_rows(model)
         self.steps = np.array(model.steps or [0.0] * len(model.columns))
         self.is_unbounded = rows_needed(model) > 0  # the config lets it shrink without limit
+        self.own_axes = np.array(has_own_axes(model))
         self.lacks_floor = np.full((model.count, len(model.columns)), len(model.columns) == 1)
         for entry in model.plain.entries:
             if entry.bounds[0] > 0 and entry.name != "mu":
@@ -65,6 +71,14 @@ class Screen:
             self.is_unbounded = can_shrink & (rows_needed(model) > 0)
             for column, own in alone.items():
                 self.lacks_floor[:, column] = own.lacks_floor[:, 0] & own.is_unbounded
+
+    def by_run(self, needed: Array, own_axes: Array) -> "Screen":
+        """For a batch of narrower forms in this model's values. Both broadcast to its sizes."""
+        _ = self.beyond_doubt, self._fine_steps  # found once, for all the copies
+        other = copy(self)
+        other.few, other.is_unbounded = few_rows_for(needed), needed > 0
+        other.own_axes = own_axes & other.is_unbounded
+        return other
 
     @cached_property
     def heaps(self) -> list[Heap]:
@@ -108,16 +122,14 @@ class Screen:
             on_heaps = self._on_heaps(values[runs], variances[runs])
             is_spike[runs] |= on_heaps.max(-1) > _ON_HEAP * sizes[runs]
         is_collapsed = (self.lacks_floor & (variances < model.least_spreads**2)).any(-1)
-        if len(runs := np.flatnonzero(is_small.any(1))):
-            pooled = _pooled(cov[runs], sizes[runs])
+        if is_small.any():
+            small, pooled = cov[is_small], _pooled(cov, sizes)[is_small.nonzero()[0], 0]
             if model.univariate:  # a window or a long tail makes a family wider than its rows
                 pooled = np.fmin(pooled, self._variances)
-            floors = narrowest(cov[runs], np.diag(model.least_spreads**2))
-            is_collapsed[runs] |= is_small[runs] & (floors < _UNRESOLVED)
-            flaws[runs] = is_small[runs] & (narrowest(cov[runs], pooled) < _NARROW)
-        if model.form and model.is_partly_tied and model.form.code[2] == "V":
-            # Fewer rows than columns leave a component's own axes undetermined.
-            is_collapsed |= np.round(sizes * scale) < len(model.columns)
+            floor = np.diag(model.least_spreads**2)
+            is_collapsed[is_small] |= ~is_above(small, _UNRESOLVED**2 * floor)
+            flaws[is_small] = ~is_above(small, _NARROW**2 * pooled)
+        is_collapsed |= self.own_axes & (np.round(sizes * scale) < len(model.columns))
         if self._has_gaps:
             is_narrow = narrowest(cov, _pooled(cov, sizes)) < _NARROW
             if len(runs := np.flatnonzero(is_narrow.any(1))):

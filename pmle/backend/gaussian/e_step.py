@@ -9,6 +9,7 @@ In many columns, a few mixtures cannot repay the cost of the features. One produ
 the rows for every component, and each component sums only the rows that it has a share in.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from pmle.data.rows import Blocks, Rows, Totals, add_up
 from pmle.families.sample import Sample
 from pmle.model.gaussians import Gaussians, GaussianStructure
 
+_FEW_MATRICES = 8  # for each column: up to there, LAPACK's one call for each is quicker (measured)
 _LOG_2PI = float(np.log(2 * np.pi))
 # The (distance / width)² up to which features will do.
 _SHARP: dict[type, float] = {np.float64: 1e6, np.float32: 1e4}
@@ -97,14 +99,21 @@ def _product(left: Array, right: Array) -> Array:
 def whitener(cov: Array, correlated: bool) -> Array:
     """The inverse Cholesky factor. Unlike LAPACK's, it gives NaN for a bad matrix in a batch."""
     size = cov.shape[-1]
-    if not correlated:
+    if not correlated or size == 1:
         return np.eye(size) / np.sqrt(np.einsum("...ii->...i", cov))[..., None]
-    work = np.concatenate([cov, np.broadcast_to(np.eye(size), cov.shape)], -1)
+    count = cov.size // size**2
+    if count <= _FEW_MATRICES * size:
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.inv(np.linalg.cholesky(cov).mT).mT
+    # Gaussian elimination of [cov | I], with the batch along the last axis.
+    work = np.zeros((size, 2 * size, count))
+    work[:, :size] = cov.reshape(count, size, size).transpose(1, 2, 0)
     for j in range(size):
-        live = slice(j, size + j + 1)
-        work[..., j, live] /= np.sqrt(work[..., j, j, None])
-        work[..., j + 1 :, live] -= work[..., j, j + 1 : size, None] * work[..., j, None, live]
-    return work[..., size:]
+        work[j, size + j] = 1
+        pivot_row = work[j, j : size + j + 1]
+        pivot_row /= np.sqrt(pivot_row[0])
+        work[j + 1 :, j : size + j + 1] -= pivot_row[1 : size - j, None] * pivot_row
+    return np.ascontiguousarray(work[:, size:].transpose(2, 0, 1)).reshape(cov.shape)
 
 
 class EStep:

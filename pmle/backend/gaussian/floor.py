@@ -20,15 +20,13 @@ def floor_shares(standardise: Array, floor: Array) -> tuple[Array, Array]:
 
 def at_least(cov: Array, floor: Array) -> Array:
     """The likeliest covariances above the floor, given the likeliest of all (Ingrassia, 2004)."""
-    try:
-        np.linalg.cholesky(cov - floor)
+    if (is_high := is_above(cov, floor)).all():
         return cov
-    except np.linalg.LinAlgError:
-        cov, floor = (array.copy() for array in np.broadcast_arrays(cov, floor))
+    cov, floor = (array.copy() for array in np.broadcast_arrays(cov, floor))
     # Their sum is a frame in which both are diagonal, even if each is singular.
     standardise = whitener(cov + floor, True)
     is_defined = np.isfinite(standardise).all((-1, -2))
-    low = is_defined & ~np.isfinite(whitener(cov - floor, True)).all((-1, -2))
+    low = is_defined & ~is_high
     own = standardise[low]
     shares, axes = np.linalg.eigh(own @ floor[low] @ own.mT)
     shortfall = np.maximum(2 * shares - 1, 0)
@@ -39,11 +37,7 @@ def at_least(cov: Array, floor: Array) -> Array:
 
 def is_above(cov: Array, floor: Array) -> Array:
     """For each matrix, in every direction."""
-    try:
-        root = np.linalg.cholesky(cov - floor)
-    except np.linalg.LinAlgError:
-        root = whitener(cov - floor, True)
-    return np.isfinite(root).all((-1, -2))
+    return np.isfinite(whitener(cov - floor, True)[..., -1, -1])  # a bad pivot spoils the rest
 
 
 def is_on_floor(cov: Array, floor: Array) -> Array:

@@ -50,6 +50,11 @@ def _partly_tied(
     return (axes * _along_axes(form, squares, sizes, volumes)[..., None, :]) @ axes.mT
 
 
+def _mean(by_axis: Array) -> Array:
+    """Along the last axis, as a product: NumPy's own mean of a few numbers is ten times slower."""
+    return by_axis @ np.full(by_axis.shape[-1], 1 / by_axis.shape[-1])
+
+
 def _volumes(form: CovarianceForm, squares: Array, sizes: Array) -> Array:
     """`squares` are each component's mean sum of squares, measured against its shape."""
     if form.code[0] == "V":
@@ -62,8 +67,8 @@ def _along_axes(form: CovarianceForm, squares: Array, sizes: Array, volumes: Arr
     shape = squares
     if form.code[1] == "E":
         shape = (squares / volumes[..., None]).sum(-2, keepdims=True)
-    shape = shape / np.exp(np.log(shape).mean(-1, keepdims=True))
-    return shape * _volumes(form, (squares / shape).mean(-1), sizes)[..., None]
+    shape = shape / np.exp(_mean(np.log(shape)))[..., None]
+    return shape * _volumes(form, _mean(squares / shape), sizes)[..., None]
 
 
 def _of_whole_shapes(form: CovarianceForm, scatter: Array, sizes: Array, volumes: Array) -> Array:
@@ -94,7 +99,7 @@ def common_axes(cov: Array) -> Array:
 
 
 def squares_along(axes: Array, matrices: Array) -> Array:
-    return (axes * (matrices @ axes)).sum(-2)
+    return np.einsum("...ij,...ij->...j", axes, matrices @ axes)
 
 
 def _turned(axes: Array, scatter: Array, precisions: Array) -> Array:
@@ -107,7 +112,8 @@ def _turned(axes: Array, scatter: Array, precisions: Array) -> Array:
     contrast = precisions[..., None, :] - precisions[..., None]
     sine = (contrast * within).sum(-3, keepdims=True)
     cosine = (contrast * (squares[..., None] - squares[..., None, :])).sum(-3, keepdims=True) / 2
-    half_turns = np.nan_to_num(np.triu(np.tan(np.arctan2(-sine, cosine) / 4), 1))
+    angles = np.arctan2(-sine, cosine)
+    half_turns = np.where(np.isfinite(angles) & ~np.tri(len(eye), dtype=bool), np.tan(angles / 4), 0)
     half_turns = half_turns - half_turns.mT
     least, best = (squares * precisions).sum((-1, -2)), np.broadcast_to(eye, axes.shape)
     is_open = np.isfinite(least)
