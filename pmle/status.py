@@ -6,6 +6,8 @@ NO_MAXIMUM = "no_maximum"
 NOT_IDENTIFIED = "not_identified"
 NOT_CONVERGED = "not_converged"
 
+SCREENED_OUT = "screened_out"  # of a candidate that cannot win, and so is not finished or judged
+
 USABLE = (CONVERGED, BOUNDARY)
 WORDS = {  # from best to worst
     CONVERGED: "Converged: interior maximum",
@@ -14,4 +16,3 @@ WORDS = {  # from best to worst
     NO_MAXIMUM: "No maximum: the likelihood has no usable peak",
     NOT_CONVERGED: "Not converged: no maximum was shown",
 }
-SCREENED_OUT = "screened_out"  # a candidate that could not win, and so was not finished or judged

@@ -8,6 +8,7 @@ from typing import TypedDict
 from pmle.arrays import Array
 from pmle.model.parameters import Entry
 from pmle.result.schema import Estimate
+from pmle.solve.solution import Solution
 from pmle.status import SCREENED_OUT, USABLE
 from pmle.uncertainty.clustered import Reference
 
@@ -75,3 +76,14 @@ def criteria(
         aic=aic,
         bic=bic,
     )
+
+
+def criteria_of(solution: Solution) -> Criteria:
+    total, free = solution.dataset.total, solution.model.free_count
+    return criteria(solution.status, solution.log_likelihood, total, free, solution.effective_count)
+
+
+def bic_of(solution: Solution) -> float:
+    """Infinite if it has none, so that it ranks last."""
+    bic = criteria_of(solution)["bic"]
+    return math.inf if bic is None else bic

@@ -11,9 +11,15 @@ from pmle.fitting import prepare
 from pmle.fitting.classes import class_profiles
 from pmle.fitting.coefficients import with_p_values_and_ratios
 from pmle.fitting.describe import describe
-from pmle.fitting.estimates import criteria, estimates, with_reference, with_sandwich_errors
+from pmle.fitting.estimates import (
+    criteria,
+    criteria_of,
+    estimates,
+    with_reference,
+    with_sandwich_errors,
+)
 from pmle.fitting.implied import absent_weights, without_intervals
-from pmle.fitting.selection import choose, criteria_of
+from pmle.fitting.selection import choose
 from pmle.fitting.shares import for_estimates_only, without_sample_size
 from pmle.parallel.workers import Workers
 from pmle.posterior.analysis import BeforeSampling, analyse

@@ -6,11 +6,16 @@ from collections.abc import Sequence
 from pmle.result.document import Block, Table, Text
 from pmle.result.numbers import brief, fixed
 from pmle.result.schema import CandidateFit, Result
-from pmle.status import USABLE
+from pmle.status import SCREENED_OUT
 
 _RIVALS = 3
+_SCREENED = (
+    "One that is screened out could not win, so it shows its best run, which was not finished or "
+    "checked."
+)
 _CAUSES = {  # by a finding's code
     "collapsed": "had a component collapse",
+    "no_sound_start": "had only collapsed or spurious starts",
     "spurious_maxima": "had only spurious maxima",
     "components_not_distinct": "had components that the data do not tell apart",
     "flat_likelihood": "had a flat likelihood",
@@ -24,9 +29,11 @@ def ranking(result: Result) -> list[Block]:
     if not (candidates := result.candidates):
         return []
     reasons = [f"{c.model}: {c.reason}" for c in candidates if c.reason]
+    is_screened = any(c.status == SCREENED_OUT for c in candidates)
     return [
         Text([f"Candidates by {_criterion(result)} (* is the one reported)"], "heading"),
         _table(candidates),
+        *([Text([_SCREENED], "caption")] if is_screened else []),
         *([Text(reasons, "findings")] if reasons else []),
     ]
 
@@ -35,8 +42,8 @@ def rivals(result: Result) -> list[Block]:
     """For a search among mixtures, whose candidates may be hundreds."""
     if not (candidates := result.candidates):
         return []
-    usable = [c for c in candidates if c.status in USABLE]
-    causes = Counter(c.cause or c.status for c in candidates if c.status not in USABLE)
+    usable = [c for c in candidates if not c.reason]
+    causes = Counter(c.cause or c.status for c in candidates if c.reason)
     counts = ", ".join(
         f"{n} {_CAUSES.get(cause, 'ended with ' + cause.replace('_', ' '))}"
         for cause, n in causes.most_common()
@@ -44,9 +51,11 @@ def rivals(result: Result) -> list[Block]:
     if not usable:
         return [Text([f"None of the {len(candidates)} candidates has an estimate: {counts}."])]
     note = f"* is the best of {len(candidates)} candidates by {_criterion(result)}."
-    if causes:
-        note += f" No estimate for {causes.total()}: {counts}."
     nearest = sorted(usable, key=lambda c: not c.chosen)[: 1 + _RIVALS]
+    if any(c.status == SCREENED_OUT for c in nearest):
+        note += f" {_SCREENED}"
+    if causes:
+        note += f" Without an estimate: {counts}."
     return [_table(nearest), Text([note], "caption")]
 
 

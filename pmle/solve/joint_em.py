@@ -10,8 +10,10 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.gaussian import starts
 from pmle.backend.gaussian.candidates import NO_WEIGHT, Batch, CandidatesEM
-from pmle.backend.gaussian.e_step import Features
+from pmle.backend.gaussian.densities import FEATURES_PER_SOFTMAX
+from pmle.backend.gaussian.e_step import EStep, Features, whitener
 from pmle.backend.gaussian.em import GaussianEM
+from pmle.backend.mixtures import softmax
 from pmle.data.rows import Blocks, Rows
 from pmle.model import Model
 from pmle.model.collapse import has_own_axes, rows_needed_by_form
@@ -23,7 +25,6 @@ from pmle.solve.spurious import Flaw, Screen, few_rows_for
 
 # In microseconds, as measured: a step's Python, and a component's part for a row and for a cell.
 _STEP_COST, _ROW_COST, _CELL_COST = 700.0, 0.004, 0.08
-FEATURES_PER_SOFTMAX = 60
 _MOST_CELLS = 2_000_000  # of covariances in one batch, which bounds its memory
 
 
@@ -47,7 +48,7 @@ class Runs(NamedTuple):
     def fits(self) -> Gaussians:
         return Gaussians(self.w, self.mu, self.cov)
 
-    def take(self, which: Array) -> "Runs":
+    def take(self, which: Array | slice) -> "Runs":
         return Runs(*(array[which] for array in self))
 
     def plus(self, *others: "Runs") -> "Runs":
@@ -92,6 +93,8 @@ class JointEM:
         self.features = Features.of(GaussianStructure(models[0]), sample)
         self.layout = cache(self._layout)
         self.costs = np.array([self.cost(kind) for kind in kinds])
+        whole = self.from_partitions(sample, np.zeros((1, len(sample))), np.ones(1))
+        self.spread = whole.cov[0, 0]  # the covariance of all the rows
 
     def cost(self, kind: _Kind) -> float:
         """Of one run's step, in microseconds."""
@@ -146,34 +149,43 @@ class JointEM:
             values = layout.steps.structure.to_values(fits)
             yield layout, which, values, Batch(blocks, self.forms[candidate], is_used, few)
 
-    def advance(self, runs: Runs, tolerance: float, cycles: int, race: em.Race) -> None:
-        """In place, on the sample. A start need not have its candidate's form."""
-        for (steps, screen), which, values, batch in self._prepared(runs, self.sample):
-            values = steps.step(values, batch).values
-            own_race = race._replace(targets=race.targets[which])
-            ended = em.run(steps, values, batch, tolerance, cycles, race=own_race)
-            self._store(runs, which, steps, ended)
-            alive = np.flatnonzero(np.isfinite(ended.log_likelihood))
-            candidate = runs.candidate[which[alive], None]
-            own = screen.by_run(
-                batch.is_used[alive] * self.needed[candidate], self.own_axes[candidate]
-            )
-            runs.flaws[which] = Flaw.COLLAPSED
-            runs.flaws[which[alive]] = 0
-            flaws = own.flaws(ended.values[alive], ended.sizes[alive])
-            runs.flaws[which[alive], : steps.structure.count] = flaws
+    def advance(
+        self, runs: Runs, tolerance: float, cycles: int, race: em.Race, of_interest: Array
+    ) -> None:
+        """In place, on the sample. A start need not have its candidate's form.
 
-    def finish(self, runs: Runs, blocks: Blocks, cycles: int) -> None:
-        """In place: the log-likelihoods of all the rows, in double precision."""
+        A run that cannot reach its log-likelihood `of_interest` is dropped, as if it had collapsed.
+        """
+        for (steps, screen), which, values, batch in self._prepared(runs, self.sample):
+            in_form = steps.step(values, batch).values
+            own_race = race._replace(targets=race.targets[which])
+            ended = em.run(steps, in_form, batch, tolerance, cycles, race=own_race)
+            count = steps.structure.count
+            for whole, own in zip(runs.fits, steps.structure.from_values(ended.values)):
+                whole[which, :count] = own
+            runs.log_likelihood[which], runs.progress[which] = ended.log_likelihood, ended.progress
+            at_best = ended.log_likelihood + race.horizon * np.maximum(ended.progress, 0)
+            is_kept = at_best > of_interest[which]
+            kept, candidate = which[is_kept], runs.candidate[which[is_kept], None]
+            needed = batch.is_used[is_kept] * self.needed[candidate]
+            by_run = screen.by_run(needed, self.own_axes[candidate])
+            runs.flaws[which] = np.where(is_kept[:, None], Flaw.NONE, Flaw.COLLAPSED)
+            runs.flaws[kept, :count] = by_run.flaws(ended.values[is_kept], ended.sizes[is_kept])
+
+    def exactly(self, runs: Runs, blocks: Blocks, cycles: int) -> Array:
+        """Each run's log-likelihood on these rows, in double precision, after any more cycles."""
+        found = np.empty(len(runs.candidate))
         for (steps, _), which, values, batch in self._prepared(runs, blocks):
             steps = replace(steps, dtype=np.float64)
             if cycles:
-                self._store(runs, which, steps, em.run(steps, values, batch, 0.0, cycles))
+                found[which] = em.run(steps, values, batch, 0.0, cycles).log_likelihood
             else:
-                found = steps.expect(steps.structure.from_values(values), batch).value
-                runs.log_likelihood[which] = np.fmax(found, -np.inf)
+                found[which] = steps.expect(steps.structure.from_values(values), batch).value
+        return np.fmax(found, -np.inf)
 
-    def _store(self, runs: Runs, which: Array, steps: CandidatesEM, ended: em.Runs) -> None:
-        for whole, own in zip(runs.fits, steps.structure.from_values(ended.values)):
-            whole[which, : steps.structure.count] = own
-        runs.log_likelihood[which], runs.progress[which] = ended.log_likelihood, ended.progress
+    def log_densities(self, run: Runs) -> Array:
+        """Of each row of the sample, under a single run."""
+        features = replace(self.features, correlated=True)
+        fit = Gaussians(*(array[:, : self.counts[run.candidate[0]]] for array in run.fits))
+        e_step = EStep(features, fit, whitener(fit.cov, True), direct=True)
+        return softmax(e_step.log_joint_by_block(self.sample))[2][0]

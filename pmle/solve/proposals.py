@@ -52,16 +52,23 @@ def at_random_rows(
     return Gaussians(weights, rows.y[0].T[chosen], cov.repeat(size, 1))
 
 
+def places(rng: np.random.Generator, rows: Rows, log_densities: Array, count: int) -> Array:
+    """(count, columns): half are any rows, and half rank log-uniformly from the least likely."""
+    badly_fitted = (len(rows) ** rng.random(count)).astype(int) - 1
+    ranks = np.where(rng.random(count) < 0.5, badly_fitted, rng.integers(len(rows), size=count))
+    return rows.y[0].T[np.argsort(log_densities)[ranks]]
+
+
 def split_and_merge(
-    rng: np.random.Generator, fits: Gaussians, merges: Array, splits: Array, places: Array
+    rng: np.random.Generator, fits: Gaussians, merges: Array, splits: Array, sites: Array
 ) -> Gaussians:
     """Each fit with two components merged, one added, both or neither (Ueda and others, 2000).
 
-    `places` (fits, columns) are where a component may be inserted.
+    `sites` (fits, columns) are where a component may be inserted.
     """
     fits = Gaussians(*map(np.array, fits))
     _merge(rng, fits, np.flatnonzero(merges))
-    _split(rng, fits, np.flatnonzero(splits), places[splits])
+    _split(rng, fits, np.flatnonzero(splits), sites[splits])
     order = np.arange(len(fits.w))[:, None], np.argsort(fits.w <= NO_WEIGHT, 1, stable=True)
     return Gaussians(*(array[order] for array in fits))
 
@@ -90,27 +97,28 @@ def _merge(rng: np.random.Generator, fits: Gaussians, which: Array) -> None:
     cov[kept] += share[..., None] * (cov[freed] - cov[kept] + (1 - share[..., None]) * _outer(gap))
 
 
-def _split(rng: np.random.Generator, fits: Gaussians, which: Array, places: Array) -> None:
+def _split(rng: np.random.Generator, fits: Gaussians, which: Array, sites: Array) -> None:
     w, mu, cov = fits
     count = len(which)
     kind = rng.choice(len(_KINDS), count, p=_KINDS)
     is_half, is_core, is_inserted = (kind == np.arange(len(_KINDS))[:, None])[..., None]
-    distances = ((mu[which] - places[:, None]) ** 2 / fits.variances[which]).sum(-1)
+    distances = ((mu[which] - sites[:, None]) ** 2 / fits.variances[which]).sum(-1)
     nearest = np.where(w[which] > NO_WEIGHT, distances, np.inf).argmin(1)
     old = which, np.where(is_inserted[:, 0], nearest, _draw(rng, w[which], 1.0))
     new = which, w[which].argmin(1)
 
     # The regression of the columns on a random contrast leans towards the long axis.
-    contrast = rng.standard_normal(places.shape) / np.sqrt(fits.variances[old])
+    contrast = rng.standard_normal(sites.shape) / np.sqrt(fits.variances[old])
     slope = np.matvec(cov[old], contrast)
     shift = is_half * _SPLIT * slope / np.sqrt(np.vecdot(slope, contrast))[:, None]
     inserted_spread, inserted_weight = (
-        np.exp(rng.uniform(*np.log(ends), (count, 1))) for ends in (_NEW_SPREADS, _NEW_WEIGHTS)
+        least * (most / least) ** rng.random((count, 1))
+        for least, most in (_NEW_SPREADS, _NEW_WEIGHTS)
     )
     narrowing = np.select([is_core, is_inserted], [_CORE, inserted_spread**2], 1.0)
     w[new] = w[old] * np.where(is_inserted, inserted_weight, 0.5)[:, 0]
     w[old] -= w[new]
-    mu[new] = np.where(is_inserted, places, mu[old] + shift)
+    mu[new] = np.where(is_inserted, sites, mu[old] + shift)
     mu[old] -= shift
     cov[old] -= _outer(shift)
     cov[new] = cov[old] * narrowing[..., None]

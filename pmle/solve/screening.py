@@ -1,8 +1,10 @@
 """Searches a list of Gaussian mixtures together, to find those that can have the lowest BIC.
 
-Every candidate starts from hierarchical trees. In each later round, candidates get starts by how
-near the lead they are. Most starts are the fits of neighbours in size and form, with components
-split and merged. A run that is still climbing stays for the next round.
+Every candidate starts from two hierarchical trees. In each later round, candidates get starts by
+how near the lead they are. Most starts are the fits of neighbours in size and form, with components
+split and merged. A run that is still rising stays for the next round.
+
+The constants were tuned on the tables of `benchmarks/tables.py` that it marks so.
 """
 
 import math
@@ -12,34 +14,44 @@ from typing import NamedTuple
 import numpy as np
 
 from pmle.arrays import Array
-from pmle.backend.gaussian.e_step import EStep, whitener
-from pmle.backend.mixtures import softmax
 from pmle.data.dataset import Dataset
 from pmle.model import Model
 from pmle.model.gaussians import Gaussians, GaussianStructure
 from pmle.parallel.progress import progress
 from pmle.solve import em, proposals
 from pmle.solve.joint_em import JointEM, Runs
-from pmle.solve.search import REACHED, Given
+from pmle.solve.search import CONFIRMED, REACHED, Given
 from pmle.solve.spurious import Flaw, margin
 
-import os
-def P(n, d): return float(os.environ.get(n, d))
+_MOST_CELLS = 20_000  # of one candidate's covariances; hundreds of larger runs would fill memory
 
-_TOLERANCE = P("TOL", 0.02)
-_CYCLES = int(P("CYC", 3))
-_HORIZON = P("HOR", 5)
-_TRIES = P("TRIES", 15)
-_LEAST_TRIES = P("LEAST", 100)
-_REACH = (P("R0", 3), P("R1", 0.05))
-_ROUND_COST = P("COST", 5000)
-_ROUND_RUNS = (30, 400)
-_MOST_ROUNDS = int(P("ROUNDS", 25))
-_FRESH, _AS_IT_IS = P("FRESH", 0.15), P("ASIS", 0.15)
-_MOST_CELLS = 20_000
-_KEPT = 3
-_LOOKED_AT = 1000
-_CYCLES_ON_ALL_ROWS = 2
+# A run, in log-likelihood and in EM cycles.
+_TOLERANCE = 0.02
+_FIRST_CYCLES, _CYCLES, _CYCLES_ON_ALL_ROWS = 2, 3, 2
+_HORIZON = 5.0  # cycles for which a run is trusted to keep its pace
+
+# A candidate's `reach` is what further search may gain it, in log-likelihood.
+_REACH, _REACH_PER_PARAMETER = 3.0, 0.05
+_REACH_ROWS = 300  # on more, maxima lie further apart, as the root of the rows
+_REACH_PER_GAIN = 0.5  # of what the lead has gained since the trees: a rugged likelihood has more
+_RACED_WITHIN = 3.0  # reaches of the lead
+
+# Starts that must bring nothing before a candidate is left alone.
+_STARTS_PER_COMPONENT = 15  # for the leader; they fall by e for each reach behind it
+_SHARED_STARTS, _SHARED_FALL = 120, 0.1  # for all candidates together, falling this much slower
+_FEW_COLUMNS = 3.5  # with fewer there are fewer maxima, and so fewer starts
+_IMPROVEMENT = 1.0  # in log-likelihood, after which most of those starts are due again:
+_DUE_AGAIN, _DUE_AGAIN_TO_ALL = 0.7, 0.5  # to that candidate and, if it now leads, to all
+
+_ROUND_COST = 5000.0  # microseconds for one step of a round's runs: several times its Python
+_ROUND_STARTS = (30, 400)
+_LEAST_STARTS, _MOST_ROUNDS = 10, 30
+
+# Shares of the starts.
+_FRESH = 0.15  # from no earlier fit
+_OF_OWN_FORM = 0.5  # of the others
+_UNCHANGED = 0.4  # of the fits of another form and the same size
+_KEPT = 3  # fits of each candidate, to start from
 
 
 class Screened(NamedTuple):
@@ -50,12 +62,15 @@ class Screened(NamedTuple):
     starts: int
     reached: int
 
-    def given(self, model: Model) -> Given:
+    def given(self, model: Model) -> Given | None:
+        if not math.isfinite(self.log_likelihood):
+            return None
         fits = Gaussians(*(array[:, : model.count] for array in self.runs.fits))
         return Given(GaussianStructure(model).to_values(fits), self.starts, self.reached)
 
 
 def can_screen(model: Model, dataset: Dataset) -> bool:
+    """With clusters, BIC needs each candidate's standard errors."""
     is_small = model.count * len(model.columns) ** 2 <= _MOST_CELLS
     is_complete = dataset.sample.upper is None and not dataset.sample.has_gaps
     is_usual = not model.is_thorough and dataset.clustered is None
@@ -65,185 +80,197 @@ def can_screen(model: Model, dataset: Dataset) -> bool:
 def screen(models: Sequence[Model], dataset: Dataset, seed: int) -> list[Screened]:
     search = _Search(models, dataset, np.random.default_rng(seed))
     with progress("Starts") as advance:
-        starts = search.from_trees()
         for _ in range(_MOST_ROUNDS):
+            starts = search.next_starts()
+            if not (len(starts.candidate) or search.may_be_overtaken()):
+                break
             search.run_round(starts)
             advance(len(starts.candidate))
-            starts = search.proposals()
-            if not len(starts.candidate) and not search.may_be_overtaken():
-                break
     return search.results()
 
 
 class _Search:
+    """Arrays are by candidate, except for those beside `runs`."""
+
     def __init__(self, models: Sequence[Model], dataset: Dataset, rng: np.random.Generator) -> None:
         self.joint, self.dataset, self.rng = JointEM(models, dataset.sample), dataset, rng
         self.counts, self.margin = self.joint.counts, margin(models[0])
         free = np.array([model.free_count for model in models])
-        # Half of BIC, in a sample's own units, where it also overfits by half a unit a parameter.
-        scale = dataset.total / dataset.sample.weights.sum()
+        # Half of BIC's penalty. A sample stands for `scale` times its rows, and overfits as well.
+        size = dataset.sample.weights.sum()
+        scale = dataset.total / size
         self.penalty = free * (math.log(dataset.total) + scale - 1) / (2 * scale)
-        self.first = np.full(len(models), -np.inf)
-        self.reach = self.least_reach = (_REACH[0] + _REACH[1] * free) * max(dataset.total / scale / 300, 1) ** 0.5
-        self.best = np.full(len(models), -np.inf)
-        self.starts, self.reached, self.in_vain = np.zeros((3, len(models)), int)
-        rows = dataset.sample
-        whole = self.joint.from_partitions(rows, np.zeros((1, len(rows))), np.ones(1))
-        self.spread = whole.cov[0, 0]
-        self.runs = Runs.starting(np.zeros(1, int), whole).take(np.zeros(0, int))
-        self.is_climbing = np.zeros(0, bool)
+        more_rows = max(min(size, len(dataset.sample)) / _REACH_ROWS, 1)
+        self.least_reach = (_REACH + _REACH_PER_PARAMETER * free) * math.sqrt(more_rows)
+        self.best = np.full(len(models), -np.inf)  # each one's highest score
+        self.first_lead = -np.inf
+        self.starts, self.reached = np.zeros((2, len(models)), int)
+        self.in_vain = np.zeros(len(models))  # starts since the last improvement
+        self.trees = self._from_trees()
+        self.runs, self.is_rising = self.trees.take(slice(0)), np.zeros(0, bool)
 
-    def from_trees(self) -> Runs:
-        counts, of_candidates = np.unique(self.counts, return_inverse=True)
-        rows, labels = proposals.tree_partitions(self.rng, self.dataset.sample, counts)
-        trees = len(labels)
-        fits = self.joint.from_partitions(rows, np.concatenate(labels), np.tile(counts, trees))
-        which = (of_candidates + len(counts) * np.arange(trees)[:, None]).ravel()
-        return Runs.starting(np.tile(np.arange(len(self.counts)), trees), fits.take(which))._replace(is_tree=np.ones(len(which), bool))
+    @property
+    def lead(self) -> float:
+        return (self.best - self.penalty).max()
+
+    @property
+    def reach(self) -> Array:
+        gain = self.lead - self.first_lead if np.isfinite(self.first_lead) else 0.0
+        return self.least_reach + _REACH_PER_GAIN * max(gain, 0.0)
 
     def _scores(self, runs: Runs) -> Array:
         scores = runs.log_likelihood - self.margin * (runs.flaws == Flaw.CHANCE).sum(1)
         return np.where((runs.flaws > Flaw.CHANCE).any(1), -np.inf, scores)
 
-    def _targets(self) -> Array:
-        """For each candidate, the log-likelihood that a run must be able to reach."""
-        lead = (self.best - self.penalty).max()
-        return np.maximum(self.best - REACHED, lead + self.penalty - P("TR", 3) * self.reach)
+    def _standings(self) -> Array:
+        """Each run's score less its penalty, by which runs of different candidates compare."""
+        return self._scores(self.runs) - self.penalty[self.runs.candidate]
 
-    def run_round(self, starts: Runs) -> None:
-        moving = self.runs.take(self.is_climbing).plus(starts)
-        race = em.Race(self._targets()[moving.candidate], _HORIZON)
-        self.joint.advance(moving, _TOLERANCE, _CYCLES if self.starts.any() else int(P('C1', 2)), race)
-        runs = self.runs.take(~self.is_climbing).plus(moving)
-        has_moved = np.arange(len(runs.candidate)) >= (~self.is_climbing).sum()
-        scores, before = self._scores(runs), self.best
-        self.best = np.full(len(before), -np.inf)
-        np.maximum.at(self.best, runs.candidate, scores)
-        tried = np.bincount(starts.candidate, minlength=len(before))
-        has_improved = self.best > before + P("IMP", 1.0)
-        self.starts += tried
-        self.rounds = getattr(self, "rounds", 0) + 1
-        is_tree = runs.is_tree
-        np.maximum.at(self.first, runs.candidate[is_tree], scores[is_tree])
-        standing = self.best - self.penalty
-        gain = np.nan_to_num(standing.max() - (self.first - self.penalty).max(), posinf=0)
-        self.reach = self.least_reach + P("AD", 0.3) * max(gain, 0)
-        self.in_vain = np.where(has_improved, self.in_vain * P("KEEP", 0.3), self.in_vain + tried)
-        if standing.max() > (before - self.penalty).max() + P("IMP", 1.0):
-            self.in_vain = self.in_vain * P("LEAD", 0.5)
-        at_best = scores + _HORIZON * runs.progress
-        is_climbing = has_moved & (runs.progress > _TOLERANCE)
-        is_climbing &= at_best > self._targets()[runs.candidate] + 2 * REACHED * (
-            scores < self.best[runs.candidate]
-        )
-        has_reached = has_moved & (scores > self.best[runs.candidate] - REACHED) & ~is_climbing
-        self.reached[self.best > before + REACHED] = 0
-        self.reached += np.bincount(runs.candidate[has_reached], minlength=len(before))
-        kept = is_climbing | self._among_the_best(runs, scores)
-        self.runs, self.is_climbing = runs.take(kept), is_climbing[kept]
-        if os.environ.get("V"):
-            b = (self.best - self.penalty).argmax()
-            print(len(starts.candidate), len(moving.candidate), is_climbing.sum(), self.joint.models[b].title, -2 * (self.best - self.penalty)[b])
+    def _targets(self) -> Array:
+        """The log-likelihood that a run must be able to reach, to be worth its steps."""
+        contending = self.lead + self.penalty - _RACED_WITHIN * self.reach
+        return np.maximum(self.best - REACHED, contending)
 
     def may_be_overtaken(self) -> bool:
-        runs = self.runs.take(self.is_climbing)
-        at_best = runs.log_likelihood + _HORIZON * runs.progress - self.penalty[runs.candidate]
-        return bool((at_best > (self.best - self.penalty).max() + REACHED).any())
+        at_best = self._standings() + _HORIZON * self.runs.progress
+        return bool((at_best[self.is_rising] > self.lead + REACHED).any())
 
-    def _among_the_best(self, runs: Runs, scores: Array) -> Array:
-        """Each candidate's best distinct runs, and its highest one that is set aside."""
-        order = np.lexsort((-scores, runs.candidate))
-        candidate, ordered = runs.candidate[order], scores[order]
-        is_first = np.diff(candidate, prepend=-1) != 0
-        is_new = (is_first | (-np.diff(ordered, prepend=0) > REACHED)) & np.isfinite(ordered)
-        ranks = np.cumsum(is_new)
-        ranks -= np.maximum.accumulate(np.where(is_first, ranks - is_new, 0))
-        kept = np.zeros(len(order), bool)
-        kept[order] = is_new & (ranks <= _KEPT)
-        is_flawed = np.isin(runs.flaws.max(1), (Flaw.CHANCE, Flaw.SPIKE))
-        heights, highest = np.where(is_flawed, runs.log_likelihood, np.nan), self.best.copy()
-        np.fmax.at(highest, runs.candidate, heights)
-        return kept | (heights == highest[runs.candidate])
+    def run_round(self, starts: Runs) -> None:
+        resting = self.runs.take(~self.is_rising)
+        moving = self.runs.take(self.is_rising).plus(starts)
+        race = em.Race(self._targets()[moving.candidate], _HORIZON)
+        cycles = _CYCLES if self.starts.any() else _FIRST_CYCLES
+        of_interest = (self.best - self.reach)[moving.candidate]
+        self.joint.advance(moving, _TOLERANCE, cycles, race, of_interest)
 
-    def _nearness(self) -> Array:
-        """1 for the leader. One with no sound run is judged by its neighbours of the same form."""
+        runs, before = resting.plus(moving), self.best
+        scores, self.best = self._scores(runs), np.full(len(before), -np.inf)
+        np.maximum.at(self.best, runs.candidate, scores)
+        self._count(starts, before)
+
+        behind = self.best[runs.candidate] - scores
+        has_moved = np.arange(len(scores)) >= len(resting.candidate)
+        # To go on, a run must be able to pass its candidate's best, and not only to meet it.
+        aim = self._targets()[runs.candidate] + 2 * REACHED * (behind > 0)
+        is_rising = has_moved & (runs.progress > _TOLERANCE)
+        is_rising &= scores + _HORIZON * runs.progress > aim
+        np.add.at(self.reached, runs.candidate[has_moved & ~is_rising & (behind < REACHED)], 1)
+        kept = is_rising | _leading(runs.candidate, scores) | _highest_set_aside(runs, self.best)
+        self.runs, self.is_rising = runs.take(kept), is_rising[kept]
+
+    def _count(self, starts: Runs, before: Array) -> None:
+        """`before` is each candidate's best before the round."""
+        tried = np.bincount(starts.candidate, minlength=len(before))
+        self.starts += tried
+        self.reached[self.best > before + REACHED] = 0
+        has_improved = self.best > before + _IMPROVEMENT
+        self.in_vain = np.where(has_improved, (1 - _DUE_AGAIN) * self.in_vain, self.in_vain + tried)
+        if self.lead > (before - self.penalty).max() + _IMPROVEMENT:
+            self.in_vain *= 1 - _DUE_AGAIN_TO_ALL
+        if not np.isfinite(self.first_lead):
+            self.first_lead = self.lead
+
+    def _due(self) -> Array:
+        """How many more starts each candidate should get."""
         standing, forms = self.best - self.penalty, self.joint.forms
+        # One with no sound run is judged by its neighbours of the same form.
         is_beside = (forms[:, None] == forms) & (np.abs(self.counts[:, None] - self.counts) == 1)
         beside = np.where(is_beside, standing, -np.inf).max(1) - self.reach
         standing = np.where(np.isfinite(standing), standing, beside)
-        return np.nan_to_num(np.exp((standing - standing.max()) / self.reach))
+        nearness = np.nan_to_num(np.exp((standing - self.lead) / self.reach))
+        wanted = _STARTS_PER_COMPONENT * self.counts * nearness
+        wanted += _SHARED_STARTS / len(wanted) * nearness**_SHARED_FALL
+        wanted *= min((len(self.joint.spread) + 0.5) / (_FEW_COLUMNS + 0.5), 1)
+        leader = standing.argmax()
+        if self.counts[leader] > 1 and self.reached[leader] < CONFIRMED:
+            wanted *= 2
+        return np.where(self.counts > 1, np.maximum(np.round(wanted - self.in_vain), 0), 0)
 
-    def proposals(self) -> Runs:
-        rng, counts, nearness = self.rng, self.counts, self._nearness()
-        wanted = (_TRIES * counts * nearness + _LEAST_TRIES / len(counts) * nearness ** P("PW", 0.1)) * min(len(self.spread) + P("D0", 0.5), 4) / 4
-        wanted = np.where(counts > 1, np.maximum(np.round(wanted - self.in_vain), 0), 0)
-        cost = wanted @ self.joint.costs
-        total = wanted.sum()
-        number = min(total, np.clip(total * _ROUND_COST / max(cost, 1), *_ROUND_RUNS))
-        if total < P("MINR", 10):
-            return self.runs.take(np.zeros(0, int))
-        candidate = rng.choice(len(counts), int(number), p=wanted / total)
-        parents, is_bred = self._parents(candidate)
-        is_bred &= rng.random(len(candidate)) > _FRESH
-        rows, size = self.dataset.sample, counts.max()
-        fresh = proposals.at_random_rows(rng, rows, self.spread, counts[candidate[~is_bred]], size)
-        return Runs.starting(candidate[~is_bred], fresh).plus(
-            self._varied(candidate[is_bred], parents[is_bred])
-        )
+    def next_starts(self) -> Runs:
+        if not self.starts.any():
+            return self.trees
+        rng, due = self.rng, self._due()
+        if (total := due.sum()) < _LEAST_STARTS:
+            return self.trees.take(slice(0))
+        affordable = np.clip(_ROUND_COST * total / (due @ self.joint.costs), *_ROUND_STARTS)
+        candidate = rng.choice(len(due), int(min(total, affordable)), p=due / total)
+        parents, has_parent = self._parents(candidate)
+        is_fresh = ~has_parent | (rng.random(len(candidate)) < _FRESH)
+        rows, counts = self.dataset.sample, self.counts[candidate[is_fresh]]
+        fits = proposals.at_random_rows(rng, rows, self.joint.spread, counts, self.counts.max())
+        fresh = Runs.starting(candidate[is_fresh], fits)
+        if is_fresh.all():
+            return fresh
+        return fresh.plus(self._varied(candidate[~is_fresh], parents[~is_fresh]))
+
+    def _from_trees(self) -> Runs:
+        counts, of_candidates = np.unique(self.counts, return_inverse=True)
+        rows, labels = proposals.tree_partitions(self.rng, self.dataset.sample, counts)
+        trees = len(labels)
+        fits = self.joint.from_partitions(rows, np.concatenate(labels), np.tile(counts, trees))
+        which = (of_candidates + len(counts) * np.arange(trees)[:, None]).ravel()
+        return Runs.starting(np.tile(np.arange(len(self.counts)), trees), fits.take(which))
 
     def _parents(self, candidate: Array) -> tuple[Array, Array]:
-        """For each start a run of its size, or of one more or fewer, and whether there is one."""
-        rng, runs = self.rng, self.runs
-        standing = self._scores(runs) - self.penalty[runs.candidate]
+        """For each start, a run of its size or of one more or fewer, and whether there is one."""
+        rng, forms, of_runs = self.rng, self.joint.forms, self.runs.candidate
         sizes = self.counts[candidate] + rng.choice([-1, 0, 0, 1], len(candidate))
         sizes = np.where(np.isin(sizes, self.counts), sizes, self.counts[candidate])
-        is_own_form = rng.random((len(candidate), 1)) < P("OWN", 0.5)
-        forms = self.joint.forms
-        suits = self.counts[runs.candidate] == sizes[:, None]
-        suits &= ~is_own_form | (forms[runs.candidate] == forms[candidate, None])
-        # Gumbel noise makes the chances fall exponentially with the distance from the best.
-        noisy = standing + P("PT", 1) * self.reach[candidate, None] * rng.gumbel(size=suits.shape)
+        any_form = rng.random((len(candidate), 1)) > _OF_OWN_FORM
+        suits = self.counts[of_runs] == sizes[:, None]
+        suits &= any_form | (forms[of_runs] == forms[candidate, None])
+        # With Gumbel noise, a run's chance falls by e for each reach behind the best.
+        noisy = self._standings() + self.reach[candidate, None] * rng.gumbel(size=suits.shape)
         noisy = np.column_stack([np.where(suits, noisy, -np.inf), np.full(len(suits), -np.inf)])
         return noisy.argmax(1), np.isfinite(noisy.max(1))
 
     def _varied(self, candidate: Array, parents: Array) -> Runs:
-        rng, of_parents = self.rng, self.runs.candidate[parents]
+        rng, rows, of_parents = self.rng, self.dataset.sample, self.runs.candidate[parents]
         more = self.counts[candidate] - self.counts[of_parents]
-        as_it_is = (of_parents != candidate) & (rng.random(len(more)) < P("ASIS", 0.4))
-        is_moved = (more == 0) & ~as_it_is
-        fits, places = self.runs.fits.take(parents), self._badly_fitted(parents)
-        varied = proposals.split_and_merge(
-            rng, fits, is_moved | (more < 0), is_moved | (more > 0), places
-        )
-        return Runs.starting(candidate, varied)
-
-    def _badly_fitted(self, parents: Array) -> Array:
-        """A row for each, whose rank by the leader's density is uniform in the logarithm."""
-        if not len(parents):
-            return np.empty((0, len(self.spread)))
-        scores = self._scores(self.runs) - self.penalty[self.runs.candidate]
-        leader, rows = self.runs.fits.take(scores.argmax(keepdims=True)), self.dataset.sample
-        features = self.joint.features.__class__(self.joint.features.centre, self.joint.features.scale, True, False)
-        e_step = EStep(features, leader, whitener(leader.cov, True), direct=True)
-        order = np.argsort(softmax(e_step.log_joint_by_block(rows))[2][0])
-        ranks = len(rows) ** self.rng.random(len(parents)) - 1
-        anywhere = self.rng.integers(len(rows), size=len(parents))
-        ranks = np.where(self.rng.random(len(parents)) < 0.5, ranks.astype(int), anywhere)
-        return rows.y[0].T[order[ranks]]
+        is_unchanged = (of_parents != candidate) & (rng.random(len(more)) < _UNCHANGED)
+        is_moved = (more == 0) & ~is_unchanged
+        merges, splits = is_moved | (more < 0), is_moved | (more > 0)
+        leader = self.runs.take(self._standings().argmax(keepdims=True))
+        places = proposals.places(rng, rows, self.joint.log_densities(leader), len(parents))
+        fits = proposals.split_and_merge(rng, self.runs.fits.take(parents), merges, splits, places)
+        return Runs.starting(candidate, fits)
 
     def results(self) -> list[Screened]:
-        scores = self._scores(self.runs)
-        runs = self.runs.take(np.lexsort((-scores, self.runs.candidate)))
-        bounds = np.searchsorted(runs.candidate, np.arange(len(self.counts) + 1))
+        runs = self.runs.take(np.lexsort((-self._scores(self.runs), self.runs.candidate)))
+        ends = np.searchsorted(runs.candidate, np.arange(len(self.counts) + 1))
         is_found = np.isfinite(self.best)
-        bests = runs.take(bounds[:-1][is_found])
+        best_runs = runs.take(ends[:-1][is_found])
         cycles = _CYCLES_ON_ALL_ROWS if self.dataset.is_sampled else 0
-        self.joint.finish(bests, self.dataset.blocks, cycles)
-        heights = np.full(len(self.counts), -np.inf)
-        heights[is_found] = bests.log_likelihood
+        log_likelihoods = np.full(len(self.counts), -np.inf)
+        log_likelihoods[is_found] = self.joint.exactly(best_runs, self.dataset.blocks, cycles)
         return [
-            Screened(float(height), runs.take(slice(first, last)), int(starts), int(reached))
-            for height, first, last, starts, reached in zip(
-                heights, bounds, bounds[1:], self.starts, self.reached
+            Screened(log_likelihood, runs.take(slice(first, last)), starts, max(reached, 1))
+            for log_likelihood, first, last, starts, reached in zip(
+                log_likelihoods.tolist(),
+                ends,
+                ends[1:],
+                self.starts.tolist(),
+                self.reached.tolist(),
             )
         ]
+
+
+def _leading(candidate: Array, scores: Array) -> Array:
+    """Which runs are among their candidate's best, and repeat no better one."""
+    order = np.lexsort((-scores, candidate))
+    is_first = np.diff(candidate[order], prepend=-1) != 0
+    is_apart = -np.diff(scores[order], prepend=0) > REACHED
+    is_new = (is_first | is_apart) & np.isfinite(scores[order])
+    so_far = np.cumsum(is_new)
+    of_earlier_candidates = np.maximum.accumulate(np.where(is_first, so_far - is_new, 0))
+    is_leading = np.empty(len(order), bool)
+    is_leading[order] = is_new & (so_far - of_earlier_candidates <= _KEPT)
+    return is_leading
+
+
+def _highest_set_aside(runs: Runs, best: Array) -> Array:
+    """For each candidate, the spike or chance alignment that most exceeds its best, if any does."""
+    is_flawed = np.isin(runs.flaws.max(1), (Flaw.CHANCE, Flaw.SPIKE))
+    heights, highest = np.where(is_flawed, runs.log_likelihood, np.nan), best.copy()
+    np.fmax.at(highest, runs.candidate, heights)
+    return heights == highest[runs.candidate]

@@ -36,7 +36,7 @@ _BUDGET, _BUDGET_ON_SAMPLE = 5e5, 1.5e5  # rows × `Densities.cost` × starts
 _SEARCHED_ROWS = 2500  # or, for each component, so many times the rows that it needs:
 _SEARCHED_ROWS_NEEDED = 40
 _MOVES = 12  # in a round, each from the best so far
-_CONFIRMED = 3  # times that a maximum is reached; a round's moves count as two starts
+CONFIRMED = 3  # times that a maximum is reached; a round's moves count as two starts
 _POLISHED = 6
 _SMALL_ISLANDS = 0.08  # of an equal share of the rows
 
@@ -196,10 +196,10 @@ class Search:
             top = max(self.score(runs).max() for runs, _ in rounds)
             reached = [(self.score(runs) > top - REACHED, fresh) for runs, fresh in rounds]
             times = sum(max(own[:fresh].sum(), 2 * own.any()) for own, fresh in reached)
-            if times >= _CONFIRMED and len(rounds) >= self.effort.least_rounds:
+            if times >= CONFIRMED and len(rounds) >= self.effort.least_rounds:
                 break
         every = Maxima(*map(np.concatenate, zip(*(runs for runs, _ in rounds))))
-        return every, times < _CONFIRMED and len(rounds) > 1, mostly_collapsed
+        return every, times < CONFIRMED and len(rounds) > 1, mostly_collapsed
 
     def run(self, screen: Screen) -> Found:
         model, sample = self.model, screen.rows
@@ -209,7 +209,7 @@ class Search:
         if given := self.effort.given:
             runs = self.local.at(given.values, screen)
             maxima = self._polished(runs, screen, _POLISHED, _CONTENDER)
-            is_rare = given.reached < _CONFIRMED
+            is_rare = given.reached < CONFIRMED
             return Found(maxima, _set_aside(runs), given.starts, given.reached, is_rare)
         size = max(_SEARCHED_ROWS, model.count * _SEARCHED_ROWS_NEEDED * rows_needed(model).max())
         on_few = screen

@@ -20,7 +20,8 @@ _THIN_TAIL = 5  # observations beyond a fitted quantile, for each coefficient
 
 def is_small(model: Model, total: float | Array) -> bool | Array:
     least = _SMALL_AT_A_KINK if model.has_kink else _SMALL
-    return total < max(least, _SMALL_PER_PARAMETER * model.free_count)
+    per_column = model.free_count / len(model.columns)  # each cell of a row is an observation
+    return total < max(least, _SMALL_PER_PARAMETER * per_column)
 
 
 def is_quantile_regression(solution: Solution) -> bool:

@@ -77,10 +77,10 @@ class CandidatesEM(GaussianEM):
         cov[is_lost] = np.nan
         low = np.flatnonzero(is_low.any(1) & ~is_lost)
         for code, part in _by_form(self.batch.forms[low]):
-            form, own = FORMS[code], low[part]
+            form, runs = FORMS[code], low[part]
             if form.is_partly_tied or (form.is_spherical and len(floor) > 1):
-                given = scatter[own], sizes[own], previous[own]
-                cov[own] = likeliest_above(form, *given, floor, self.floor_rounds)
+                given = scatter[runs], sizes[runs], previous[runs]
+                cov[runs] = likeliest_above(form, *given, floor, self.floor_rounds)
             else:
-                cov[own] = self._constrained_covariances(cov[own])
+                cov[runs] = self._constrained_covariances(cov[runs])
         return cov

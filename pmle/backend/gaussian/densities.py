@@ -25,7 +25,7 @@ from pmle.model import Model
 from pmle.model.gaussians import Gaussians, GaussianStructure
 from pmle.parallel.threads import in_threads
 
-_FEATURES_PER_SOFTMAX = 60  # as many as cost what one component's softmax does (measured)
+FEATURES_PER_SOFTMAX = 60  # as many as cost what one component's softmax does (measured)
 _COST_OF_AXES = 2  # of a step that must find them, against one that need not (measured)
 _DIRECT_UP_TO = 10_000  # cells × components; below it, setting up features costs more (measured)
 _THREADED_FROM = 1000  # coordinates
@@ -38,7 +38,7 @@ class GaussianDensities(GaussianCoordinates, Densities):
         super().__init__(em.structure, anchor)
         self.em = em
         self.exact_em = em.exact_on_floor() if em.structure.form.is_partly_tied else None
-        self.cost = em.structure.count * (1 + em.features.count / _FEATURES_PER_SOFTMAX)
+        self.cost = em.structure.count * (1 + em.features.count / FEATURES_PER_SOFTMAX)
         self.cost *= _COST_OF_AXES if em.structure.form.has_axes else 1
         self.low_rank = LowRankNewton(em) if LowRankNewton.suits(em) else None
 

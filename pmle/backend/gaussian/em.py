@@ -73,10 +73,17 @@ class GaussianEM:
         moments = Moments(*(np.full(shape, np.nan) for shape in shapes))
         for direct in (False, True):
             which = np.flatnonzero(sound & (e_step.is_sharp == direct))
-            if len(which):
-                part = EStep(self.features, mixture.take(which), inverse[which], self.dtype, direct)
-                for whole, own in zip(moments, part.over(blocks.members(which))):
-                    whole[which] = own
+            if not len(which):
+                continue
+            some, own_blocks = mixture.take(which), blocks.members(which)
+            if direct and self.dtype is np.float32:  # features in double precision may still do
+                part = replace(self, dtype=np.float64).expect(some, own_blocks)
+            else:
+                part = EStep(self.features, some, inverse[which], self.dtype, direct).over(
+                    own_blocks
+                )
+            for whole, own in zip(moments, part):
+                whole[which] = own
         return moments
 
     def maximise(self, mixture: Gaussians, moments: Moments) -> Gaussians:

@@ -113,7 +113,9 @@ def _turned(axes: Array, scatter: Array, precisions: Array) -> Array:
     sine = (contrast * within).sum(-3, keepdims=True)
     cosine = (contrast * (squares[..., None] - squares[..., None, :])).sum(-3, keepdims=True) / 2
     angles = np.arctan2(-sine, cosine)
-    half_turns = np.where(np.isfinite(angles) & ~np.tri(len(eye), dtype=bool), np.tan(angles / 4), 0)
+    half_turns = np.where(
+        np.isfinite(angles) & ~np.tri(len(eye), dtype=bool), np.tan(angles / 4), 0
+    )
     half_turns = half_turns - half_turns.mT
     least, best = (squares * precisions).sum((-1, -2)), np.broadcast_to(eye, axes.shape)
     is_open = np.isfinite(least)
