@@ -11,7 +11,7 @@ from pmle.fitting import prepare
 from pmle.fitting.estimates import bic_of
 from pmle.fitting.one_by_one import QUICK_FROM, fit_one_by_one, twin
 from pmle.model import Model
-from pmle.solve.screening import Screened, can_screen, screen
+from pmle.solve.joint_search import Searched, can_join, search_together
 from pmle.solve.search import BRIEF
 from pmle.solve.solution import Solution
 from pmle.solve.solver import solve
@@ -32,7 +32,7 @@ def choose(config: Config, observations: Observations) -> Choice:
     """The best is the usable candidate with the lowest BIC."""
     candidates, dataset = prepare.candidates(config, observations), observations.dataset
     models = {number: c.model for number, c in enumerate(candidates) if not c.unsuitable}
-    together = {number: model for number, model in models.items() if can_screen(model, dataset)}
+    together = {number: model for number, model in models.items() if can_join(model, dataset)}
     solutions = {}
     if sum(model.count > 1 for model in together.values()) >= QUICK_FROM:
         solutions = _fit_together(together, dataset, config.seed)
@@ -51,12 +51,12 @@ def choose(config: Config, observations: Observations) -> Choice:
 
 
 def _fit_together(models: dict[int, Model], dataset: Dataset, seed: int) -> dict[int, Solution]:
-    """Screens them all, and finishes them in the order of their BIC until the rest cannot win.
+    """Searches them all, and finishes them in the order of their BIC until the rest cannot win.
 
     If none has an estimate it gives nothing, so that each gets a search and a reason of its own.
     """
-    screened = dict(zip(models, screen(list(models.values()), dataset, seed)))
-    unfinished = {n: _screened_out(models[n], dataset, own) for n, own in screened.items()}
+    searched = dict(zip(models, search_together(list(models.values()), dataset, seed)))
+    unfinished = {n: _screened_out(models[n], dataset, own) for n, own in searched.items()}
     slack = _SLACK_ON_SAMPLE if dataset.is_sampled else _SLACK
     finished: dict[int, Solution] = {}
     lowest = math.inf
@@ -64,17 +64,17 @@ def _fit_together(models: dict[int, Model], dataset: Dataset, seed: int) -> dict
         if len(models) > _ALL_FINISHED_UP_TO and bic_of(unfinished[number]) >= lowest + slack:
             break
         model = models[number]
-        effort = BRIEF._replace(given=screened[number].given(model))
+        effort = BRIEF._replace(given=searched[number].given(model))
         finished[number] = twin(model, finished) or solve(model, dataset, seed, effort)
         lowest = min(lowest, bic_of(finished[number]))
     return unfinished | finished if lowest < math.inf else {}
 
 
-def _screened_out(model: Model, dataset: Dataset, screened: Screened) -> Solution:
-    if math.isfinite(screened.log_likelihood):
-        return Solution(model, dataset, SCREENED_OUT, log_likelihood=screened.log_likelihood)
+def _screened_out(model: Model, dataset: Dataset, searched: Searched) -> Solution:
+    if math.isfinite(searched.log_likelihood):
+        return Solution(model, dataset, SCREENED_OUT, log_likelihood=searched.log_likelihood)
     message = (
-        f"All {screened.starts} of its starts collapsed or were spurious. Fit it alone for a full "
+        f"All {searched.starts} of its starts collapsed or were spurious. Fit it alone for a full "
         "search."
     )
     return Solution(model, dataset, SCREENED_OUT, (Finding("no_sound_start", message),))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pmle.result.document import Block, Table, Text
 from pmle.result.numbers import brief, fixed
 from pmle.result.schema import CandidateFit, Result
-from pmle.status import SCREENED_OUT
+from pmle.status import SCREENED_OUT, USABLE
 
 _RIVALS = 3
 _SCREENED = (
@@ -42,8 +42,8 @@ def rivals(result: Result) -> list[Block]:
     """For a search among mixtures, whose candidates may be hundreds."""
     if not (candidates := result.candidates):
         return []
-    usable = [c for c in candidates if not c.reason]
-    causes = Counter(c.cause or c.status for c in candidates if c.reason)
+    usable = [c for c in candidates if _has_estimate(c)]
+    causes = Counter(c.cause or c.status for c in candidates if not _has_estimate(c))
     counts = ", ".join(
         f"{n} {_CAUSES.get(cause, 'ended with ' + cause.replace('_', ' '))}"
         for cause, n in causes.most_common()
@@ -57,6 +57,10 @@ def rivals(result: Result) -> list[Block]:
     if causes:
         note += f" Without an estimate: {counts}."
     return [_table(nearest), Text([note], "caption")]
+
+
+def _has_estimate(candidate: CandidateFit) -> bool:
+    return candidate.status in USABLE or (candidate.status == SCREENED_OUT and not candidate.reason)
 
 
 def _criterion(result: Result) -> str:

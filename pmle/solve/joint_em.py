@@ -13,6 +13,7 @@ from pmle.backend.gaussian.candidates import NO_WEIGHT, Batch, CandidatesEM
 from pmle.backend.gaussian.densities import FEATURES_PER_SOFTMAX
 from pmle.backend.gaussian.e_step import EStep, Features, whitener
 from pmle.backend.gaussian.em import GaussianEM
+from pmle.backend.gaussian.filling import filled
 from pmle.backend.mixtures import softmax
 from pmle.data.rows import Blocks, Rows
 from pmle.model import Model
@@ -74,7 +75,7 @@ class _Layout(NamedTuple):
 
 
 class JointEM:
-    """`models` are mixtures of normal components with nothing held, on complete rows."""
+    """`models` are mixtures of normal components with nothing held, on uncensored rows."""
 
     def __init__(self, models: Sequence[Model], sample: Rows) -> None:
         self.models, self.sample, columns = models, sample, len(sample.y[0])
@@ -91,9 +92,10 @@ class JointEM:
         self.needed[self.counts == 1] = 0
         self.own_axes = np.array([has_own_axes(model) for model in models])
         self.features = Features.of(GaussianStructure(models[0]), sample)
+        self.filled = filled(sample, self.features)  # starts need a value in every cell
         self.layout = cache(self._layout)
         self.costs = np.array([self.cost(kind) for kind in kinds])
-        whole = self.from_partitions(sample, np.zeros((1, len(sample))), np.ones(1))
+        whole = self.from_partitions(self.filled, np.zeros((1, len(sample))), np.ones(1))
         self.spread = whole.cov[0, 0]  # the covariance of all the rows
 
     def cost(self, kind: _Kind) -> float:
@@ -188,4 +190,4 @@ class JointEM:
         features = replace(self.features, correlated=True)
         fit = Gaussians(*(array[:, : self.counts[run.candidate[0]]] for array in run.fits))
         e_step = EStep(features, fit, whitener(fit.cov, True), direct=True)
-        return softmax(e_step.log_joint_by_block(self.sample))[2][0]
+        return softmax(e_step.log_joint_by_block(self.filled))[2][0]

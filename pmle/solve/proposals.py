@@ -26,6 +26,7 @@ def tree_partitions(rng: np.random.Generator, rows: Rows, counts: Array) -> tupl
     quantiles instead of whitened.
     """
     from scipy.cluster.hierarchy import fcluster, linkage
+    from scipy.spatial.distance import pdist
 
     if len(rows) > _TREE_ROWS:
         chances = rows.weights[0] / rows.weights.sum()
@@ -36,7 +37,7 @@ def tree_partitions(rng: np.random.Generator, rows: Rows, counts: Array) -> tupl
         if whiten and len(y) == 1:
             labels.append([partitions.by_rank(y[0], weights, np.arange(1, k) / k) for k in counts])
             continue
-        tree = linkage(partitions.standardised(y, weights, whiten).T, "ward")
+        tree = linkage(pdist(partitions.standardised(y, weights, whiten).T), "ward")
         labels.append([fcluster(tree, k, "maxclust") - 1 for k in counts])
     return rows, np.array(labels)
 

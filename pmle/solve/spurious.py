@@ -56,9 +56,10 @@ def _pooled(cov: Array, sizes: Array) -> Array:
 
 class Screen:
     def __init__(self, model: Model, rows: Rows) -> None:
-        self.model, self.rows, self.few = model, rows, few_rows(model)
+        self.model, self.rows, self.needed = model, rows, rows_needed(model)
+        self.few = few_rows_for(self.needed)
         self.steps = np.array(model.steps or [0.0] * len(model.columns))
-        self.is_unbounded = rows_needed(model) > 0  # the config lets it shrink without limit
+        self.is_unbounded = self.needed > 0  # the config lets it shrink without limit
         self.own_axes = np.array(has_own_axes(model))
         self.lacks_floor = np.full((model.count, len(model.columns)), len(model.columns) == 1)
         for entry in model.plain.entries:
@@ -68,7 +69,7 @@ class Screen:
                 self.lacks_floor[entry.component or 0] = False
         if alone := {own.column: Screen(own.model, rows) for own in model.measured}:
             can_shrink = np.any([own.is_unbounded for own in alone.values()], 0)
-            self.is_unbounded = can_shrink & (rows_needed(model) > 0)
+            self.is_unbounded = can_shrink & (self.needed > 0)
             for column, own in alone.items():
                 self.lacks_floor[:, column] = own.lacks_floor[:, 0] & own.is_unbounded
 
@@ -76,7 +77,7 @@ class Screen:
         """For a batch of narrower forms in this model's values. Both broadcast to its sizes."""
         _ = self.beyond_doubt, self._fine_steps  # found once, for all the copies
         other = copy(self)
-        other.few, other.is_unbounded = few_rows_for(needed), needed > 0
+        other.needed, other.few, other.is_unbounded = needed, few_rows_for(needed), needed > 0
         other.own_axes = own_axes & other.is_unbounded
         return other
 
@@ -133,9 +134,10 @@ class Screen:
         if self._has_gaps:
             is_narrow = narrowest(cov, _pooled(cov, sizes)) < _NARROW
             if len(runs := np.flatnonzero(is_narrow.any(1))):
-                seen = sizes[runs] * scale * self._least_seen(values[runs])
-                flaws[runs] |= is_narrow[runs] & (seen < self.few)
-                is_collapsed[runs] |= is_narrow[runs] & (seen < rows_needed(model))
+                seen = np.full(sizes.shape, np.inf)
+                seen[runs] = sizes[runs] * scale * self._least_seen(values[runs])
+                flaws |= is_narrow & (seen < self.few)
+                is_collapsed |= is_narrow & (seen < self.needed)
         flaws[is_spike & self.is_unbounded] = Flaw.SPIKE
         flaws[is_collapsed & self.is_unbounded & (is_small | ~is_spike)] = Flaw.COLLAPSED
         return flaws

@@ -72,7 +72,9 @@ def test_failed_candidates_are_counted_by_reason(wide):
     lost = [replace(failed, cause=cause) for cause in ["collapsed"] * 70 + ["spurious_maxima"] * 5]
     text = as_text(summarise(replace(result, candidates=(best, *[rival] * 50, *lost))))
     assert len(text.splitlines()) <= SCREEN
-    assert "for 75: 70 had a component collapse, 5 had only spurious" in " ".join(text.split())
+    assert "Without an estimate: 70 had a component collapse, 5 had only spurious" in " ".join(
+        text.split()
+    )
 
 
 def test_a_clustering_with_no_estimate_counts_its_candidates_too(wide):

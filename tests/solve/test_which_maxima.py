@@ -137,7 +137,7 @@ def test_goodness_of_fit_allows_for_rounding(rng):
 def test_a_rare_maximum_earns_more_search_and_then_a_finding(rng, monkeypatch):
     y = np.r_[rng.normal(0, 1, 60), rng.normal(5, 1, 40)]
     easy, thorough = fit(gaussians(2), y), fit(gaussians(2) | {"search": "thorough"}, y)
-    monkeypatch.setattr(search, "_CONFIRMED", np.inf)
+    monkeypatch.setattr(search, "CONFIRMED", np.inf)
     rare = fit(gaussians(2), y)
     starts = [fitted.to_dict()["evidence"]["starts"] for fitted in (easy, rare, thorough)]
     assert 4 * starts[0] < starts[1] < starts[2] / 2

@@ -54,7 +54,7 @@ _UNCHANGED = 0.4  # of the fits of another form and the same size
 _KEPT = 3  # fits of each candidate, to start from
 
 
-class Screened(NamedTuple):
+class Searched(NamedTuple):
     """One candidate."""
 
     log_likelihood: float  # of its best sound run, on all the rows; minus infinity if it has none
@@ -69,15 +69,15 @@ class Screened(NamedTuple):
         return Given(GaussianStructure(model).to_values(fits), self.starts, self.reached)
 
 
-def can_screen(model: Model, dataset: Dataset) -> bool:
+def can_join(model: Model, dataset: Dataset) -> bool:
     """With clusters, BIC needs each candidate's standard errors."""
     is_small = model.count * len(model.columns) ** 2 <= _MOST_CELLS
-    is_complete = dataset.sample.upper is None and not dataset.sample.has_gaps
+    has_rows = dataset.sample.upper is None and len(dataset.sample) > model.count
     is_usual = not model.is_thorough and dataset.clustered is None
-    return model.is_free_gaussian and is_small and is_complete and is_usual
+    return model.is_free_gaussian and is_small and has_rows and is_usual
 
 
-def screen(models: Sequence[Model], dataset: Dataset, seed: int) -> list[Screened]:
+def search_together(models: Sequence[Model], dataset: Dataset, seed: int) -> list[Searched]:
     search = _Search(models, dataset, np.random.default_rng(seed))
     with progress("Starts") as advance:
         for _ in range(_MOST_ROUNDS):
@@ -196,7 +196,7 @@ class _Search:
         candidate = rng.choice(len(due), int(min(total, affordable)), p=due / total)
         parents, has_parent = self._parents(candidate)
         is_fresh = ~has_parent | (rng.random(len(candidate)) < _FRESH)
-        rows, counts = self.dataset.sample, self.counts[candidate[is_fresh]]
+        rows, counts = self.joint.filled, self.counts[candidate[is_fresh]]
         fits = proposals.at_random_rows(rng, rows, self.joint.spread, counts, self.counts.max())
         fresh = Runs.starting(candidate[is_fresh], fits)
         if is_fresh.all():
@@ -205,7 +205,7 @@ class _Search:
 
     def _from_trees(self) -> Runs:
         counts, of_candidates = np.unique(self.counts, return_inverse=True)
-        rows, labels = proposals.tree_partitions(self.rng, self.dataset.sample, counts)
+        rows, labels = proposals.tree_partitions(self.rng, self.joint.filled, counts)
         trees = len(labels)
         fits = self.joint.from_partitions(rows, np.concatenate(labels), np.tile(counts, trees))
         which = (of_candidates + len(counts) * np.arange(trees)[:, None]).ravel()
@@ -225,7 +225,7 @@ class _Search:
         return noisy.argmax(1), np.isfinite(noisy.max(1))
 
     def _varied(self, candidate: Array, parents: Array) -> Runs:
-        rng, rows, of_parents = self.rng, self.dataset.sample, self.runs.candidate[parents]
+        rng, rows, of_parents = self.rng, self.joint.filled, self.runs.candidate[parents]
         more = self.counts[candidate] - self.counts[of_parents]
         is_unchanged = (of_parents != candidate) & (rng.random(len(more)) < _UNCHANGED)
         is_moved = (more == 0) & ~is_unchanged
@@ -235,7 +235,7 @@ class _Search:
         fits = proposals.split_and_merge(rng, self.runs.fits.take(parents), merges, splits, places)
         return Runs.starting(candidate, fits)
 
-    def results(self) -> list[Screened]:
+    def results(self) -> list[Searched]:
         runs = self.runs.take(np.lexsort((-self._scores(self.runs), self.runs.candidate)))
         ends = np.searchsorted(runs.candidate, np.arange(len(self.counts) + 1))
         is_found = np.isfinite(self.best)
@@ -244,7 +244,7 @@ class _Search:
         log_likelihoods = np.full(len(self.counts), -np.inf)
         log_likelihoods[is_found] = self.joint.exactly(best_runs, self.dataset.blocks, cycles)
         return [
-            Screened(log_likelihood, runs.take(slice(first, last)), starts, max(reached, 1))
+            Searched(log_likelihood, runs.take(slice(first, last)), starts, max(reached, 1))
             for log_likelihood, first, last, starts, reached in zip(
                 log_likelihoods.tolist(),
                 ends,

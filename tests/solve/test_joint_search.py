@@ -17,7 +17,7 @@ from pmle.model.gaussians import Gaussians
 from pmle.parallel.threads import numerics
 from pmle.parallel.workers import Workers
 from pmle.solve import proposals
-from pmle.solve.screening import screen
+from pmle.solve.joint_search import search_together
 
 FAITHFUL = pd.read_csv(Path(__file__).parents[2] / "configs/data/faithful.csv")
 FAITHFUL = FAITHFUL[["eruptions", "waiting"]]
@@ -50,13 +50,11 @@ def test_a_screened_candidate_is_just_below_its_fit_alone(chosen, form):
 
 def test_every_run_has_its_form_its_floor_and_its_log_likelihood():
     table = FAITHFUL.round()  # so that some classes lie on the floor
-    config = pmle.load_config(
-        {"data": {"observed": list(table)}, "model": gaussians([2, 4], "all")}
-    )
+    config = pmle.Config(**{"data": {"observed": list(table)}, "model": gaussians([2, 4], "all")})
     with numerics():
-        observations = prepare.read(config, table, Workers(config))
+        observations = prepare.read(config, table, Workers())
         models = [own.model for own in prepare.candidates(config, observations)]
-        for model, found in zip(models, screen(models, observations.dataset, 0)):
+        for model, found in zip(models, search_together(models, observations.dataset, 0)):
             if not (given := found.given(model)):
                 continue
             w, mu, cov = (array[0, : model.count] for array in found.runs.fits)
@@ -84,10 +82,18 @@ def test_a_short_list_has_a_verdict_on_every_line():
 
 
 def test_a_list_is_ranked_on_all_the_rows_and_not_on_its_sample(rng):
-    y = np.r_[rng.normal(0, 1, 40_000), rng.normal(3, 1, 20_000)]
+    y = np.r_[rng.normal(0, 1, 20_000), rng.normal(3, 1, 10_000)]
     result = fit(gaussians([1, 2, 3, 4, 5], "all"), y).to_dict()
     assert result["model"]["title"] == "gaussian_mixture, 2 tied"
     assert all(0 <= own["bic"] - result["bic"] < 150 for own in result["candidates"][:8])
+
+
+def test_empty_cells_give_the_winner_that_a_fit_alone_does(rng):
+    table, data = FAITHFUL.mask(rng.random(FAITHFUL.shape) < 0.05), {"observed": list(FAITHFUL)}
+    result = fit(gaussians([2, 3, 4], ["EEE", "VVI", "VVV"]), table, data=data).to_dict()
+    alone = fit(gaussians(3, "EEE"), table, data=data).to_dict()
+    assert result["model"]["title"] == alone["model"]["title"]
+    assert result["log_likelihood"] == approx(alone["log_likelihood"], abs=1e-4)
 
 
 def test_a_list_without_any_estimate_gives_each_reason():
