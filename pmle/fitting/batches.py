@@ -30,6 +30,7 @@ from pmle.solve.starts import from_moments
 from pmle.status import CONVERGED
 from pmle.uncertainty import auto, wald
 from pmle.uncertainty.assess import method_of
+from pmle.uncertainty.laplace import is_plain_laplace, laplace_limits
 from pmle.uncertainty.misfit import misfit
 from pmle.uncertainty.penalty import Profiler
 from pmle.uncertainty.profile import profile, unclosed
@@ -151,8 +152,13 @@ class _Maxima:
     def profile(self, which: Array, intervals: Array, level: float) -> Array:
         """Puts the limits in `intervals`, and gives which groups have all of theirs."""
         is_settled = np.ones(len(which), bool)
-        if len(own := np.flatnonzero(which)):
-            rows, values = self.rows.members(own), self.values[own]
+        own = np.flatnonzero(which)
+        if not len(own):
+            return is_settled
+        rows, values = self.rows.members(own), self.values[own]
+        if is_plain_laplace(self.objective.model, rows):
+            intervals[1:, own] = laplace_limits(values, rows, level)
+        else:
             quantities = Quantities(self.objective.model, Derived(), whole(rows))
             maximum = self.log_likelihood[own]
             profiler = Profiler(quantities, self.objective, rows, self.theta[own], maximum)
@@ -176,7 +182,8 @@ def _fit_batch(
 
     shared = _padded(observations.rows, list(members.values()))
     rows, to_shared, can_join = _whitened(objective, shared)
-    if is_auto and model.has_kink:  # a profile rounds the kink by each group's own spread
+    if is_auto and model.has_kink and not is_plain_laplace(model, rows):
+        # Such a profile rounds the kink by each group's own spread.
         can_join &= ~auto.is_small(model, rows.weights.sum(1))
     if not len(joined := np.flatnonzero(can_join)):
         return []

@@ -18,7 +18,7 @@ from pmle.families.links import IDENTITY
 from pmle.model.parameters import UNBOUNDED
 from pmle.solve import free_quantile, quantile, subgradient
 from pmle.solve.expansion import Expansion
-from pmle.solve.newton import Optimum, newton
+from pmle.solve.newton import MOVING, Optimum, newton
 from pmle.solve.smooth import maximise
 
 # Widths over which a kink is rounded, as shares of its component's spread.
@@ -180,7 +180,9 @@ def _at_quantile(
     else:
         located = quantile.locate_plain(dataset, level, p.bounds)
     theta[:, location.place] = located.coefficients / location.unit
-    return _with_locations_held(objective, kinks, theta, located.condensed).theta, located
+    others = _with_locations_held(objective, kinks, theta, located.condensed)
+    is_last = others.converged & (np.abs(others.step).max(1, initial=0) < MOVING)
+    return np.clip(others.theta + others.step * is_last[:, None], *objective.box), located
 
 
 def _near_on_all_rows(

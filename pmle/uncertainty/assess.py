@@ -20,6 +20,7 @@ from pmle.status import BOUNDARY, CONVERGED
 from pmle.uncertainty import auto, resample, wald
 from pmle.uncertainty.bootstrap import bootstrap
 from pmle.uncertainty.clustered import Clustered, Reference, by_t, few_clusters
+from pmle.uncertainty.laplace import is_plain_laplace, laplace_limits
 from pmle.uncertainty.penalty import FitProfiler
 from pmle.uncertainty.profile import profile, unclosed, unclosed_findings
 from pmle.uncertainty.quantities import Intervals, Quantities
@@ -198,10 +199,15 @@ def _first_steps(solution: Solution, count: int) -> Array:
 
 def _by_profile(by_wald: Assessment, config: Config, workers: Workers) -> Assessment:
     solution, quantities, estimates = by_wald.solution, by_wald.quantities, by_wald.estimates
+    rows, level = solution.dataset.blocks, config.uncertainty.level
+    has_derived = len(estimates) > len(solution.model.entries)
+    if isinstance(rows, Rows) and is_plain_laplace(solution.model, rows) and not has_derived:
+        lower, upper = laplace_limits(estimates[None], rows, level)[:, 0]
+        return by_wald.using(Intervals(by_wald.intervals.se, lower, upper), method="profile")
     as_batch = Intervals(*np.array(by_wald.intervals)[:, None])
     profiler = FitProfiler(solution, quantities)
     steps = _first_steps(solution, len(estimates))
-    found, better = profile(profiler, estimates[None], as_batch, config.uncertainty.level, steps)
+    found, better = profile(profiler, estimates[None], as_batch, level, steps)
     if better and (improved := _improved(solution, better[0])):
         return assess(improved, config, workers)
     intervals = Intervals(*np.array(found)[:, 0])

@@ -13,6 +13,8 @@ from pmle.uncertainty.wald import critical
 
 _BATCH_CELLS = 200_000
 _OPEN = 1e4  # Wald standard errors after which a limit counts as absent
+_NEARLY_STRAIGHT = 0.1  # a larger correction to a step shows that the parabola is no guide
+_OVERSHOOT = 0.01  # in √(2 × drop): from so little past a limit, one step back is good to 1e-4
 
 
 class Profiled(NamedTuple):
@@ -90,6 +92,14 @@ def unclosed_findings(
     return findings
 
 
+def _reaching(wanted: float, distance: Array, root: Array, slope: Array) -> Array:
+    """Where √(2 × drop) takes this value: Newton's step, corrected by a parabola through 0."""
+    rate = slope / root
+    step = (wanted - root) / rate
+    correction = step * (root / rate - distance) / distance**2
+    return distance + step * (1 + np.where(np.abs(correction) < _NEARLY_STRAIGHT, correction, 0.0))
+
+
 def _follow(
     profiler: Profiler, fits: Array, which: Array, signs: Array, units: Array, z: float
 ) -> tuple[Array, dict[int, Array]]:
@@ -122,11 +132,14 @@ def _follow(
         theta[at[short]] = found.theta[short]
         inside[at] = low = np.where(short, np.maximum(distance, inside[at]), inside[at])
         outside[at] = high = np.where(short, outside[at], np.minimum(distance, outside[at]))
-        newton = distance + (z - root) * root / slope[at]
+        newton = _reaching(z + _OVERSHOOT / 3, distance, root, slope[at])
         blind = np.where(np.isinf(high), 2 * np.maximum(low, aim[at]), (low + high) / 2)
         aim[at] = np.where((newton > low) & (newton < np.minimum(high, 2 * blind)), newton, blind)
         cornered = high - low < 1e-6 * units[at]
         arrived = (np.abs(root - z) < 1e-4) | (cornered & sound) | (short & stuck & on_bound)
+        back = _reaching(z, distance, root, slope[at])
+        is_just_past = (root < z + _OVERSHOOT) & (low < back) & (back < distance) & ~on_bound
+        arrived, distance = arrived | is_just_past, np.where(is_just_past, back, distance)
         limit[at[arrived]], limit[at[endless]] = distance[arrived], np.inf
         at = at[~(arrived | endless | cornered)]
         if not len(at):
