@@ -4,6 +4,7 @@ A quadratic penalty draws one quantity towards a target while all else is maximi
 ends is exactly a point of the profile, and the penalty's slope there is the profile's.
 """
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ PENALTY_WIDTH = 0.02  # as a share of the profile's own scale
 _STEP = 1e-6  # of a central difference in theta
 _TOLERANCE, _MOST_STEPS = 1e-9, 150
 _NEARLY_CONVERGED = 1e-4  # a gain that cannot move a limit visibly
+_ROUNDINGS = (100 * ROUGH, 10 * ROUGH, ROUGH)  # of a kink, as shares of the spread
 _REOPENED = 5.0  # log units from the centre, where a parameter still has a slope
 
 
@@ -109,7 +111,19 @@ class FitProfiler(Profiler):
     def near(
         self, theta: Array, fits: Array, which: Array, targets: Array, widths: Array
     ) -> ProfilePoints:
-        found = super().near(self._reopened(theta), fits, which, targets, widths)
+        theta = self._reopened(theta)
+        found = super().near(theta, fits, which, targets, widths)
+        if (kinks := self.objective.kinks) and len(lost := np.flatnonzero(np.isnan(found.drop))):
+            # Between sharp kinks there is no curvature to go by, so they are rounded more at first.
+            rounder, start = copy(self), theta[lost]
+            spread = kinks.spread(self.theta, self.solution.dataset.sample)
+            for rounding in _ROUNDINGS:
+                rounder._smooth = self.objective.smoothed(rounding * spread)
+                own = fits[lost], which[lost], targets[lost], widths[lost]
+                again = Profiler.near(rounder, start, *own)
+                start = again.theta
+            for whole, part in zip(found, again):
+                whole[lost] = part
         return found._replace(drop=np.where(self._relabelled(found.theta), np.nan, found.drop))
 
     def on_bound(self, theta: Array) -> Array:
