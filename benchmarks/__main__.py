@@ -10,6 +10,7 @@ SECTIONS = (
     families.regressions,
     families.resampling,
     families.groups,
+    families.kinked_mixture,
     mixtures.against_scikit_learn,
     mixtures.against_gmmx_and_mclust,
     latent.latent_classes,

@@ -19,10 +19,10 @@ def against_scipy():
     yield Row(
         "Poisson, 10,000,000 counts", "SciPy mean, `logpmf`", fitted(plain("poisson"), y), theirs, 5
     )
-    y = rng(2).laplace(3, 2, 10**7)
+    y = rng(2).laplace(3, 2, 8 * 10**6)
     theirs = timed(lambda: stats.laplace.logpdf(y, *stats.laplace.fit(y)).sum(), float)
     yield Row(
-        "Laplace, 10,000,000 rows", "SciPy `fit`, `logpdf`", fitted(plain("laplace"), y), theirs, 2
+        "Laplace, 8,000,000 rows", "SciPy `fit`, `logpdf`", fitted(plain("laplace"), y), theirs, 3
     )
     for family, y, peer, fixed, target in (
         ("weibull", 3 * rng(3).weibull(1.7, 10**6), stats.weibull_min, {"floc": 0}, 5),
@@ -79,6 +79,7 @@ def regressions():
         "quantreg `pfn`, no errors",
         ours,
         in_r(np.c_[y, design], "library(quantreg)", call, height),
+        2,
     )
 
 
@@ -114,3 +115,24 @@ def groups():
     )
     ours = fitted(plain("weibull", data={"group_by": "site"}), frame)
     yield Row("1,000 Weibull groups of 200 rows", "SciPy loop", ours, theirs, 10)
+
+    random = rng(11)
+    frame = pd.DataFrame(random.normal(size=(50_000, 2)), columns=["x", "z"])
+    frame["y"] = 1 + frame["x"] + random.laplace(size=len(frame))
+    frame["site"] = np.repeat(np.arange(500), 100)
+    setup = 'library(quantreg); d <- data.frame(x); names(d) <- c("x", "z", "y", "site")'
+    loop = "lapply(split(d, d$site), function(own) rq(y ~ x + z, data=own))"
+    height = "sum(sapply(fit, function(own) -100 * (log(2 * mean(abs(resid(own)))) + 1)))"
+    model = {"family": "laplace", "parameters": {"mu": {"formula": "x + z"}}}
+    ours = fitted({"data": {"observed": "y", "group_by": "site"}, "model": model}, frame)
+    theirs = in_r(frame.to_numpy(float), setup, loop, height)
+    yield Row("500 median regressions of 100 rows", "a loop of `rq`, no errors", ours, theirs, 1)
+
+
+def kinked_mixture():
+    random = rng(12)
+    y = np.r_[random.normal(0, 1, 500_000), random.laplace(4, 1, 500_000)]
+    unlike = {"family": "mixture", "components": [{"family": "normal"}, {"family": "laplace"}]}
+    normals = fitted({"model": {"family": "gaussian_mixture", "components": 2}}, y)
+    ours = fitted({"model": unlike}, y)
+    yield Row("Normal and Laplace mixture, 1,000,000 rows", "pmle's two normals", ours, normals)

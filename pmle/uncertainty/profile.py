@@ -112,6 +112,7 @@ def _follow(
     inside, outside = np.zeros(len(which)), np.full(len(which), np.inf)
     aim, slope = 0.8 * z * units, np.zeros(len(which))
     limit = np.full(len(which), np.nan)
+    has_failed = np.zeros(len(which), bool)  # at `outside`, which then says nothing of the limit
     better: dict[int, Array] = {}
     at = np.arange(len(which))  # the members still being followed
     for _ in range(60):
@@ -131,12 +132,15 @@ def _follow(
         endless = short & ((stuck & ~on_bound) | (distance > _OPEN * units[at]))
         theta[at[short]] = found.theta[short]
         inside[at] = low = np.where(short, np.maximum(distance, inside[at]), inside[at])
+        has_failed[at] = np.where(short, has_failed[at], ~sound)
         outside[at] = high = np.where(short, outside[at], np.minimum(distance, outside[at]))
         newton = _reaching(z + _OVERSHOOT / 3, distance, root, slope[at])
         blind = np.where(np.isinf(high), 2 * np.maximum(low, aim[at]), (low + high) / 2)
         aim[at] = np.where((newton > low) & (newton < np.minimum(high, 2 * blind)), newton, blind)
         cornered = high - low < 1e-6 * units[at]
-        arrived = (np.abs(root - z) < 1e-4) | (cornered & sound) | (short & stuck & on_bound)
+        arrived = (
+            (np.abs(root - z) < 1e-4) | (cornered & ~has_failed[at]) | (short & stuck & on_bound)
+        )
         back = _reaching(z, distance, root, slope[at])
         is_just_past = (root < z + _OVERSHOOT) & (low < back) & (back < distance) & ~on_bound
         arrived, distance = arrived | is_just_past, np.where(is_just_past, back, distance)
