@@ -133,6 +133,10 @@ class Densities(ABC):
         """The same densities in coordinates that suit these values."""
         return self
 
+    def in_single_precision(self) -> "Self | None":
+        """The same densities with sums that are quicker and keep about six digits, if any."""
+        return None
+
     def at_edges(self, edges: Sequence[Edge]) -> Self:
         """With the limiting families in place, where the edges need them."""
         return self

@@ -5,7 +5,6 @@ information that is missing for not knowing them.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from itertools import combinations_with_replacement
 from typing import Protocol
 
@@ -66,32 +65,45 @@ def missing_information(
     `shares` is (batch, components, rows). Rows where two components' shares have a covariance
     below the smaller of their `negligible` are skipped. `width` is the number of scores.
     """
-    kept: Array | slice = slice(None)
-    positions = np.arange(shares.shape[-1])
-    if negligible is not None:
-        doubtful = np.flatnonzero((shares.max(1) < 1 - negligible.min()).any(0))
-        if len(doubtful) < len(positions) / 2:
-            kept = positions = doubtful
-            shares, weights = shares.take(doubtful, -1), weights.take(doubtful, -1)
-    on_kept_rows = cache(lambda k: scores(k, kept))
-    missing = ByPair()
-    for j, k in combinations_with_replacement(range(shares.shape[1]), 2):
+    if negligible is None:
+        return _of_all_pairs(
+            shares, weights, [scores(k, slice(None)) for k in range(shares.shape[1])]
+        )
+    (batch, count, _), missing = shares.shape, ByPair()
+    doubtful = np.flatnonzero((shares.max(1) < 1 - negligible.min()).any(0))
+    shares, weights = shares.take(doubtful, -1), weights.take(doubtful, -1)
+    if width < _FEW_SCORES:
+        for part in chunks(len(doubtful), 2 * batch * count * width):
+            own = [scores(k, doubtful[part]) for k in range(count)]
+            missing += _of_all_pairs(shares[..., part], weights[..., part], own)
+        return missing
+    for j, k in combinations_with_replacement(range(count), 2):
         covariance = shares[:, j] * ((j == k) - shares[:, k])
-        matter = positions
-        if negligible is not None:
-            matter = np.flatnonzero((np.abs(covariance) > min(negligible[[j, k]])).any(0))
-        covariance = covariance * weights
-        if negligible is None or (width < _FEW_SCORES and 3 * len(matter) > len(positions)):
-            missing[j, k] = (on_kept_rows(j) * covariance[:, None]) @ on_kept_rows(k).mT
-            continue
-        chunk = max(BLOCK_FLOATS // (len(shares) * width), _LEAST_CHUNK)
-        for start in range(0, len(matter), chunk):
-            which = matter[start : start + chunk]
-            root = np.sqrt(np.abs(covariance.take(which, -1)))[:, None]
-            left = scores(j, positions[which]) * root
+        matter = np.flatnonzero((np.abs(covariance) > min(negligible[[j, k]])).any(0))
+        for part in chunks(len(matter), batch * width):
+            which = matter[part]
+            root = np.sqrt(np.abs(covariance.take(which, -1)) * weights.take(which, -1))[:, None]
+            left = scores(j, doubtful[which]) * root
             # With the same array on both sides, BLAS does half the work.
-            right = left if j == k else scores(k, positions[which]) * -root
+            right = left if j == k else scores(k, doubtful[which]) * -root
             missing[j, k] = missing.get((j, k), 0) + left @ right.mT
+    return missing
+
+
+def chunks(rows: int, width: int) -> list[slice]:
+    size = max(BLOCK_FLOATS // width, _LEAST_CHUNK)
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def _of_all_pairs(shares: Array, weights: Array, scores: list[Array]) -> ByPair:
+    missing, roots = ByPair(), shares * np.sqrt(weights)[:, None]
+    weighted = [own * roots[:, k, None] for k, own in enumerate(scores)]
+    for j, k in combinations_with_replacement(range(len(scores)), 2):
+        if j == k:
+            variance = shares[:, k] * (1 - shares[:, k]) * weights
+            missing[k, k] = (scores[k] * variance[:, None]) @ scores[k].mT
+        else:
+            missing[j, k] = -(weighted[j] @ weighted[k].mT)
     return missing
 
 

@@ -12,7 +12,7 @@ _STRAYS = 0.02  # of the rows may lie off the grid, as an imputed mean does
 _COMMONEST = 8  # values, whose gaps are tried first since they are not strays
 _FINEST_DIVISION = 10  # of the smallest gap between values
 _SLACK, _RELATIVE_SLACK = 1e-3, 1e-5  # in steps: enough for values stored in single precision
-_FIRST_GAPS = 1000  # enough to rule out a step before all the gaps are looked at
+_MIDDLE_GAPS = 1500  # enough to rule out a step before all the gaps are looked at
 _ROUNDING = 8 * np.finfo(float).eps
 _COARSE_RANGE, _COARSE_SPREAD = 20.5, 3.0  # in steps: marks out of 20, or small counts
 _LEAST_HEAP = 3.0  # rows
@@ -29,8 +29,11 @@ def tally(rows: Rows, column: int) -> tuple[Array, Array]:
     """The distinct values that were seen exactly, and their weights."""
     y, weights = rows.y[0, column], rows.weights[0]
     seen = rows.exact[0] & np.isfinite(y) & (weights > 0)
-    values, which = np.unique(y[seen], return_inverse=True)
-    return values, np.bincount(which, weights[seen], len(values))
+    # Rows that count once need only be sorted, which is ten times as quick as ranking them.
+    values, once = np.unique(y[seen]), np.sort(y[seen & (weights == 1)])
+    others = seen & (weights != 1)
+    counts = np.bincount(np.searchsorted(values, y[others]), weights[others], len(values))
+    return values, counts + np.diff(np.searchsorted(once, values), append=len(once)).astype(float)
 
 
 def recording_step(values: Array, counts: Array) -> float:
@@ -41,12 +44,13 @@ def recording_step(values: Array, counts: Array) -> float:
     strays = np.minimum(counts[1:], counts[:-1]) / 2  # a value off the grid spoils two gaps
     allowed = _STRAYS * counts.sum()
     common = values[counts >= np.sort(counts)[-_COMMONEST:][0]]
+    middle = slice(max(len(gaps) - _MIDDLE_GAPS, 0) // 2, (len(gaps) + _MIDDLE_GAPS) // 2)
     for basis in (np.diff(common), gaps):
         smallest = basis[basis > rounding].min(initial=np.inf)
         if smallest == np.inf:
             continue
         for step in smallest / np.arange(1, _FINEST_DIVISION + 1):
-            if strays[:_FIRST_GAPS] @ ~_divides(step, gaps[:_FIRST_GAPS]) > allowed:
+            if strays[middle] @ ~_divides(step, gaps[middle]) > allowed:
                 continue
             on_grid = _divides(step, gaps) & ((gaps > step / 2) | (gaps <= rounding))
             if strays @ ~on_grid <= allowed and on_grid.mean() > 1 / 2:

@@ -1,7 +1,7 @@
 """A mixture's components as classes of rows: who belongs to each, and what each is like."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -23,9 +23,15 @@ def scores(model: Model, values: Array, rows: Rows) -> tuple[Array, Array]:
 
 def _sizes(model: Model, values: Array, rows: Rows) -> Totals:
     """The expected number of rows in each class, and the number that most probably are."""
-    probabilities, weights = scores(model, values, rows)[1], rows.weights[0]
-    assigned = np.bincount(probabilities.argmax(0), weights, len(probabilities))
-    return probabilities @ weights, assigned
+    log_joint = np.broadcast_arrays(*distribution(model, values[None], rows).log_joint(rows))
+    top, left, assigned = reduce(np.maximum, log_joint), rows.weights, []
+    for own in log_joint:  # a tie goes to the first
+        taken = left * (own == top)
+        left = left - taken
+        assigned.append(taken.sum())
+    if model.mixing.is_plain and model.mixing.free.all():  # at a maximum, the weights say so
+        return values[model.weight_positions] * rows.weights.sum(), np.array(assigned)
+    return log_sum(log_joint)[1][:, 0] @ rows.weights[0], np.array(assigned)
 
 
 def class_profiles(

@@ -89,11 +89,13 @@ def _extrapolate(steps: EMSteps, start: Array, once: Array, twice: Array) -> Arr
     return start + 2 * stride * velocity + stride**2 * acceleration
 
 
-def approach(steps: EMSteps, values: Array, blocks: Blocks, tolerance: float) -> Array:
-    """For one start on many rows: plain steps while they converge fast, as they often do."""
+def approach(
+    steps: EMSteps, plain: EMSteps, values: Array, blocks: Blocks, tolerance: float
+) -> Array:
+    """For one start on many rows: `plain` steps while they converge fast, as they often do."""
     gain = np.inf
     for _ in range(_PLAIN_STEPS):
-        stepped = steps.step(values, blocks)
+        stepped = plain.step(values, blocks)
         last_gain, gain = gain, steps.least_gain(values, stepped)
         values = stepped.values
         if gain < tolerance:

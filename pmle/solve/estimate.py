@@ -11,8 +11,8 @@ from pmle.data.rows import Rows
 from pmle.errors import Finding
 from pmle.result.schema import Evidence
 from pmle.solve import nonsmooth, range_edges
-from pmle.solve.newton import TOLERANCE, Optimum
-from pmle.solve.smooth import LARGE_TOLERANCE, maximise
+from pmle.solve.newton import Optimum
+from pmle.solve.smooth import final_tolerance, maximise
 from pmle.solve.solution import Point, Solution
 from pmle.solve.verdict import Verdict, judge, variance_inflation
 from pmle.status import NOT_IDENTIFIED, USABLE
@@ -154,8 +154,7 @@ def _optimise(
     if rough:
         optimum = maximise(objective, theta, dataset.blocks, *_ROUGH)
     else:
-        tolerance = LARGE_TOLERANCE if dataset.is_sampled else TOLERANCE
-        optimum = maximise(objective, theta, dataset.blocks, tolerance)
+        optimum = maximise(objective, theta, dataset.blocks, final_tolerance(objective, dataset))
     range_edges.along_edges(objective, optimum, dataset.blocks)
     length = np.abs(optimum.step * objective.reach).max(1, initial=0)
     is_last = optimum.converged & (length < (_ROUGHLY_QUADRATIC if rough else _QUADRATIC))

@@ -94,10 +94,13 @@ class LocalSearch:
         em_only = len(model.entries) > _NEWTON_ENTRIES or model.count > _NEWTON_COMPONENTS
         em_only |= objective.densities.exact_em is not None
         tolerance = _COARSE if self.is_sampled else _FINE
+        cycles = _EM_CYCLES_TO_POLISH if em_only else 1
         if model.parts and not em_only:  # their Hessian costs as much as ten EM steps or more
             rough = steps.in_single_precision() if self.is_sampled else steps
             values = em.run(rough, values, rows, tolerance, _LEADING_CYCLES).values
-        runs = em.run(steps, values, rows, tolerance, _EM_CYCLES_TO_POLISH if em_only else 1)
+        elif self.is_sampled and not model.parts:
+            steps, cycles = steps.in_single_precision(), max(cycles, _EM_CYCLES_ON_SAMPLE // 2)
+        runs = em.run(steps, values, rows, tolerance, cycles)
         runs.log_likelihood[objective.densities.is_collapsed(runs.values)] = -np.inf
         slow = np.flatnonzero(np.isfinite(runs.log_likelihood) & ~runs.converged)
         if len(slow) and not em_only:

@@ -15,8 +15,7 @@ from pmle.data.rows import Blocks
 from pmle.result.schema import Evidence
 from pmle.solve import em
 from pmle.solve.matrices import invert
-from pmle.solve.newton import TOLERANCE
-from pmle.solve.smooth import LARGE_TOLERANCE
+from pmle.solve.smooth import final_tolerance
 from pmle.solve.solution import Deferred, Point, Solution
 from pmle.solve.verdict import PLAIN, covariance_of_free, on_floor
 from pmle.status import BOUNDARY, CONVERGED
@@ -33,7 +32,7 @@ def solve(objective: Objective, values: Array, dataset: Dataset) -> Solution | N
     newton = objective.densities.low_rank
     if newton is None or dataset.sample.has_gaps or _shares_too_many(newton, values, dataset):
         return None
-    tolerance, reached = LARGE_TOLERANCE if dataset.is_sampled else TOLERANCE, -np.inf
+    tolerance, reached = final_tolerance(objective, dataset), -np.inf
     best = values
     for _ in range(_STEPS):
         information = newton.at(values, dataset.blocks)
@@ -71,7 +70,7 @@ def _judged(
     gain: float,
     dataset: Dataset,
 ) -> Solution | None:
-    inflation = information.variance_inflation(inverse)
+    errors, inflation = information.errors(inverse)
     doubt = LEFT_OUT * np.linalg.norm(inverse - np.eye(len(inverse)))
     objective = objective.near(values)
     theta = objective.theta_of(values)
@@ -80,7 +79,7 @@ def _judged(
     if not is_plain or pinned.sum() != information.axes_on_floor:
         return None
     form = partial(_covariance, objective, theta, pinned, dataset.blocks)
-    deferred = Deferred(information.standard_errors(inverse), form)
+    deferred = Deferred(errors, form)
     point = Point(objective, theta, values, pinned, None, deferred)
     evidence = Evidence(
         gain_left=gain,

@@ -18,7 +18,7 @@ from pmle.solve import mixture_findings as findings
 from pmle.solve.estimate import estimate
 from pmle.solve.local import LocalSearch
 from pmle.solve.search import Effort, Found, Search
-from pmle.solve.smooth import towards_all_rows
+from pmle.solve.smooth import MANY_PARAMETERS, towards_all_rows
 from pmle.solve.solution import Solution
 from pmle.solve.spurious import Flaw, Screen, few_rows, margin
 from pmle.status import NO_MAXIMUM, NOT_CONVERGED, NOT_IDENTIFIED, USABLE
@@ -27,6 +27,7 @@ _CLOSE_RIVAL = (0.01, 2.0)  # in log-likelihood: another maximum, yet nearly as 
 _FINALIST = 3.0  # a sample's runner-up this close may still win on all the rows
 _MOST_FINISHED = 3
 _EXACT_EM = (1e-5, 30)  # tolerance and cycles
+_EM_FOR_MANY = (1e-8, 100)  # likewise, so that one Hessian of many parameters suffices
 _NEVER = 1e9  # a margin that no component can gain
 
 
@@ -132,8 +133,11 @@ def _finish_in_order(objective: Objective, dataset: Dataset, values: Array) -> S
     elif steps := objective.em:  # it lands on a floor, which Newton's method only nears
         stepped = steps.step(values[None], dataset.blocks).values
         values = values if objective.densities.is_collapsed(stepped)[0] else stepped[0]
-    if steps := objective.densities.exact_em:
-        runs = em.run(steps, values[None], dataset.blocks, *_EXACT_EM)
+    steps, limits = objective.densities.exact_em, _EXACT_EM
+    if steps is None and objective.size > MANY_PARAMETERS and not dataset.is_sampled:
+        steps, limits = objective.em, _EM_FOR_MANY
+    if steps:
+        runs = em.run(steps, values[None], dataset.blocks, *limits)
         values = runs.values[0] if np.isfinite(runs.log_likelihood[0]) else values
     solution = None
     for _ in range(2):

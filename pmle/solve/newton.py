@@ -21,6 +21,7 @@ _ON_SIDE = 1e-12  # nearer than this, only rounding keeps a point off the box
 _RIDGE = 1e-13  # on a unit diagonal
 _LEAST_CURVATURE = 1e-12  # likewise
 _BFGS_STEPS = 25
+_ROUGH_GAIN = 0.05  # single precision leaves a gain of up to about 1e-3, so it serves above this
 
 # (points, their positions in the batch) -> the function's value, gradient and Hessian
 Function = Callable[[Array, Array], Sums]
@@ -141,34 +142,39 @@ def _step(gradient: Array, hessian: Array, free: Array, radius: Array) -> Array:
 
 
 def bfgs(
-    function: Callable[[Array], tuple[float, Array]],
+    slope: Callable[[Array], Array],
+    rough_slope: Callable[[Array], Array] | None,
     theta: Array,
     information: Array,
     box: Box,
     reach: Array,
     tolerance: float,
 ) -> Array:
-    """From near a maximum towards it, given roughly its information. It stops at any doubt."""
+    """From near a maximum towards it, given roughly its information. It stops at any doubt.
+
+    A quicker `rough_slope` takes the place of `slope` while there is much to gain.
+    """
     inverse = invert(information[None])[0]
     if not np.isfinite(inverse).all():
         return theta
-    value, gradient = function(theta)
-    last_gain = 0.0
+    gradient, last_gain = (rough_slope or slope)(theta), 0.0
     for _ in range(_BFGS_STEPS):
         step = inverse @ gradient
         gain, target = gradient @ step / 2, theta + step
         if box.touches(target).any() or not np.abs(step * reach).max() < 1:
             break
         next_gain = 3 * gain * gain / last_gain if last_gain else gain  # at the rate so far, amply
-        if min(gain, next_gain) < tolerance:
+        if min(gain, next_gain) < tolerance and not rough_slope:
             return target
-        new_value, new_gradient = function(target)
+        if min(gain, next_gain) < _ROUGH_GAIN:
+            rough_slope = None
+        new_gradient = (rough_slope or slope)(target)
         change = gradient - new_gradient
         curvature, mapped = change @ step, inverse @ change
         if not curvature > 0:
             break
         update = ((1 + change @ mapped / curvature) * step / 2 - mapped) / curvature
         inverse = inverse + np.outer(update, step) + np.outer(step, update)
-        if new_value > value:
-            theta, value, gradient, last_gain = target, new_value, new_gradient, gain
+        if (gradient + new_gradient) @ step > 0:  # the rise, by the trapezoid rule
+            theta, gradient, last_gain = target, new_gradient, gain
     return theta

@@ -1,7 +1,8 @@
 """The multi-start search that every mixture gets.
 
 A round is a set of fresh starts, and then split-and-merge moves from the best of them. Rounds go on
-until the best sound maximum has been reached several times over.
+until the best sound maximum has been reached several times over. On a large table they use few
+rows, and the moves are made again on more, unless the few already decide the matter.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend.distribution import distribution
+from pmle.backend.mixtures import softmax
 from pmle.data.rows import Rows
 from pmle.model import Model
 from pmle.model.collapse import rows_needed
@@ -35,6 +37,10 @@ _LEAST_STARTS = 8
 _BUDGET, _BUDGET_ON_SAMPLE = 5e5, 1.5e5  # rows × `Densities.cost` × starts
 _SEARCHED_ROWS = 2500  # or, for each component, so many times the rows that it needs:
 _SEARCHED_ROWS_NEEDED = 40
+_PILOT_ROWS_NEEDED, _PILOT_ROUNDS = 10, 2  # in many columns, so few are tried first
+_LIKE_SHARES = 5e-3  # a run whose shares are this near the best's is on its way to that maximum
+_LEAST_SHOWN = 10  # rows, with fewer of which any component may go unnoticed
+_CLEAR_LEAD = 25.0  # in log-likelihood, beyond three standard deviations of overfitting
 _MOVES = 12  # in a round, each from the best so far
 CONFIRMED = 3  # times that a maximum is reached; a round's moves count as two starts
 _POLISHED = 6
@@ -109,8 +115,9 @@ class Search:
                 kept.append(int(run))
         return runs.take(np.array(kept, int))
 
-    def _affordable(self, rows: Rows, budget: float, least: int) -> int:
+    def _affordable(self, rows: Rows, share: float, least: int) -> int:
         """Maxima multiply with components and columns, so small problems get more starts."""
+        budget = share * (_BUDGET_ON_SAMPLE if self.local.is_sampled else _BUDGET)
         wanted = _STARTS_PER_SPLIT * (self.model.count - 1) * (len(self.model.columns) + 1)
         affordable = budget / (len(rows) * self.local.objective.densities.cost)
         standard = np.clip(affordable, least, np.clip(wanted, *_MOST_STARTS))
@@ -183,19 +190,22 @@ class Search:
         return runs.plus(self._climbed(np.array(crowds), screen)), fresh, True
 
     def _rounds(
-        self, screen: Screen, budget: float, advance: Callable[[int], object]
+        self, screen: Screen, advance: Callable[[int], object], most: int | None = None
     ) -> tuple[Maxima, bool, bool]:
         """Every run, whether the best is still rare, and whether most starts collapsed."""
-        starts = self._affordable(screen.rows, budget, _LEAST_STARTS)
-        tries = self._affordable(screen.rows, budget / 2, self.model.count)
+        starts = self._affordable(screen.rows, 1, _LEAST_STARTS)
+        tries = self._affordable(screen.rows, 1 / 2, self.model.count)
         rounds: list[tuple[Maxima, int]] = []
-        while len(rounds) < self.effort.most_rounds:
+        while len(rounds) < (most or self.effort.most_rounds):
             runs, fresh, mostly_collapsed = self._first_runs(screen, starts, not rounds)
             advance(len(runs.values))
             rounds.append((self._improved(runs, screen, tries, advance), fresh))
             top = max(self.score(runs).max() for runs, _ in rounds)
             reached = [(self.score(runs) > top - REACHED, fresh) for runs, fresh in rounds]
             times = sum(max(own[:fresh].sum(), 2 * own.any()) for own, fresh in reached)
+            if times < CONFIRMED and self.local.is_sampled and len(rounds) == 1:
+                lead, is_alike = self._lead(rounds[0][0], screen)
+                times += bool(lead) and is_alike[:fresh].sum() > 1  # a clear lead counts once
             if times >= CONFIRMED and len(rounds) >= self.effort.least_rounds:
                 break
         every = Maxima(*map(np.concatenate, zip(*(runs for runs, _ in rounds))))
@@ -211,26 +221,79 @@ class Search:
             maxima = self._polished(runs, screen, _POLISHED, _CONTENDER)
             is_rare = given.reached < CONFIRMED
             return Found(maxima, _set_aside(runs), given.starts, given.reached, is_rare)
-        size = max(_SEARCHED_ROWS, model.count * _SEARCHED_ROWS_NEEDED * rows_needed(model).max())
-        on_few = screen
-        if len(sample) > size:
-            on_few = Screen(model, sample.take(self.rng.permutation(len(sample))[: int(size)]))
-        budget = _BUDGET_ON_SAMPLE if self.local.is_sampled else _BUDGET
         with progress("Starts") as advance:
-            runs, is_rare, mostly_collapsed = self._rounds(on_few, budget, advance)
+            runs, is_rare, mostly_collapsed, on_few = self._explored(screen, advance)
             scores = self.score(runs)
             reached = int((scores > scores.max() - REACHED).sum())
             if on_few is screen:
                 most = 1 if self.effort.is_quick else _POLISHED
                 maxima, set_aside = self._polished(runs, screen, most, _CONTENDER), runs
-            else:  # a small component may show only on more rows
-                polished = self._polished(runs, screen, _POLISHED // 2, _CONTENDER * model.count)
-                tries = self._affordable(sample, budget, model.count)
-                set_aside = self._improved(polished, screen, tries, advance)
-                maxima = self._distinct(set_aside, _POLISHED, _CONTENDER)
-                if not np.isin(maxima.log_likelihood, polished.log_likelihood).all():
-                    maxima = self._polished(maxima, screen, _POLISHED, _CONTENDER)
+            else:
+                maxima, set_aside = self._on_more_rows(runs, on_few, screen, advance)
         return Found(maxima, _set_aside(set_aside), len(scores), reached, is_rare, mostly_collapsed)
+
+    def _explored(
+        self, screen: Screen, advance: Callable[[int], object]
+    ) -> tuple[Maxima, bool, bool, Screen | None]:
+        """The rounds' results, and the rows that they used: None if those decide for all."""
+        sample, needed = screen.rows, self.model.count * rows_needed(self.model).max()
+        pilot, size = (
+            int(min(max(_SEARCHED_ROWS, times * needed), len(sample)))
+            for times in (_PILOT_ROWS_NEEDED, _SEARCHED_ROWS_NEEDED)
+        )
+        if pilot == len(sample) or (size == len(sample) < 2 * pilot):
+            return *self._rounds(screen, advance), screen
+        order = self.rng.permutation(len(sample))
+        if 2 * pilot <= size and self.effort == STANDARD:
+            on_few = Screen(self.model, sample.take(order[:pilot]))
+            runs, is_rare, mostly_collapsed = self._rounds(on_few, advance, _PILOT_ROUNDS)
+            if not is_rare and self._is_decided(runs, on_few, sample):
+                return runs, is_rare, mostly_collapsed, None
+        on_few = screen if size == len(sample) else Screen(self.model, sample.take(order[:size]))
+        runs, is_rare, mostly_collapsed = self._rounds(on_few, advance)
+        is_decided = on_few is not screen and not is_rare and self._is_decided(runs, on_few, sample)
+        return runs, is_rare, mostly_collapsed, None if is_decided else on_few
+
+    def _lead(self, runs: Maxima, screen: Screen) -> tuple[float, Array]:
+        """The best run's lead over every other maximum, or 0 if unclear; and the runs like it."""
+        scores, shares = self.score(runs), np.sort(runs.sizes) / runs.sizes.sum(1)[:, None]
+        best = scores.argmax()
+        is_alike = np.abs(shares - shares[best]).max(1) < _LIKE_SHARES
+        rivals = scores[np.isfinite(scores) & ~is_alike]
+        is_sound = np.isfinite(scores[best]) and (runs.sizes[best] > screen.beyond_doubt).all()
+        if self.effort != STANDARD or not (is_sound and len(rivals)):
+            return 0.0, is_alike
+        lead, chance = scores[best] - rivals.max(), _CLEAR_LEAD + 3 * np.sqrt(runs.values.shape[1])
+        return lead if lead > chance else 0.0, is_alike & (scores > scores[best] - chance)
+
+    def _is_decided(self, runs: Maxima, on_few: Screen, sample: Rows) -> bool:
+        """Whether the best run on a few rows leads by more than the other rows could change.
+
+        They can bring a component that was too small to show. Its rows would be among those that
+        fit worst, and to win it must gain on them all that the runner-up lost.
+        """
+        if not (lead := self._lead(runs, on_few)[0]):
+            return False
+        best = self.score(runs).argmax()
+        log_density = softmax(_log_joint(self.model, runs.values[best], sample), axis=0)[2]
+        weights, total = sample.weights[0], on_few.rows.weights.sum()
+        too_few = max(on_few.few.max(), _LEAST_SHOWN) / len(on_few.rows)
+        shortfall = np.maximum(np.quantile(log_density, too_few) - log_density, 0)
+        return bool(2 * np.average(shortfall, weights=weights) * total < lead)
+
+    def _on_more_rows(
+        self, runs: Maxima, on_few: Screen | None, screen: Screen, advance: Callable[[int], object]
+    ) -> tuple[Maxima, Maxima]:
+        """The maxima, and every run. A small component may show only here."""
+        polished = self._polished(runs, screen, _POLISHED // 2, _CONTENDER * self.model.count)
+        every = polished
+        if on_few:
+            tries = self._affordable(screen.rows, 1, self.model.count)
+            every = self._improved(polished, screen, tries, advance)
+        maxima = self._distinct(every, _POLISHED, _CONTENDER)
+        if not np.isin(maxima.log_likelihood, polished.log_likelihood).all():
+            maxima = self._polished(maxima, screen, _POLISHED, _CONTENDER)
+        return maxima, every
 
 
 def _log_joint(model: Model, values: Array, rows: Rows) -> Array:

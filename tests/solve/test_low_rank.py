@@ -12,7 +12,7 @@ from pmle.backend.gaussian.e_step import EStep, Features, whitener
 from pmle.data.rows import Rows
 from pmle.model.gaussians import Gaussians
 
-COLUMNS = 12
+COLUMNS = 14
 
 
 def table(apart, rows=600):

@@ -101,11 +101,11 @@ def test_towards_a_supremum_the_gain_vanishes_but_the_step_stays_long():
 @pytest.mark.parametrize("error", [0.7, 1.0, 2.0])
 def test_bfgs_needs_only_rough_information(error):
     rough = error * INFORMATION
-    found = bfgs(lambda x: quadratic(x)[:2], PEAK + 0.3, rough, EVERYWHERE, np.ones(2), 1e-14)
+    found = bfgs(lambda x: quadratic(x)[1], None, PEAK + 0.3, rough, EVERYWHERE, np.ones(2), 1e-14)
     assert found == approx(PEAK, abs=1e-5)
 
 
 def test_bfgs_stops_short_of_the_box():
     box = Box(PEAK + 0.1, EVERYWHERE.upper)
-    found = bfgs(lambda x: quadratic(x)[:2], PEAK + 0.3, INFORMATION, box, np.ones(2), 1e-14)
+    found = bfgs(lambda x: quadratic(x)[1], None, PEAK + 0.3, INFORMATION, box, np.ones(2), 1e-14)
     assert not box.touches(found).any()

@@ -51,12 +51,15 @@ class GaussianDensities(GaussianCoordinates, Densities):
     def near(self, values: Array) -> Self:
         return type(self)(self.em, self.structure.from_values(values))
 
+    def in_single_precision(self) -> Self:
+        return type(self)(self.em.in_single_precision(), self.anchor)
+
     def _e_step(
         self, theta: Array, log_weights: Array, direct: bool | None = None
     ) -> tuple[EStep, Local]:
         mixture, local = self.local(theta, np.exp(log_weights))
         features, standardise = self.em.features, local.standardise
-        return EStep(features, mixture, standardise, direct=direct, log_det=local.log_det), local
+        return EStep(features, mixture, standardise, self.em.dtype, direct, local.log_det), local
 
     def log_joint(self, theta: Array, log_weights: Array, rows: Rows) -> Array:
         return self._e_step(theta, log_weights, True)[0].log_joint_by_block(rows)

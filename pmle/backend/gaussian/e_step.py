@@ -237,10 +237,12 @@ class EStep:
         return (np.vecdot(log_density, rows.weights), *moments), odds, total
 
     def _by_own_rows(self, rows: Rows) -> tuple[Totals, Array, Array]:
-        log_joint = self._log_joint_of_centred(self._centred(rows.y))
+        table = self._centred(rows.y)
+        log_joint = self._log_joint_of_centred(table)
         odds, total, log_density = softmax(log_joint, floor=_LEAST_LOG[self.dtype])
         shares = odds * (rows.weights / total)[:, None]
-        moments = _own_moments(rows.y, shares, odds > _NO_SHARE[self.dtype], self.mean)
+        is_own, mean = odds > _NO_SHARE[self.dtype], self.mean - self.features.centre
+        moments = _own_moments(table[:, 1:], shares, is_own, mean)
         return (np.vecdot(log_density, rows.weights, dtype=float), *moments), odds, total
 
     def _by_features(self, rows: Rows) -> tuple[Totals, Array, Array]:
@@ -294,11 +296,11 @@ def _own_moments(y: Array, shares: Array, is_own: Array, mean: Array) -> tuple[A
     batch, count, rows = shares.shape
     columns = y.shape[1]
     by_row = np.broadcast_to(np.ascontiguousarray(y.mT), (batch, rows, columns))
-    mean = np.broadcast_to(mean, (batch, count, columns))
+    mean = np.broadcast_to(mean.astype(y.dtype), (batch, count, columns))
     first, second = np.empty(mean.shape), np.empty((*mean.shape, columns))
     for own in np.ndindex(batch, count):
         which = np.flatnonzero(is_own[own])
-        root, centred = np.sqrt(shares[own][which]), by_row[own[0]].take(which, 0)
+        root, centred = np.sqrt(shares[own][which], dtype=y.dtype), by_row[own[0]].take(which, 0)
         centred -= mean[own]
         centred *= root[:, None]
         first[own], second[own] = root @ centred, centred.T @ centred

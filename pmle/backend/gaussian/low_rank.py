@@ -18,8 +18,8 @@ from pmle.arrays import Array
 from pmle.backend.gaussian.e_step import EStep, Moments
 from pmle.backend.gaussian.em import GaussianEM
 from pmle.backend.gaussian.triangles import NO_EXCESS, Triangles
-from pmle.backend.mixtures import NEGLIGIBLE
-from pmle.data.rows import BLOCK_FLOATS, Blocks, Rows, Totals
+from pmle.backend.mixtures import NEGLIGIBLE, chunks
+from pmle.data.rows import Blocks, Rows, Totals
 from pmle.model.gaussians import Gaussians
 
 _FROM_ENTRIES = 1000  # below this, the dense matrix costs no more than a pass over the rows
@@ -47,7 +47,7 @@ class LowRankNewton:
     def suits(em: GaussianEM) -> bool:
         structure = em.structure
         is_large = len(structure.model.entries) > _FROM_ENTRIES
-        is_full = structure.is_correlated and structure.form.code == "VVV"
+        is_full = em.features.are_many and structure.form.code == "VVV"
         is_free = structure.model.mixing.free.all() and not structure.is_constrained
         return bool(is_large and is_full and is_free)
 
@@ -90,7 +90,8 @@ class _Component:
     Along axes where its covariance lies on the floor, only the cells that turn those axes are free.
     """
 
-    def __init__(self, frames: Triangles, k: int, mean: Array, moments: Moments) -> None:
+    def __init__(self, frames: Triangles, k: int, mixture: Gaussians, moments: Moments) -> None:
+        weight, mean = mixture.w[0, k], mixture.mu[0, k]
         self.mean, self.size = mean, moments.size[0, k]
         self.factor, self.whitener = frames.factor[k].copy(), frames.inverse_factor[k].copy()
         room = 1 - frames.floor_shares[k]
@@ -105,33 +106,46 @@ class _Component:
         turning = 1 / (spreads[:, None] + (1 - spreads[:, None]) / room[~held])
         self.response = np.outer(~held, ~held).astype(float)
         self.response[np.ix_(held, ~held)], self.response[np.ix_(~held, held)] = turning, turning.T
-        self.row, self.column = np.tril_indices(len(mean))
-        self.on_diagonal = self.row == self.column
-        of_cells = self.response[self.row, self.column] / (1 + self.on_diagonal)
-        self.root = np.sqrt(np.r_[np.ones(1 + len(mean)), of_cells] / self.size)
+        self.eye = np.eye(len(mean))
 
-        surplus = (self.whitener @ second @ self.whitener.T)[
-            self.row, self.column
-        ] - self.on_diagonal
-        self.score = self.root * np.r_[0, self.whitener @ moments.first[0, k], self.size * surplus]
+        # The score, over the size: in the log-weight, the mean and the covariance.
+        self.excess = 1 - weight * moments.size.sum() / self.size
+        self.shift = self.whitener @ moments.first[0, k] / self.size
+        self.surplus = self.whitener @ second @ self.whitener.T - self.eye
+
+    @property
+    def gain(self) -> float:
+        """What a Newton step would promise if the classes were known."""
+        of_cov = (self.response * self.surplus**2).sum() / 2
+        return self.size * (self.excess**2 + self.shift @ self.shift + of_cov) / 2
 
     def standardised(self, y: Array) -> Array:
         return (y - self.mean) @ self.whitener.T
 
-    def scores(self, y: Array) -> Array:
-        """(rows, cells), each cell in units of its complete-data standard error."""
-        z = self.standardised(y)
-        products = z[:, self.row] * z[:, self.column] - self.on_diagonal
-        return np.column_stack([np.ones(len(z)), z, products]) * self.root
+    def alignments(self, z: Array) -> Array:
+        """sᵀ D⁻¹ g, for each row's score s and the component's whole score g."""
+        moved = self.response * self.surplus
+        return self.excess + z @ self.shift + (np.vecdot(z @ moved, z) - np.trace(moved)) / 2
 
-    def influences(self, y: Array) -> tuple[Array, Array]:
+    def inner_products(self, z: Array) -> Array:
+        """sᵀ D⁻¹ s for each pair of rows. Those of their squares follow from those of the rows."""
+        free, held = z[:, ~self.held], z[:, self.held]
+        products, lengths = free @ free.T, np.vecdot(free, free)
+        products *= products / 2 + 1
+        products -= lengths[:, None] / 2 + (lengths / 2 - 1 - free.shape[1] / 2)
+        if self.held.any():
+            roots = np.sqrt(self.response[np.ix_(self.held, ~self.held)])
+            turning = (held[:, :, None] * free[:, None] * roots).reshape(len(z), roots.size)
+            others = np.column_stack([held, turning])
+            products += others @ others.T
+        return products / self.size
+
+    def influences(self, z: Array, in_own_units: bool) -> tuple[Array, Array]:
         """How far each row moves the mean (rows, columns) and the covariance (rows, ·, ·)."""
-        z = self.standardised(y)
-        surplus = z[:, :, None] * z[:, None] - np.eye(len(self.mean))
-        loadings = self._loadings
-        return (y - self.mean) / self.size, loadings @ (
-            surplus * (self.response / self.size)
-        ) @ loadings.T
+        on_cov = (z[:, :, None] * z[:, None] - self.eye) * (self.response / self.size)
+        if not in_own_units:
+            return z / self.size, on_cov
+        return z @ self.factor.T / self.size, self._loadings @ on_cov @ self._loadings.T
 
     @cached_property
     def _loadings(self) -> Array:
@@ -140,11 +154,22 @@ class _Component:
         is_all_floor = excess < NO_EXCESS * np.linalg.norm(self.factor, axis=1)
         return np.where(np.outer(is_all_floor, ~self.held), 0.0, self.factor)
 
-    def complete_variances(self) -> tuple[Array, Array]:
+    def complete_variances(self, in_own_units: bool) -> tuple[Array, Array]:
         """Of the mean and of each cell of the covariance, if the classes were known."""
+        if not in_own_units:
+            return self.eye.diagonal() / self.size, self.response * (1 + self.eye) / self.size
         squares, products = self._loadings**2, self._loadings[:, None] * self._loadings
         of_cov = squares @ self.response @ squares.T + np.vecdot(products @ self.response, products)
         return squares.sum(1) / self.size, of_cov / self.size
+
+
+class _Side(NamedTuple):
+    """A component's part of U."""
+
+    component: _Component
+    columns: Array  # those of U that it is in
+    z: Array  # their rows, standardised
+    roots: Array  # √(weight rⱼ rₖ), negative where it is the second of the pair
 
 
 class Information:
@@ -160,91 +185,90 @@ class Information:
     ) -> None:
         self.em, self.mixture, self.moments = em, mixture, moments
         self.value = float(moments.value[0])
-        self.components = [_Component(frames, k, mu, moments) for k, mu in enumerate(mixture.mu[0])]
-        self.axes_on_floor = sum(own.held.sum() for own in self.components)
-        self.presses_on_floor = all(own.presses_on_floor for own in self.components)
-        sizes = moments.size[0]
-        for own, size, weight in zip(self.components, sizes, mixture.w[0]):
-            own.score[0] = own.root[0] * (size - weight * sizes.sum())
-        self.shared = shared
+        components = [_Component(frames, k, mixture, moments) for k in range(em.structure.count)]
+        self.axes_on_floor = sum(own.held.sum() for own in components)
+        self.presses_on_floor = all(own.presses_on_floor for own in components)
         strength = np.zeros(len(shared.weight))
-        for own, which, root in self._sides():
-            squares = (own.standardised(shared.y[which]) ** 2).sum(1)
-            at_most = (1 + (squares**2 + len(own.mean)) / 2) / own.size  # a score's squared length
-            strength[which] += root**2 * at_most
+        for own, columns, z, roots in _sides(components, shared):
+            squared_score = 1 + (np.vecdot(z, z) ** 2 + z.shape[1]) / 2
+            strength[columns] += roots**2 * squared_score / own.size
         weakest = np.argsort(strength)
-        self.shared = shared.take(weakest[np.cumsum(strength[weakest]) > LEFT_OUT])
-        self.rank = len(self.shared.weight)
-
-    def _sides(self) -> list[tuple[_Component, Array, Array]]:
-        """Each component, the columns of U that it is in, and its signed factor in those."""
-        sides = []
-        for k, own in enumerate(self.components):
-            which, side = np.nonzero(self.shared.pair == k)
-            sides.append((own, which, np.sqrt(self.shared.weight[which]) * (1 - 2 * side)))
-        return sides
+        kept = weakest[np.cumsum(strength[weakest]) > LEFT_OUT]
+        self.rank, self.sides = len(kept), _sides(components, shared.take(kept))
 
     def capacitance(self) -> Array:
         """I - Uᵀ D⁻¹ U. It is positive definite exactly if the information is."""
         matrix = np.eye(self.rank)
-        for own, which, root in self._sides():
-            scores = own.scores(self.shared.y[which]) * root[:, None]
-            matrix[np.ix_(which, which)] -= scores @ scores.T
+        for own, columns, z, roots in self.sides:
+            matrix[np.ix_(columns, columns)] -= own.inner_products(z) * roots * roots[:, None]
         return matrix
 
     def step(self, inverse: Array) -> tuple[Array, float]:
         """The values after a Newton step, and its gain. `inverse` is that of the capacitance.
 
-        The step is EM's, and then the influence of the shared rows that change sides.
+        The step is EM's, and then the influence of the shared rows as their shares change.
         """
         pull = np.zeros(self.rank)
-        for own, which, root in self._sides():
-            pull[which] += root * (own.scores(self.shared.y[which]) @ own.score)
+        for own, columns, z, roots in self.sides:
+            pull[columns] += roots * own.alignments(z)
         moved = inverse @ pull
-        gain = (sum(own.score @ own.score for own in self.components) + pull @ moved) / 2
-        w, mu, cov = (np.array(a[0]) for a in self.em.maximise(self.mixture, self.moments))
-        for k, (own, which, root) in enumerate(self._sides()):
-            shift, centred = root * moved[which] / own.size, self.shared.y[which] - own.mean
-            z = own.standardised(self.shared.y[which])
-            surplus = z.T * shift @ z - shift.sum() * np.eye(len(own.mean))
-            w[k] += w[k] * shift.sum()
-            mu[k] += shift @ centred
+        gain = sum(side.component.gain for side in self.sides) + pull @ moved / 2
+        w, mu, cov = (np.array(own[0]) for own in self.em.maximise(self.mixture, self.moments))
+        for k, (own, columns, z, roots) in enumerate(self.sides):
+            change = roots * moved[columns] / own.size
+            surplus = z.T * change @ z - change.sum() * own.eye
+            w[k] += w[k] * change.sum()
+            mu[k] += own.factor @ (change @ z)
             cov[k] += own.factor @ (surplus * own.response) @ own.factor.T
         values = self.em.structure.to_values(Gaussians(w / w.sum(), mu, cov))
         return self.em.feasible(values[None])[0], float(gain)
 
-    def standard_errors(self, inverse: Array) -> Array:
-        """For each entry."""
-        (a, b), total = self.em.structure.spread_cells, self.moments.size.sum()
-        variances = []
-        for weight, (own, which, root) in zip(self.mixture.w[0], self._sides()):
-            of_mean, of_cov = own.complete_variances()
-            complete = np.r_[weight * (1 - weight) / total, of_mean, of_cov[a, b]]
-            influence = np.full((len(which), len(complete)), 1 / total)
-            chunk = max(BLOCK_FLOATS // len(complete), 1)
-            for start in range(0, len(which), chunk):
-                part = slice(start, start + chunk)
-                on_mean, on_cov = own.influences(self.shared.y[which[part]])
-                influence[part, 1:] = np.column_stack([on_mean, on_cov[:, a, b]])
-            influence *= root[:, None]
-            variances.append(complete + _quadratic(inverse[np.ix_(which, which)], influence))
-        return np.sqrt(np.concatenate(variances))
+    def errors(self, inverse: Array) -> tuple[Array, float]:
+        """Each entry's standard error, and the largest variance inflation of any coordinate."""
+        sizes, total = self.moments.size[0], self.moments.size.sum()
+        variances, inflations, on_sizes = [], [], np.zeros((self.rank, len(sizes)))
+        for k, side in enumerate(self.sides):
+            own_inverse = inverse[np.ix_(side.columns, side.columns)]
+            half = np.linalg.cholesky(own_inverse).T.astype(np.float32)
+            complete, influences = self._influences(side, in_own_units=True)
+            of_size = sizes[k] * (1 - sizes[k] / total) + side.roots @ own_inverse @ side.roots
+            variances += [[of_size / total**2], complete * (1 + _squared(half @ influences))]
+            influences = self._influences(side, in_own_units=False)[1]
+            inflations.append((1 + _squared(half @ influences)) * (1 - _squared(influences)))
+            on_sizes[side.columns, k] = side.roots
+        on_odds = on_sizes[:, 1:] / sizes[1:] - on_sizes[:, :1] / sizes[0]
+        of_odds = 1 / sizes[1:] + 1 / sizes[0] + (inverse @ on_odds * on_odds).sum(0)
+        informations = sizes * (1 - sizes / total) - _squared(on_sizes)
+        inflations.append(of_odds * informations[1:])
+        return np.sqrt(np.concatenate(variances)), float(np.concatenate(inflations).max())
 
-    def variance_inflation(self, inverse: Array) -> float:
-        """The largest, over the cells of means and covariances and the weights' log-odds."""
-        sizes, inflations = self.moments.size[0], []
-        of_sizes = np.zeros((self.rank, len(sizes)))
-        for k, (own, which, root) in enumerate(self._sides()):
-            scores = own.scores(self.shared.y[which])[:, 1:] * root[:, None]
-            variances = 1 + _quadratic(inverse[np.ix_(which, which)], scores)
-            inflations.append(variances * (1 - (scores**2).sum(0)))
-            of_sizes[which, k] = root
-        on_odds = of_sizes[:, 1:] / sizes[1:] - of_sizes[:, :1] / sizes[0]
-        variances = 1 / sizes[1:] + 1 / sizes[0] + _quadratic(inverse, on_odds)
-        informations = sizes * (1 - sizes / sizes.sum()) - (of_sizes**2).sum(0)
-        return float(np.concatenate([*inflations, variances * informations[1:]]).max())
+    def _influences(self, side: _Side, in_own_units: bool) -> tuple[Array, Array]:
+        """For a mean and covariance: the variances if classes were known, and U in their units.
+
+        Single precision suffices for the second, since only sums of squares are taken from it.
+        """
+        (a, b), (own, _, z, roots) = self.em.structure.spread_cells, side
+        of_mean, of_cov = own.complete_variances(in_own_units)
+        complete = np.r_[of_mean, of_cov[a, b]]
+        units = np.where(complete > 0, np.sqrt(complete), np.inf)
+        influences = np.empty((len(z), len(complete)), np.float32)
+        for part in chunks(len(z), 4 * of_cov.size):
+            on_mean, on_cov = own.influences(z[part], in_own_units)
+            influences[part] = (
+                np.column_stack([on_mean, on_cov[:, a, b]]) * roots[part, None] / units
+            )
+        return complete, influences
 
 
-def _quadratic(matrix: Array, vectors: Array) -> Array:
-    """vᵀ matrix v, for each column v."""
-    return np.einsum("ij,ij->j", matrix @ vectors, vectors)
+def _sides(components: list[_Component], shared: Shared) -> list[_Side]:
+    sides = []
+    for k, own in enumerate(components):
+        columns, is_second = np.nonzero(shared.pair == k)
+        roots = np.sqrt(shared.weight[columns]) * np.where(is_second, -1, 1)
+        sides.append(_Side(own, columns, own.standardised(shared.y[columns]), roots))
+    return sides
+
+
+def _squared(vectors: Array) -> Array:
+    """The squared length of each column."""
+    return np.einsum("ij,ij->j", vectors, vectors).astype(float)
