@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import commands, families, latent, mixtures
+from benchmarks import commands, families, latent, mixtures, posteriors
 from benchmarks.timing import HEADER
 
 SECTIONS = (
@@ -16,7 +16,8 @@ SECTIONS = (
     latent.latent_classes,
     commands.small_fits,
     commands.whole_command,
-    commands.posterior,
+    posteriors.warm_posteriors,
+    posteriors.first_posteriors,
     commands.reading,
 )
 

@@ -1,4 +1,4 @@
-"""Whole commands, small repeated fits, the posterior, and reading."""
+"""Whole commands, small repeated fits, and reading."""
 
 import json
 import sys
@@ -11,13 +11,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from benchmarks.timing import CONFIGS, PMLE, SCRIPTS, Row, Timed, command, fitted, rng, timed
+from benchmarks.timing import CONFIGS, PMLE, SCRIPTS, Row, command, empty_caches, fitted, rng, timed
 
 _FAITHFUL = CONFIGS / "data" / "faithful.csv"
-
-
-def _caches(folder):
-    return {"PYTENSOR_FLAGS": f"base_compiledir={folder}", "NUMBA_CACHE_DIR": str(folder)}
 
 
 def whole_command():
@@ -33,7 +29,7 @@ def whole_command():
         )
 
     with tempfile.TemporaryDirectory() as folder:
-        own, other = _caches(Path(folder, "ours")), _caches(Path(folder, "theirs"))
+        own, other = empty_caches(Path(folder, "ours")), empty_caches(Path(folder, "theirs"))
         for state, repeats, target in (("empty caches", 1, 6), ("later runs", 4, 2)):
             work = f"Whole command, Old Faithful, {state}"
             yield Row(
@@ -89,34 +85,6 @@ def small_fits():
         ours = fitted({"model": {"family": family, **more}}, y, repeats=20)
         theirs = timed(partial(by_hand, family, y), float)
         yield Row(f"Repeated `{family}` fit, 100 rows", "`pm.find_MAP`", ours, theirs, 100)
-
-
-def posterior():
-    """Times are for 1,000 effective draws of the worst parameter."""
-    for model, data in (
-        ("gaussian_mixture", "Old Faithful's waits"),
-        ("poisson", "100,000 counts"),
-    ):
-        with tempfile.TemporaryDirectory() as folder:
-            for state in ("empty caches", "later runs"):
-                ours, theirs = (
-                    Timed(
-                        1000
-                        * float(
-                            command(
-                                sys.executable,
-                                SCRIPTS / "sample.py",
-                                tool,
-                                model,
-                                **_caches(folder),
-                            )
-                        )
-                    )
-                    for tool in ("pmle", "pymc")
-                )
-                yield Row(
-                    f"1,000 effective draws, {data}, {state}", "PyMC, nutpie", ours, theirs, 2
-                )
 
 
 def reading():

@@ -87,6 +87,11 @@ def fitted(config, data=None, repeats=4) -> Timed:
     return timed(lambda: pmle.fit(config, data), height, repeats)
 
 
+def empty_caches(folder):
+    """The environment in which PyTensor and Numba keep what they compile in this folder."""
+    return {"PYTENSOR_FLAGS": f"base_compiledir={folder}", "NUMBA_CACHE_DIR": str(folder)}
+
+
 def command(*arguments, **environment):
     env = os.environ | environment
     return subprocess.run(

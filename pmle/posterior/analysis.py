@@ -174,7 +174,7 @@ def _best_attempt(
     # Short runs cannot weigh one maximum against another.
     if not has_rivals and (draws := hmc.sample(targets[0], settings, seed)):
         attempt = judged(draws, settings)
-        if not (attempt.failures and can_pass):
+        if not attempt.failures:
             return attempt
     attempt = judged(nuts.sample(targets, settings, seed), settings)
     if not (attempt.failures and can_pass and can_be_longer):

@@ -18,7 +18,8 @@ from pmle.posterior.sampler import Draws, Settings
 from pmle.posterior.target import Target
 
 _RUNS = 64  # over all chains; by then Python's overhead is a small part of a batch (measured)
-_LEAST_TUNE, _LEAST_DRAWS = 25, 50  # of a run: 10 and 20 times the longest memory allowed
+_LEAST_RUNS = 16  # fewer gain little on NUTS, and make too few draws to show a heavy tail
+_LEAST_TUNE, _LEAST_DRAWS = 25, 50  # of a run: 6 and 12 times the longest memory allowed
 _MOST_PROBES = 4_000_000  # numbers in the probes of a batch: 32 MB for each copy
 # A path of π/2 takes a standard normal to an independent draw. One a little longer makes draws
 # antithetic, as those of NUTS are.
@@ -27,10 +28,12 @@ _FIRST_STEPS, _MOST_STEPS = 3, 16  # of a path; a posterior that needs more is f
 _SPARE_STEPS = 0.4  # matters for paths of one step, whose rejections gather in the tails
 _TEMPERATURE = 3.0  # at 3 the runs find the second modes that NUTS does, but not at 2 (measured)
 _DIVERGENT = 1000.0  # the error in energy, as in Stan and nutpie
-_DRAWS_PER_COORDINATE = 10  # that the regression of slopes on positions needs
-_LEAST_EFFICIENCY = 0.4  # effective draws for each draw; NUTS gives about 0.5 for a square
-_MOST_THINNING = 6  # beyond it NUTS is as quick (measured)
-_FAR = 7.0  # standard deviations; a normal has one draw in 4e11 beyond
+_DRAWS_PER_COORDINATE = 10  # that an estimate of their covariance needs
+_STUCK = 1e-8  # a variance, of positions or slopes, that is 1 for a standard normal
+_LEAST_EFFICIENCY = 0.25  # effective draws for each draw: a memory of 4 draws
+_MOST_THINNING = 6  # a longer memory is that of a stuck run, or of a second mode
+_MOST_GRADIENTS = 64  # for a kept draw, as with NUTS
+_FAR = 10.0  # standard deviations; 4,000 draws from an exponential tail seldom reach it
 
 
 class _Runs(NamedTuple):
@@ -56,23 +59,25 @@ class _Trace(NamedTuple):
 
 
 def sample(target: Target, settings: Settings, seed: int) -> Draws | None:
-    """None unless the runs mix almost as well as independent draws would."""
+    """None unless there are many runs, and they forget their past within a few draws."""
     rng, size = np.random.default_rng(seed), len(target.origin)
     most = min(_RUNS, _MOST_PROBES // size**2) // settings.chains
-    per_chain = max(min(most, settings.tune // _LEAST_TUNE, settings.draws // _LEAST_DRAWS), 1)
+    per_chain = min(most, settings.tune // _LEAST_TUNE, settings.draws // _LEAST_DRAWS)
+    if per_chain * settings.chains < _LEAST_RUNS:
+        return None
     tune, length = math.ceil(settings.tune / per_chain), math.ceil(settings.draws / per_chain)
     # A rejection repeats a draw, which NUTS seldom does, so half as many are allowed.
     accept = (1 + settings.target_accept) / 2
     with progress("Sampling") as advance:
         sampler = _Sampler(target, settings.chains * per_chain, accept, rng, advance)
         sampler.warm_up(tune)
-        if sampler.steps == _MOST_STEPS:
-            return None
         trace = sampler.draw(length)
         efficiency = _efficiency(trace)
-        if _LEAST_EFFICIENCY / _MOST_THINNING * 2 < efficiency < _LEAST_EFFICIENCY:
+        aim = 2 * _LEAST_EFFICIENCY
+        most_thinning = min(_MOST_THINNING, _MOST_GRADIENTS // sampler.steps)
+        if aim / most_thinning <= efficiency < _LEAST_EFFICIENCY:
             sampler.whiten(trace)
-            trace = sampler.draw(length, math.ceil(2 * _LEAST_EFFICIENCY / efficiency))
+            trace = sampler.draw(length, math.ceil(aim / efficiency))
             efficiency = _efficiency(trace)
     if not efficiency >= _LEAST_EFFICIENCY:
         return None
@@ -89,13 +94,13 @@ def sample(target: Target, settings: Settings, seed: int) -> Draws | None:
 def _efficiency(trace: _Trace) -> float:
     """Effective draws for each draw, at worst, or 0 after a divergence or a far draw.
 
-    It is that of each coordinate and its square, from how much the means of the runs differ.
+    It is that of each coordinate, and of its distance from its mean.
     """
+    from arviz_stats.base import array_stats as stats
+
     standard = (trace.z - trace.z.mean((0, 1))) / trace.z.std((0, 1))
     if trace.diverging.any() or not np.abs(standard).max() < _FAR:
         return 0.0
-    from arviz_stats.base import array_stats as stats
-
     both = np.moveaxis(np.concatenate([standard, np.abs(standard)], -1), -1, 0)
     return float(stats.ess(both.reshape(len(both), 1, -1), method="mean", relative=True).min())
 
@@ -121,27 +126,31 @@ class _Sampler:
         return math.ceil(self._steps)
 
     def warm_up(self, length: int) -> None:
-        """A third heated; then it adapts the number of steps, and halfway the coordinates.
+        """A third of it is heated, so that runs cross into any other mode nearby.
 
-        Heated runs cross into any other mode nearby. One that stays there spoils the efficiency.
+        One that stays there spoils the efficiency. The rest adapts the steps and the coordinates.
         """
-        third = length // 3
-        for _ in range(third):
+        heated, settling = length // 3, length // 8
+        for _ in range(heated):
             self._transition(_TEMPERATURE)
-        self.whiten(self.draw(length - 2 * third, adapts=True))
-        self.draw(third, adapts=True)
+        self.draw(settling, adapts=True)
+        self.whiten(self.draw(length - heated - 2 * settling, adapts=True))
+        self.draw(settling, adapts=True)
 
     def whiten(self, trace: _Trace) -> None:
-        """To the normal whose slopes fit those seen best, which is exact for a normal."""
+        """Until positions and slopes have one covariance, as nutpie does: exact for a normal."""
         size = trace.z.shape[-1]
         z, slopes = trace.z.reshape(-1, size), trace.slopes.reshape(-1, size)
-        if len(z) < _DRAWS_PER_COORDINATE * size or not np.isfinite(slopes).all():
+        if len(z) < _DRAWS_PER_COORDINATE * size:
             return
-        fitted = np.linalg.lstsq(z - z.mean(0), slopes.mean(0) - slopes)[0]
-        curvatures, directions = np.linalg.eigh((fitted + fitted.T) / 2)
-        if curvatures.min() <= 0:
+        variances, directions = np.linalg.eigh(np.cov(z.T).reshape(size, size))
+        root = directions * np.sqrt(variances)
+        if not (np.isfinite(slopes).all() and variances.min() > _STUCK):
             return
-        axes = directions / np.sqrt(curvatures)
+        squares, directions = np.linalg.eigh(np.cov((slopes @ root).T).reshape(size, size))
+        if squares.min() < _STUCK:
+            return
+        axes = root @ directions / squares**0.25
         centre = z.mean(0) + axes @ axes.T @ slopes.mean(0)
         self.target = self.target.moved(centre, axes)
         self.runs, _ = self._at(np.linalg.solve(axes, (self.runs.z - centre).T).T)
@@ -156,11 +165,10 @@ class _Sampler:
         return _Trace(*(np.stack(column, 1) for column in zip(*kept)))
 
     def _adapt(self, acceptance_rate: Array) -> None:
-        """Rejections fall as the square of the steps. It moves part of the way, to damp noise."""
+        """Rejections fall as the square of the steps. It moves half the way, to damp noise."""
         excess = (1 - acceptance_rate.mean()) / (1 - self.accept)
         needed = self.steps * math.sqrt(excess) + _SPARE_STEPS
-        gain = 0.5 * min(math.sqrt(len(acceptance_rate) / _RUNS), 1)
-        self._steps = float(np.clip(self._steps + gain * (needed - self._steps), 0.1, _MOST_STEPS))
+        self._steps = min((self._steps + needed) / 2, _MOST_STEPS)
 
     def _transition(self, temperature: float = 1.0) -> _Trace:
         """One draw of each run, from the posterior to the power of 1 / temperature."""

@@ -78,6 +78,6 @@ def test_what_the_short_runs_cannot_sample_goes_to_nuts():
     """The location of one Cauchy value has a posterior with no mean."""
     prior = {"family": "cauchy", "alpha": 0, "beta": 1000}
     model = {"family": "cauchy", "parameters": {"beta": {"fixed": 1}}}
-    posterior = {"draws": 100, "tune": 100, "chains": 2, "priors": {"alpha": prior}}
+    posterior = {"draws": 100, "tune": 50, "chains": 8, "priors": {"alpha": prior}}
     result = fit(model, [3], posterior=posterior)
     assert result.to_dict()["posterior"]["sampler"] == "nuts"
