@@ -30,6 +30,7 @@ _TEMPERATURE = 3.0  # at 3 the runs find the second modes that NUTS does, but no
 _DIVERGENT = 1000.0  # the error in energy, as in Stan and nutpie
 _DRAWS_PER_COORDINATE = 10  # that an estimate of their covariance needs
 _STUCK = 1e-8  # a variance, of positions or slopes, that is 1 for a standard normal
+_LEAST_ACCEPTANCE = 0.6  # below it, repeated draws alone about use up the efficiency
 _LEAST_EFFICIENCY = 0.25  # effective draws for each draw: a memory of 4 draws
 _MOST_THINNING = 6  # a longer memory is that of a stuck run, or of a second mode
 _MOST_GRADIENTS = 64  # for a kept draw, as with NUTS
@@ -54,6 +55,7 @@ class _Trace(NamedTuple):
     slopes: Array
     energy: Array
     acceptance_rate: Array
+    met_limit: Array  # of a prior
     diverging: Array
     step_size: Array
 
@@ -70,7 +72,8 @@ def sample(target: Target, settings: Settings, seed: int) -> Draws | None:
     accept = (1 + settings.target_accept) / 2
     with progress("Sampling") as advance:
         sampler = _Sampler(target, settings.chains * per_chain, accept, rng, advance)
-        sampler.warm_up(tune)
+        if sampler.warm_up(tune) < _LEAST_ACCEPTANCE:
+            return None
         trace = sampler.draw(length)
         efficiency = _efficiency(trace)
         aim = 2 * _LEAST_EFFICIENCY
@@ -125,17 +128,18 @@ class _Sampler:
     def steps(self) -> int:
         return math.ceil(self._steps)
 
-    def warm_up(self, length: int) -> None:
-        """A third of it is heated, so that runs cross into any other mode nearby.
+    def warm_up(self, length: int) -> float:
+        """Adapts the steps and the coordinates, and returns the acceptance rate with them.
 
-        One that stays there spoils the efficiency. The rest adapts the steps and the coordinates.
+        The first third is heated, so that runs cross into any other mode nearby. One that stays
+        there spoils the efficiency.
         """
         heated, settling = length // 3, length // 8
         for _ in range(heated):
             self._transition(_TEMPERATURE)
         self.draw(settling, adapts=True)
         self.whiten(self.draw(length - heated - 2 * settling, adapts=True))
-        self.draw(settling, adapts=True)
+        return float(self.draw(settling, adapts=True).acceptance_rate.mean())
 
     def whiten(self, trace: _Trace) -> None:
         """Until positions and slopes have one covariance, as nutpie does: exact for a normal."""
@@ -161,12 +165,13 @@ class _Sampler:
             made = [self._transition() for _ in range(thinning)]
             kept.append(made[-1]._replace(diverging=np.any([own.diverging for own in made], 0)))
             if adapts:
-                self._adapt(made[-1].acceptance_rate)
+                self._adapt(made[-1])
         return _Trace(*(np.stack(column, 1) for column in zip(*kept)))
 
-    def _adapt(self, acceptance_rate: Array) -> None:
+    def _adapt(self, last: _Trace) -> None:
         """Rejections fall as the square of the steps. It moves half the way, to damp noise."""
-        excess = (1 - acceptance_rate.mean()) / (1 - self.accept)
+        rejections = (1 - last.acceptance_rate) * ~last.met_limit  # no step avoids a limit
+        excess = rejections.mean() / (1 - self.accept)
         needed = self.steps * math.sqrt(excess) + _SPARE_STEPS
         self._steps = min((self._steps + needed) / 2, _MOST_STEPS)
 
@@ -185,7 +190,7 @@ class _Sampler:
         self.advance(count)
         energy = np.where(is_accepted, after, before)
         diverging = (error > _DIVERGENT) & ~met_limit
-        return _Trace(self.runs.z, self.runs.slopes, energy, rate, diverging, step_size)
+        return _Trace(self.runs.z, self.runs.slopes, energy, rate, met_limit, diverging, step_size)
 
     def _path(self, momentum: Array, step_size: Array) -> tuple[_Runs, Array, Array]:
         """Its end, the momentum there, and whether it met the limit of a prior.

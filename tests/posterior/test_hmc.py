@@ -32,7 +32,8 @@ class Known:
     @np.errstate(all="ignore")
     def at(self, x):
         slopes = (self.log_density(x + 1e-6) - self.log_density(x - 1e-6)) / 2e-6
-        return Densities(self.log_density(x).sum(1), slopes @ self.axes, np.zeros(len(x), bool))
+        values = self.log_density(x).sum(1)
+        return Densities(values, slopes @ self.axes, np.isneginf(values))
 
 
 def test_a_skewed_posterior_off_centre_is_exact():
@@ -42,6 +43,16 @@ def test_a_skewed_posterior_off_centre_is_exact():
     levels = np.array([0.005, 0.05, 0.5, 0.95, 0.995])
     found = (drawn.reshape(-1, 1) < exact.ppf(levels)).mean(0)
     assert (np.abs(found - levels) < 5 * np.sqrt(levels * (1 - levels) / drawn.size)).all()
+
+
+def test_a_path_that_meets_a_limit_is_only_rejected():
+    with np.errstate(all="ignore"):
+        drawn = hmc.sample(Known(lambda x: np.where(x > -1.5, -(x**2) / 2, -np.inf)), DEFAULTS, 0)
+    exact = stats.truncnorm(-1.5, np.inf)
+    assert (drawn.values.mean(), drawn.values.std()) == approx(
+        (exact.mean(), exact.std()), abs=0.04
+    )
+    assert drawn.values.min() > -1.5
 
 
 @pytest.mark.parametrize("seed", range(2))

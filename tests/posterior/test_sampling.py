@@ -65,15 +65,14 @@ def test_a_chain_starts_at_a_rival_maximum(monkeypatch):
     assert sorted(centres.to_numpy()) == approx([-5, 5], abs=1)
 
 
-@pytest.mark.parametrize(("chains", "sampler"), [(2, "nuts"), (8, "hmc")])
-def test_the_limit_of_a_prior_is_no_divergence(chains, sampler):
+def test_the_limit_of_a_prior_is_no_divergence():
     estimate = fit(gaussians(2), TWO).parameters["w[0]"]
     lower = estimate["estimate"] - estimate["se"] / 2
     priors = {"w[0]": {"family": "uniform", "lower": lower, "upper": 1}}
-    posterior = {"draws": 100, "tune": 100, "chains": chains, "priors": priors}
+    posterior = {"draws": 100, "tune": 100, "chains": 2, "priors": priors}
     sampled = fit(gaussians(2), TWO, posterior=posterior).to_dict()["posterior"]
     exact = stats.truncnorm(-0.5, np.inf, estimate["estimate"], estimate["se"])
-    assert sampled["divergences"] == 0 and sampled["sampler"] == sampler
+    assert sampled["divergences"] == 0
     assert sampled["parameters"]["w[0]"]["mean"] == approx(exact.mean(), abs=0.5 * exact.std())
 
 
