@@ -4,7 +4,7 @@ Every candidate starts from two hierarchical trees. In each later round, candida
 how near the lead they are. Most starts are the fits of neighbours in size and form, with components
 split and merged. A run that is still rising stays for the next round.
 
-The constants were tuned on the tables of `benchmarks/tables.py` that it marks so.
+The constants were tuned on the real tables and columns that `benchmarks/tables.py` marks so.
 """
 
 import math

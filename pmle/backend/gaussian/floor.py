@@ -47,13 +47,13 @@ def is_on_floor(cov: Array, floor: Array) -> Array:
 def likeliest_above(
     form: CovarianceForm, scatter: Array, sizes: Array, previous: Array, floor: Array, rounds: int
 ) -> Array:
-    """The M-step of a partly tied form under a floor, for a batch.
+    """The M-step of a form under a floor, for a batch.
 
     The floor is a linear limit on the precision, so its Lagrange multiplier is a matrix that adds
     to the scatter. Each round raises that where a covariance is too low, and eases it where there
     is room (Uzawa's method). The volumes then close what gap is left.
     """
-    cov = likeliest(form, scatter, sizes, previous)
+    cov = np.broadcast_to(likeliest(form, scatter, sizes, previous), scatter.shape).copy()
     is_low = ~is_above(cov, floor).all(-1)
     if not is_low.any():
         return cov
