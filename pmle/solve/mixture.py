@@ -73,7 +73,7 @@ def _best(search: Search, dataset: Dataset, screen: Screen) -> Solution:
     found = search.run(screen)
     scores = search.score(found.maxima)
     solutions: list[Solution] = []
-    sound = scores > -_NEVER / 2
+    sound = scores > found.maxima.log_likelihood - _NEVER / 2
     for run, values in enumerate(found.maxima.values[sound]):
         undecided = all(solution.status in (NOT_CONVERGED, NO_MAXIMUM) for solution in solutions)
         is_finalist = dataset.is_sampled and scores[run] > scores[0] - _FINALIST

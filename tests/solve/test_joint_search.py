@@ -113,3 +113,16 @@ def test_merging_keeps_the_mean_and_the_covariance(rng):
 
     assert (merged.w[:, 2] == NO_WEIGHT).all()
     assert moments(*merged) == approx(moments(*fits))
+
+
+def test_weights_in_the_millions_leave_the_estimate_as_it_is():
+    data = {"observed": list(FAITHFUL), "weights": "n"}
+    plain = fit(gaussians(2), FAITHFUL, data={"observed": list(FAITHFUL)})
+    heavy = fit(gaussians(2), FAITHFUL.assign(n=10**7), data=data)
+    assert heavy.log_likelihood == approx(10**7 * plain.log_likelihood)
+
+
+def test_columns_of_zeros_and_ones_have_an_estimate_on_the_floor():
+    table = (FAITHFUL > FAITHFUL.median()).assign(odd=FAITHFUL.waiting % 2).astype(float)
+    result = fit(gaussians([2, 3], ["EII", "VII", "EEE"]), table, data={"observed": list(table)})
+    assert result.status == "boundary"
