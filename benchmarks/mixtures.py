@@ -40,7 +40,12 @@ def scikit_learn(x, count, **options):
 
 
 def against_scikit_learn():
-    for n, columns, count, spread, target in ((10**6, 2, 5, 4.0, 4), (200_000, 10, 10, 2.0, 2)):
+    for n, columns, count, spread, target in (
+        (10**6, 2, 5, 4.0, 4),
+        (200_000, 10, 10, 2.0, 2),
+        (150_000, 9, 8, 2.0, 3),
+        (60_000, 40, 6, 1.0, 1),
+    ):
         x = blobs(n, columns, count, spread=spread)
         work = f"Full mixture, {n:,} × {columns}, K = {count}"
         yield Row(
@@ -70,17 +75,33 @@ def _gmmx(x, count, kind):
     return timed(run, lambda fit: _in_double(fit[0], x), repeats=2)
 
 
-def against_gmmx_and_mclust():
+def _beside_gmmx_and_mclust(kind, n, columns, count, spread, target=3, with_mclust=True):
     """The faster peer; if either reaches pmle's log-likelihood, the faster of those that do."""
-    for kind in _MCLUST:
-        for n, columns, count, spread in ((300_000, 3, 4, 3.0), (100_000, 32, 8, 1.0)):
-            x = blobs(n, columns, count, kind, spread)
-            ours = fitted(config(count, kind), x)
-            call = f'Mclust(x, {count}, "{_MCLUST[kind]}", verbose=FALSE)'
-            peers = {"mclust": in_r(x, "library(mclust)", call, "fit$loglik")}
-            if kind in ("full", "diag"):
-                peers["gmmx"] = _gmmx(x, count, kind)
-            near = ours.log_likelihood - 1e-4 * n
-            peer = min(peers, key=lambda p: (not peers[p].log_likelihood > near, peers[p].seconds))
-            work = f"{kind.capitalize()} mixture, {n:,} × {columns}, K = {count}"
-            yield Row(work, peer, ours, peers[peer], 3)
+    x = blobs(n, columns, count, kind, spread)
+    ours, peers = fitted(config(count, kind), x), {}
+    if with_mclust:
+        call = f'Mclust(x, {count}, "{_MCLUST[kind]}", verbose=FALSE)'
+        peers["mclust"] = in_r(x, "library(mclust)", call, "fit$loglik")
+    if kind in ("full", "diag"):
+        peers["gmmx"] = _gmmx(x, count, kind)
+    near = ours.log_likelihood - 1e-4 * n
+    peer = min(peers, key=lambda p: (not peers[p].log_likelihood > near, peers[p].seconds))
+    work = f"{kind.capitalize()} mixture, {n:,} × {columns}, K = {count}"
+    return Row(work, peer, ours, peers[peer], target)
+
+
+_NARROW, _WIDE = (300_000, 3, 4, 3.0), (100_000, 32, 8, 1.0)  # rows, columns, components, spread
+
+
+def against_gmmx():
+    """On these, gmmx is the faster of the two."""
+    yield _beside_gmmx_and_mclust("full", *_NARROW, with_mclust=False)
+    yield _beside_gmmx_and_mclust("full", *_WIDE, target=2, with_mclust=False)
+    yield _beside_gmmx_and_mclust("diag", *_NARROW, with_mclust=False)
+
+
+def against_mclust():
+    yield _beside_gmmx_and_mclust("diag", *_WIDE)
+    for kind in ("tied", "spherical"):
+        for shape in (_NARROW, _WIDE):
+            yield _beside_gmmx_and_mclust(kind, *shape)

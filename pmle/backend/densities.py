@@ -133,8 +133,8 @@ class Densities(ABC):
         """The same densities in coordinates that suit these values."""
         return self
 
-    def in_single_precision(self) -> "Self | None":
-        """The same densities with sums that are quicker and keep about six digits, if any."""
+    def in_single_precision(self) -> tuple[Self, float] | None:
+        """Quicker densities, if any, and the gain per observation that their rounding hides."""
         return None
 
     def at_edges(self, edges: Sequence[Edge]) -> Self:

@@ -21,7 +21,7 @@ _ON_SIDE = 1e-12  # nearer than this, only rounding keeps a point off the box
 _RIDGE = 1e-13  # on a unit diagonal
 _LEAST_CURVATURE = 1e-12  # likewise
 _BFGS_STEPS = 25
-_ROUGH_GAIN = 0.05  # single precision leaves a gain of up to about 1e-3, so it serves above this
+_ABOVE_NOISE = 30  # times what a rough slope hides: with less to gain, it would spoil the secants
 
 # (points, their positions in the batch) -> the function's value, gradient and Hessian
 Function = Callable[[Array, Array], Sums]
@@ -141,9 +141,16 @@ def _step(gradient: Array, hessian: Array, free: Array, radius: Array) -> Array:
     return step / np.maximum(np.abs(step / radius).max(1, keepdims=True, initial=0), 1)
 
 
+class Rough(NamedTuple):
+    """A quicker slope, and the gain that its rounding can hide."""
+
+    slope: Callable[[Array], Array]
+    hidden: float
+
+
 def bfgs(
     slope: Callable[[Array], Array],
-    rough_slope: Callable[[Array], Array] | None,
+    rough: Rough | None,
     theta: Array,
     information: Array,
     box: Box,
@@ -152,23 +159,24 @@ def bfgs(
 ) -> Array:
     """From near a maximum towards it, given roughly its information. It stops at any doubt.
 
-    A quicker `rough_slope` takes the place of `slope` while there is much to gain.
+    `rough` takes the place of `slope` for as long as it is precise enough.
     """
     inverse = invert(information[None])[0]
     if not np.isfinite(inverse).all():
         return theta
-    gradient, last_gain = (rough_slope or slope)(theta), 0.0
+    gradient, last_gain = (rough.slope if rough else slope)(theta), 0.0
     for _ in range(_BFGS_STEPS):
         step = inverse @ gradient
         gain, target = gradient @ step / 2, theta + step
         if box.touches(target).any() or not np.abs(step * reach).max() < 1:
             break
         next_gain = 3 * gain * gain / last_gain if last_gain else gain  # at the rate so far, amply
-        if min(gain, next_gain) < tolerance and not rough_slope:
+        left = min(gain, next_gain)
+        if rough and rough.hidden > tolerance and left < _ABOVE_NOISE * rough.hidden:
+            rough = None
+        elif left < tolerance:
             return target
-        if min(gain, next_gain) < _ROUGH_GAIN:
-            rough_slope = None
-        new_gradient = (rough_slope or slope)(target)
+        new_gradient = (rough.slope if rough else slope)(target)
         change = gradient - new_gradient
         curvature, mapped = change @ step, inverse @ change
         if not curvature > 0:

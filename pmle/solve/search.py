@@ -40,6 +40,9 @@ _SEARCHED_ROWS_NEEDED = 40
 _PILOT_ROWS_NEEDED, _PILOT_ROUNDS = 10, 2  # in many columns, so few are tried first
 _LIKE_SHARES = 5e-3  # a run whose shares are this near the best's is on its way to that maximum
 _LEAST_SHOWN = 10  # rows, with fewer of which any component may go unnoticed
+# An outlier lies beyond the bulk of the rows by these: in its range, and in log-density. Normal
+# rows reach about 1.7 and 5.
+_OUTLYING_RANGE, _OUTLYING_DROP = 3.0, 12.0
 _CLEAR_LEAD = 25.0  # in log-likelihood, beyond three standard deviations of overfitting
 _MOVES = 12  # in a round, each from the best so far
 CONFIRMED = 3  # times that a maximum is reached; a round's moves count as two starts
@@ -78,6 +81,14 @@ class Found(NamedTuple):
     reached: int
     is_rare: bool = False
     mostly_collapsed: bool = False
+
+
+class _Rounds(NamedTuple):
+    runs: Maxima  # every one
+    screen: Screen  # of the rows that they used
+    is_rare: bool  # too few of them reached the best
+    mostly_collapsed: bool
+    is_decided: bool = False  # more rows cannot favour another maximum
 
 
 @dataclass(frozen=True)
@@ -191,8 +202,7 @@ class Search:
 
     def _rounds(
         self, screen: Screen, advance: Callable[[int], object], most: int | None = None
-    ) -> tuple[Maxima, bool, bool]:
-        """Every run, whether the best is still rare, and whether most starts collapsed."""
+    ) -> _Rounds:
         starts = self._affordable(screen.rows, 1, _LEAST_STARTS)
         tries = self._affordable(screen.rows, 1 / 2, self.model.count)
         rounds: list[tuple[Maxima, int]] = []
@@ -209,7 +219,7 @@ class Search:
             if times >= CONFIRMED and len(rounds) >= self.effort.least_rounds:
                 break
         every = Maxima(*map(np.concatenate, zip(*(runs for runs, _ in rounds))))
-        return every, times < CONFIRMED and len(rounds) > 1, mostly_collapsed
+        return _Rounds(every, screen, times < CONFIRMED and len(rounds) > 1, mostly_collapsed)
 
     def run(self, screen: Screen) -> Found:
         model, sample = self.model, screen.rows
@@ -222,37 +232,36 @@ class Search:
             is_rare = given.reached < CONFIRMED
             return Found(maxima, _set_aside(runs), given.starts, given.reached, is_rare)
         with progress("Starts") as advance:
-            runs, is_rare, mostly_collapsed, on_few = self._explored(screen, advance)
-            scores = self.score(runs)
+            rounds = self._explored(screen, advance)
+            runs, scores = rounds.runs, self.score(rounds.runs)
             reached = int((scores > scores.max() - REACHED).sum())
-            if on_few is screen:
+            if rounds.screen is screen:
                 most = 1 if self.effort.is_quick else _POLISHED
-                maxima, set_aside = self._polished(runs, screen, most, _CONTENDER), runs
+                maxima = self._polished(runs, screen, most, _CONTENDER)
             else:
-                maxima, set_aside = self._on_more_rows(runs, on_few, screen, advance)
-        return Found(maxima, _set_aside(set_aside), len(scores), reached, is_rare, mostly_collapsed)
+                maxima, runs = self._on_more_rows(rounds, screen, advance)
+        outcome = rounds.is_rare, rounds.mostly_collapsed
+        return Found(maxima, _set_aside(runs), len(scores), reached, *outcome)
 
-    def _explored(
-        self, screen: Screen, advance: Callable[[int], object]
-    ) -> tuple[Maxima, bool, bool, Screen | None]:
-        """The rounds' results, and the rows that they used: None if those decide for all."""
+    def _explored(self, screen: Screen, advance: Callable[[int], object]) -> _Rounds:
+        """The rounds, on as few of the rows as will do."""
         sample, needed = screen.rows, self.model.count * rows_needed(self.model).max()
         pilot, size = (
             int(min(max(_SEARCHED_ROWS, times * needed), len(sample)))
             for times in (_PILOT_ROWS_NEEDED, _SEARCHED_ROWS_NEEDED)
         )
-        if pilot == len(sample) or (size == len(sample) < 2 * pilot):
-            return *self._rounds(screen, advance), screen
+        has_pilot = 2 * pilot <= size and self.effort == STANDARD
+        if size == len(sample) and not has_pilot:
+            return self._rounds(screen, advance)
         order = self.rng.permutation(len(sample))
-        if 2 * pilot <= size and self.effort == STANDARD:
-            on_few = Screen(self.model, sample.take(order[:pilot]))
-            runs, is_rare, mostly_collapsed = self._rounds(on_few, advance, _PILOT_ROUNDS)
-            if not is_rare and self._is_decided(runs, on_few, sample):
-                return runs, is_rare, mostly_collapsed, None
-        on_few = screen if size == len(sample) else Screen(self.model, sample.take(order[:size]))
-        runs, is_rare, mostly_collapsed = self._rounds(on_few, advance)
-        is_decided = on_few is not screen and not is_rare and self._is_decided(runs, on_few, sample)
-        return runs, is_rare, mostly_collapsed, None if is_decided else on_few
+
+        def on_first(rows: int, most: int | None = None) -> _Rounds:
+            rounds = self._rounds(Screen(self.model, sample.take(order[:rows])), advance, most)
+            return rounds._replace(is_decided=self._is_decided(rounds, sample))
+
+        if has_pilot and (rounds := on_first(pilot, _PILOT_ROUNDS)).is_decided:
+            return rounds
+        return self._rounds(screen, advance) if size == len(sample) else on_first(size)
 
     def _lead(self, runs: Maxima, screen: Screen) -> tuple[float, Array]:
         """The best run's lead over every other maximum, or 0 if unclear; and the runs like it."""
@@ -266,28 +275,39 @@ class Search:
         lead, chance = scores[best] - rivals.max(), _CLEAR_LEAD + 3 * np.sqrt(runs.values.shape[1])
         return lead if lead > chance else 0.0, is_alike & (scores > scores[best] - chance)
 
-    def _is_decided(self, runs: Maxima, on_few: Screen, sample: Rows) -> bool:
+    def _is_decided(self, rounds: _Rounds, sample: Rows) -> bool:
         """Whether the best run on a few rows leads by more than the other rows could change.
 
         They can bring a component that was too small to show. Its rows would be among those that
-        fit worst, and to win it must gain on them all that the runner-up lost.
+        fit worst, and to win it must gain on them all that the runner-up lost. Outliers leave
+        it open, since a component that has stretched to reach them hides what they cost.
         """
-        if not (lead := self._lead(runs, on_few)[0]):
+        runs, on_few = rounds.runs, rounds.screen
+        if rounds.is_rare or not (lead := self._lead(runs, on_few)[0]):
             return False
-        best = self.score(runs).argmax()
-        log_density = softmax(_log_joint(self.model, runs.values[best], sample), axis=0)[2]
-        weights, total = sample.weights[0], on_few.rows.weights.sum()
         too_few = max(on_few.few.max(), _LEAST_SHOWN) / len(on_few.rows)
-        shortfall = np.maximum(np.quantile(log_density, too_few) - log_density, 0)
-        return bool(2 * np.average(shortfall, weights=weights) * total < lead)
+        best = runs.values[self.score(runs).argmax()]
+        seen, every = (
+            softmax(_log_joint(self.model, best, rows), axis=0)[2] for rows in (on_few.rows, sample)
+        )
+        points = self.local.objective.densities.clustering_space(sample)
+        bulk = np.quantile(points[:, :: len(sample) // len(seen)], [too_few, 1 - too_few], axis=1)
+        is_far = np.ptp(points, axis=1) > _OUTLYING_RANGE * (bulk[1] - bulk[0])
+        if is_far.any() or seen.min() < np.quantile(seen, too_few) - _OUTLYING_DROP:
+            return False
+        shortfall = np.maximum(np.quantile(every, too_few) - every, 0)
+        possible = np.average(shortfall, weights=sample.weights[0]) * on_few.rows.weights.sum()
+        return bool(2 * possible < lead)
 
     def _on_more_rows(
-        self, runs: Maxima, on_few: Screen | None, screen: Screen, advance: Callable[[int], object]
+        self, rounds: _Rounds, screen: Screen, advance: Callable[[int], object]
     ) -> tuple[Maxima, Maxima]:
         """The maxima, and every run. A small component may show only here."""
-        polished = self._polished(runs, screen, _POLISHED // 2, _CONTENDER * self.model.count)
+        polished = self._polished(
+            rounds.runs, screen, _POLISHED // 2, _CONTENDER * self.model.count
+        )
         every = polished
-        if on_few:
+        if not rounds.is_decided:
             tries = self._affordable(screen.rows, 1, self.model.count)
             every = self._improved(polished, screen, tries, advance)
         maxima = self._distinct(every, _POLISHED, _CONTENDER)

@@ -12,7 +12,7 @@ from pmle.backend.objective import Objective
 from pmle.data.dataset import Dataset
 from pmle.data.rows import Blocks
 from pmle.solve import em
-from pmle.solve.newton import TOLERANCE, Optimum, bfgs, newton
+from pmle.solve.newton import TOLERANCE, Optimum, Rough, bfgs, newton
 from pmle.solve.rare_levels import newton_in_odds
 
 LARGE_TOLERANCE = 1e-4  # on many rows, before the last step; each further digit would cost a pass
@@ -69,8 +69,10 @@ def towards_all_rows(objective: Objective, theta: Array, dataset: Dataset) -> Ar
         value, gradient, _ = of.evaluate(point[None], dataset.blocks, 1)
         return np.where(np.isfinite(value), gradient[0], np.nan)
 
-    quicker = objective.densities.in_single_precision()
-    rough = partial(slope, Objective(objective.model, quicker)) if quicker else None
+    rough = None
+    if single := objective.densities.in_single_precision():
+        densities, hidden = single
+        rough = Rough(partial(slope, Objective(objective.model, densities)), hidden * dataset.total)
     information = -on_sample.hessian * dataset.total / dataset.sample.weights.sum()
     start = np.clip(on_sample.theta + on_sample.step, *objective.box)
     exact = partial(slope, objective)

@@ -11,6 +11,7 @@ from pmle.backend.gaussian import low_rank
 from pmle.backend.gaussian.e_step import EStep, Features, whitener
 from pmle.data.rows import Rows
 from pmle.model.gaussians import Gaussians
+from pmle.solve import search
 
 COLUMNS = 14
 
@@ -35,6 +36,7 @@ def on_the_floor():
 
 
 def both_routes(monkeypatch, x):
+    monkeypatch.setattr(search, "_MOST_STARTS", (8, 8))
     model = {"family": "gaussian_mixture", "components": 3}
     config = {"model": model, "uncertainty": {"intervals": "wald"}}
     dense = pmle.fit(config, x)

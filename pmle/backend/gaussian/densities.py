@@ -51,8 +51,11 @@ class GaussianDensities(GaussianCoordinates, Densities):
     def near(self, values: Array) -> Self:
         return type(self)(self.em, self.structure.from_values(values))
 
-    def in_single_precision(self) -> Self:
-        return type(self)(self.em.in_single_precision(), self.anchor)
+    def in_single_precision(self) -> tuple[Self, float] | None:
+        rough = type(self)(self.em.in_single_precision(), self.anchor)
+        e_step, _ = rough._e_step(self.centre[None], np.log(self.anchor.w)[None])
+        errors = np.finfo(np.float32).eps * e_step.sharpness[0]  # in each component's own widths
+        return None if e_step.direct else (rough, float(self.anchor.w @ errors**2))
 
     def _e_step(
         self, theta: Array, log_weights: Array, direct: bool | None = None

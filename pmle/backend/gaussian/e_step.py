@@ -149,10 +149,14 @@ class EStep:
         return standard.mT @ standard if self.features.correlated else standard**2
 
     @cached_property
+    def sharpness(self) -> Array:
+        """(batch, components): the factor by which expanding the square magnifies rounding."""
+        return np.einsum("bkii,bki->bk", self.precision, 1 + self.offset**2)
+
+    @property
     def is_sharp(self) -> Array:
         """(batch,)"""
-        lost = np.einsum("bkii,bki->bk", self.precision, 1 + self.offset**2)
-        return (lost > _SHARP[self.dtype]).any(1)
+        return (self.sharpness > _SHARP[self.dtype]).any(1)
 
     @cached_property
     def coefficients(self) -> Array:
