@@ -23,7 +23,7 @@ from pmle.fitting.single import Outcome
 from pmle.model import Model
 from pmle.model.regressions import regressions
 from pmle.parallel.threads import in_threads
-from pmle.result.schema import Result
+from pmle.result.schema import Evidence, Result
 from pmle.solve.estimate import estimate
 from pmle.solve.quantile import ALL_ROWS_UP_TO
 from pmle.solve.starts import from_moments
@@ -43,6 +43,7 @@ _FLOATS_PER_ROW = 16  # that a Newton step keeps alive
 # The least spread of a group's terms over their greatest, in the whole table's coordinates. Below
 # it, those would cost the group too many digits.
 _INDEPENDENT = 1e-4
+_SAME = 1e-7  # relative and absolute: a log-likelihood in either coordinates
 
 
 def in_batches(
@@ -130,11 +131,15 @@ class _Maxima:
     """Of some groups, in the whole table's coordinates."""
 
     objective: Objective
+    members: Array  # their positions in the batch
     rows: Rows
     theta: Array
     values: Array
     log_likelihood: Array
     covariance: Array
+    findings: list[tuple[Finding, ...]]
+    evidence: list[Evidence]
+    poor: list[Finding | None]  # where Wald intervals are
 
     def of_values(self, covariance: Array) -> Array:
         jacobian = self.objective.jacobian(self.theta)
@@ -169,59 +174,77 @@ class _Maxima:
         return is_settled
 
 
+def _maximise(objective: Objective, shared: Rows, wanted: Array, level: float) -> _Maxima | None:
+    """Of the wanted groups, those with an interior maximum. Each is checked against PyMC."""
+    rows, to_shared, has_every_term = _whitened(objective, shared)
+    if not len(members := np.flatnonzero(wanted & has_every_term)):
+        return None
+    rows, shared, to_shared = rows.members(members), shared.members(members), to_shared[members]
+    found = estimate(objective, objective.theta_of(from_moments(objective, rows)), whole(rows))
+    theta = np.matvec(to_shared, found.optimum.theta)
+    is_clean = np.isclose(
+        objective.evaluate(theta, shared, 0).value, found.optimum.value, _SAME, _SAME
+    )
+    is_clean &= [verdict.status == CONVERGED for verdict in found.verdicts]
+    if not len(clean := np.flatnonzero(is_clean)):
+        return None
+
+    rows, shared, to_shared = rows.members(clean), shared.members(clean), to_shared[clean]
+    optimum, covariance, theta = found.optimum.take(clean), found.covariance[clean], theta[clean]
+    values, evidence = objective.exact_values(theta), found.evidence()
+    gaps = check_objective(objective, theta, values, shared.take(slice(_CHECKED_ROWS)))
+    poor: list[Finding | None] = [None] * len(clean)
+    if not objective.kinks:
+        jacobian = objective.jacobian(theta) @ to_shared
+        poor = wald.poor_intervals(
+            objective, optimum.theta, covariance, optimum.value, rows, level, jacobian
+        )
+    return _Maxima(
+        objective,
+        members[clean],
+        shared,
+        theta,
+        values,
+        optimum.value,
+        to_shared @ covariance @ to_shared.mT,
+        [found.verdicts[i].findings for i in clean],
+        [replace(evidence[i], pymc_gap=gap) for i, gap in zip(clean, gaps.tolist())],
+        poor,
+    )
+
+
 def _fit_batch(
-    config: Config,
-    observations: Observations,
-    objective: Objective,
-    members: dict[str, Array],
+    config: Config, observations: Observations, objective: Objective, members: dict[str, Array]
 ) -> list[tuple[str, Outcome]]:
+    """The intervals are chosen as `assess` would choose them."""
     model, asked, level = objective.model, config.uncertainty.intervals, config.uncertainty.level
     is_quantile = model.fitted_quantile is not None
     is_robust = asked == "sandwich" or (asked == "auto" and is_quantile)
     is_auto = asked == "auto" and not is_robust
 
-    shared = _padded(observations.rows, list(members.values()))
-    rows, to_shared, can_join = _whitened(objective, shared)
+    rows, wanted = _padded(observations.rows, list(members.values())), np.ones(len(members), bool)
     if is_auto and model.has_kink and not is_plain_laplace(model, rows):
         # Such a profile rounds the kink by each group's own spread.
-        can_join &= ~auto.is_small(model, rows.weights.sum(1))
-    if not len(joined := np.flatnonzero(can_join)):
+        wanted &= ~auto.is_small(model, rows.weights.sum(1))
+    if not (maxima := _maximise(objective, rows, wanted, level)):
         return []
-    dataset = whole(rows.members(joined))
-    found = estimate(
-        objective, objective.theta_of(from_moments(objective, dataset.sample)), dataset
-    )
-    if not len(clean := np.flatnonzero([own.status == CONVERGED for own in found.verdicts])):
-        return []
+    rows, values, totals = maxima.rows, maxima.values, maxima.rows.weights.sum(1)
 
-    kept, optimum, covariance = joined[clean], found.optimum.take(clean), found.covariance[clean]
-    rows, shared, to_shared = rows.members(kept), shared.members(kept), to_shared[kept]
-    theta, totals = np.matvec(to_shared, optimum.theta), rows.weights.sum(1)
-    values, in_shared = objective.exact_values(theta), to_shared @ covariance @ to_shared.mT
-    maxima = _Maxima(objective, shared, theta, values, optimum.value, in_shared)
-    gaps = check_objective(objective, theta, values, shared.take(slice(_CHECKED_ROWS)))
-    departures = misfit(model, values, shared)
-    poor: list[Finding | None] = [None] * len(kept)
-    if not (is_robust or model.has_kink):
-        jacobian = objective.jacobian(theta) @ to_shared
-        poor = wald.poor_intervals(
-            objective, optimum.theta, covariance, optimum.value, rows, level, jacobian
-        )
-
+    departures = misfit(model, values, rows)
     shows_sandwich = is_auto & _is_given(departures) & (totals > objective.size)
     sandwich = maxima.sandwich(shows_sandwich | is_robust)
-    of_values = sandwich if is_robust else maxima.of_values(in_shared)
-    intervals = np.array(wald.limits(Scales(model.entries), values, _errors(of_values), level))
-    is_profiled = is_auto & (_is_given(poor) | auto.is_small(model, totals))
+    covariance = sandwich if is_robust else maxima.of_values(maxima.covariance)
+    intervals = np.array(wald.limits(Scales(model.entries), values, _errors(covariance), level))
+    is_profiled = is_auto & (_is_given(maxima.poor) | auto.is_small(model, totals))
     is_profiled &= auto.affords_profile(objective, (rows.weights > 0).sum(1))
     is_settled = maxima.profile(is_profiled, intervals, level)
 
-    names, described, evidence = (
+    names, described, formulas = (
         list(members),
         describe(model, observations.roles),
-        found.evidence(),
+        regressions(model),
     )
-    unprofiled, formulas = method_of(config, model.has_kink), regressions(model)
+    unprofiled = method_of(config, model.has_kink)
     unprofiled = replace(unprofiled, method="sandwich") if is_robust else unprofiled
     profiled, results = replace(unprofiled, method="profile"), []
     for i in np.flatnonzero(is_settled).tolist():
@@ -232,7 +255,7 @@ def _fit_batch(
             table = with_ratios(table, model, regression)
         if shows_sandwich[i]:
             table = with_sandwich_errors(table, model.entries, _errors(sandwich[i]))
-        findings = [*found.verdicts[clean[i]].findings, None if is_profiled[i] else poor[i]]
+        findings = [*maxima.findings[i], None if is_profiled[i] or is_robust else maxima.poor[i]]
         departure = departures[i]
         if is_robust and is_quantile:
             findings += auto.thin_tail(objective, total)
@@ -242,12 +265,12 @@ def _fit_batch(
             status=CONVERGED,
             findings=tuple(filter(None, (*findings, departure))),
             model=described,
-            **criteria(CONVERGED, optimum.value[i], total, objective.size),
+            **criteria(CONVERGED, maxima.log_likelihood[i], total, objective.size),
             parameters=table,
             intervals=profiled if is_profiled[i] else unprofiled,
-            evidence=replace(evidence[clean[i]], pymc_gap=gaps[i]),
+            evidence=maxima.evidence[i],
         )
-        results.append((names[kept[i]], Outcome(result, covariance=of_values[i])))
+        results.append((names[maxima.members[i]], Outcome(result, covariance=covariance[i])))
     return results
 
 

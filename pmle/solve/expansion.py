@@ -4,6 +4,7 @@ Only the rows beside a kink make it rough there. The others are smooth, so the f
 their Taylor series stand in for them.
 """
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -13,8 +14,20 @@ from pmle.backend.coordinates import Box
 from pmle.backend.densities import Sums
 from pmle.backend.objective import Objective
 from pmle.backend.univariate.kinks import Kinks
+from pmle.data.dataset import Dataset
 from pmle.data.rows import Blocks, Rows, Totals, concatenate
+from pmle.solve.smoothing import (
+    FINEST,
+    FROM_OBSERVATION,
+    IMPROVEMENT,
+    NARROWING,
+    best_nearby,
+    by_smoothing,
+)
 
+_ON_SAMPLE = 0.03  # of the spread: a kink's width, about the error of a sample's location
+_BAND = 5.0  # about so many standard errors of a location, on each side of its kink
+_MOST_EXPANSIONS = 6  # two or three are usual
 _TRUSTED = 0.3  # in unit-free coordinates: as far as a Taylor series is any guide
 
 
@@ -49,3 +62,30 @@ class Expansion(Objective):
 
 def _beside_kinks(kinks: Kinks, theta: Array, band: float, rows: Rows) -> Totals:
     return ([rows.where(kinks.rows_on_kink(theta, rows, np.array([[band]])))],)
+
+
+def by_expansions(
+    objective: Objective, kinks: Kinks, theta: Array, dataset: Dataset
+) -> Iterator[Array]:
+    """A maximum from a few passes over many rows, unless they fail to settle on one."""
+    sample, terms = dataset.sample, kinks.mask(objective.size).sum()
+    count = len(sample) * dataset.total / sample.weights.sum()
+    theta = by_smoothing(objective, theta, sample, _ON_SAMPLE).theta
+    is_near = is_searched = False
+    for _ in range(_MOST_EXPANSIONS):
+        sizes = np.abs(kinks.residuals(theta, sample)).min(0)[sample.exact]
+        share = _BAND * np.sqrt(terms / (count if is_near else len(sample)))
+        if not (share < 0.5 and len(sizes) and (band := np.quantile(sizes, share))):
+            return
+        local = Expansion(objective, kinks, theta, dataset.blocks, band)
+        widest = FROM_OBSERVATION if is_searched else band / kinks.spread(theta, sample) / NARROWING
+        finest = FINEST if is_near else widest
+        theta = by_smoothing(local, theta, local.rows, finest, widest=widest).theta
+        if is_near and not is_searched:
+            theta, is_searched = best_nearby(local, kinks, theta[0], local.rows)[None], True
+        is_near = not (local.box.touches(theta) & ~objective.box.touches(theta)).any()
+        is_searched &= is_near
+        # The series misses the score by about total × step², which could gain total × step⁴.
+        if is_searched and dataset.total * np.abs(theta - local.origin).max() ** 4 < IMPROVEMENT:
+            yield theta
+            return

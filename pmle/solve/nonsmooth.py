@@ -12,29 +12,25 @@ from pmle.backend.objective import Objective
 from pmle.backend.univariate.kinks import Kinks
 from pmle.backend.univariate.predictors import Predictor
 from pmle.data.dataset import Dataset, whole
-from pmle.data.rows import Blocks, Rows
+from pmle.data.rows import Rows
 from pmle.errors import Finding
 from pmle.families.links import IDENTITY
 from pmle.model.parameters import UNBOUNDED
 from pmle.solve import free_quantile, quantile, subgradient
-from pmle.solve.expansion import Expansion
+from pmle.solve.expansion import by_expansions
 from pmle.solve.newton import MOVING, Optimum, newton
 from pmle.solve.smooth import maximise
+from pmle.solve.smoothing import (
+    FINEST,
+    WIDEST,
+    best_nearby,
+    by_smoothing,
+    with_locations_held,
+)
 
-# Widths over which a kink is rounded, as shares of its component's spread.
-_WIDEST, ROUGH, _FINEST = 0.1, 1e-3, 1e-9
-_ON_ALL_ROWS = 0.03  # near enough for the simplex to need few rows
-_FROM_OBSERVATION = 1e-6  # so narrow that the location stays at the observation it starts on
-_NARROWING = 10.0  # from one width to the next
-_MOST_WIDTHS = 30
+_ON_ALL_ROWS = 0.03  # of the spread: a kink's width that leaves the simplex few rows to take
 _NEAR_GAIN = 0.1  # for each coefficient: within half a standard error of the maximum
 _CHEAP_STEPS, _ROUNDED_STEPS = 6, 20  # passes over all the rows; three are usual
-_BAND = 5.0  # about so many standard errors of a location, on each side of its kink
-_MOST_EXPANSIONS = 6  # two or three are usual
-_NEIGHBOURS = 40  # observations tried as a location, in each of at most so many rounds:
-_ROUNDS = 10
-_SAME_REGION = 2.0  # how far the other coordinates may move for such a try to count
-_IMPROVEMENT = 1e-7
 _EVERY_LEVEL_UP_TO = 5000  # rows; on more, the search over levels takes seconds
 _LAST_LEVEL = 1e-10  # from 0 or 1: the least that leaves the other side of a kink its digits
 
@@ -43,35 +39,6 @@ _FLAT_COEFFICIENTS = Finding(
     "Other coefficients nearby fit exactly as well, as happens with an even number of rows in a "
     "group. The reported ones are one such maximum; rely on their intervals.",
 )
-
-
-def by_smoothing(
-    objective: Objective,
-    theta: Array,
-    rows: Rows,
-    finest: float = ROUGH,
-    blocks: Blocks | None = None,
-    widest: float = _WIDEST,
-) -> Optimum:
-    """Newton's method on the likelihood with its kinks rounded off, less and less."""
-    kinks = objective.kinks
-    assert kinks
-    width = widest * kinks.spread(theta, rows)
-    for _ in range(_MOST_WIDTHS):
-        is_last = width <= 1.01 * finest * kinks.spread(theta, rows)
-        tolerance = 1e-9 if is_last and finest == _FINEST else 1e-5
-        optimum = maximise(objective.smoothed(width), theta, blocks or rows, tolerance, 100)
-        theta, width = optimum.theta, width / _NARROWING
-        if is_last:
-            break
-    return optimum
-
-
-def _with_locations_held(
-    objective: Objective, kinks: Kinks, theta: Array, blocks: Blocks
-) -> Optimum:
-    box = objective.box.pinned(kinks.mask(objective.size), theta)
-    return maximise(objective, theta, blocks, box=box)
 
 
 def roughly(objective: Objective, kinks: Kinks, theta: Array, rows: Rows) -> Optimum:
@@ -84,7 +51,7 @@ def roughly(objective: Objective, kinks: Kinks, theta: Array, rows: Rows) -> Opt
         theta = theta.copy()
         theta[:, location.place.start] = np.clip(ends, *location.parameter.bounds).mean(0)
         theta[:, location.place] /= location.unit
-        optimum = _with_locations_held(objective, kinks, theta, rows)
+        optimum = with_locations_held(objective, kinks, theta, rows)
     information = subgradient.expected_information(objective, kinks, optimum.theta, rows)
     step = np.where(kinks.mask(objective.size), 0.0, optimum.step)
     return optimum._replace(hessian=-information, step=step)
@@ -118,41 +85,12 @@ def _maxima(objective: Objective, kinks: Kinks, theta: Array, dataset: Dataset) 
     if _has_free_level(objective, dataset):
         yield _at_best_quantile(objective, kinks, theta[0], dataset)[None]
     elif not dataset.is_sampled:
-        theta = by_smoothing(objective, theta, dataset.sample, _FINEST).theta
-        yield _best_nearby(objective, kinks, theta[0], dataset.sample)[None]
+        theta = by_smoothing(objective, theta, dataset.sample, FINEST).theta
+        yield best_nearby(objective, kinks, theta[0], dataset.sample)[None]
     else:
         if all(own.parameter.link is IDENTITY for own in kinks.locations.values()):
-            yield from _by_expansions(objective, kinks, theta, dataset)
-        yield by_smoothing(objective, theta, dataset.sample, _FINEST, dataset.blocks).theta
-
-
-def _by_expansions(
-    objective: Objective, kinks: Kinks, theta: Array, dataset: Dataset
-) -> Iterator[Array]:
-    """A maximum from a few passes over many rows, unless they fail to settle on one."""
-    sample, terms = dataset.sample, kinks.mask(objective.size).sum()
-    count = len(sample) * dataset.total / sample.weights.sum()
-    theta = by_smoothing(objective, theta, sample, _ON_ALL_ROWS).theta
-    is_near = is_searched = False
-    for _ in range(_MOST_EXPANSIONS):
-        sizes = np.abs(kinks.residuals(theta, sample)).min(0)[sample.exact]
-        share = _BAND * np.sqrt(terms / (count if is_near else len(sample)))
-        if not (share < 0.5 and len(sizes) and (band := np.quantile(sizes, share))):
-            return
-        local = Expansion(objective, kinks, theta, dataset.blocks, band)
-        widest = (
-            _FROM_OBSERVATION if is_searched else band / kinks.spread(theta, sample) / _NARROWING
-        )
-        finest = _FINEST if is_near else widest
-        theta = by_smoothing(local, theta, local.rows, finest, widest=widest).theta
-        if is_near and not is_searched:
-            theta, is_searched = _best_nearby(local, kinks, theta[0], local.rows)[None], True
-        is_near = not (local.box.touches(theta) & ~objective.box.touches(theta)).any()
-        is_searched &= is_near
-        # The series misses the score by about total × step², which could gain total × step⁴.
-        if is_searched and dataset.total * np.abs(theta - local.origin).max() ** 4 < _IMPROVEMENT:
-            yield theta
-            return
+            yield from by_expansions(objective, kinks, theta, dataset)
+        yield by_smoothing(objective, theta, dataset.sample, FINEST, dataset.blocks).theta
 
 
 def _flat_location(location: Predictor, low: float, high: float) -> tuple[Finding, ...]:
@@ -171,7 +109,7 @@ def _at_quantile(
     if p.formula:
         regression = quantile.Regression(objective.model.designs[p.formula], p.offset, level)
         if len(sample) > quantile.ALL_ROWS_UP_TO:
-            on_sample = by_smoothing(objective, theta, sample, _WIDEST)
+            on_sample = by_smoothing(objective, theta, sample, WIDEST)
             theta = on_sample.theta
             if dataset.is_sampled:
                 theta = _near_on_all_rows(objective, kinks, regression, on_sample, dataset)
@@ -180,7 +118,7 @@ def _at_quantile(
     else:
         located = quantile.locate_plain(dataset, level, p.bounds)
     theta[:, location.place] = located.coefficients / location.unit
-    others = _with_locations_held(objective, kinks, theta, located.condensed)
+    others = with_locations_held(objective, kinks, theta, located.condensed)
     is_last = others.converged & (np.abs(others.step).max(1, initial=0) < MOVING)
     return np.clip(others.theta + others.step * is_last[:, None], *objective.box), located
 
@@ -264,30 +202,4 @@ def _at_best_quantile(objective: Objective, kinks: Kinks, theta: Array, dataset:
     if level in levels:
         place = kinks.densities.predictors[kinks.densities.keys[0, shape.name]].place
         theta[place] = objective.box[levels.index(level)][place]
-    return theta
-
-
-def _best_nearby(objective: Objective, kinks: Kinks, theta: Array, rows: Rows) -> Array:
-    """The likelihood can peak at every observation, so try those next to each plain location."""
-    observed = np.unique(rows.y[0, 0, rows.exact[0]])
-    plain = [p for p in kinks.locations.values() if not p.parameter.formula]
-    if not (plain and len(observed)):
-        return theta
-    places = [location.place.start for location in plain]
-    for _ in range(_ROUNDS):
-        trials = [theta[None]]
-        for location, place in zip(plain, places):
-            at = np.searchsorted(observed, theta[place] * location.unit)
-            nearby = observed[max(at - _NEIGHBOURS // 2, 0) : at + _NEIGHBOURS // 2]
-            trials.append(np.tile(theta, (len(nearby), 1)))
-            trials[-1][:, place] = nearby / location.unit
-        points = np.clip(np.concatenate(trials), *objective.box)
-        optimum = _with_locations_held(objective, kinks, points, rows)
-        others_moved = np.delete(np.abs(optimum.theta - theta), places, 1).max(1, initial=0)
-        counts = optimum.converged & (others_moved < _SAME_REGION)
-        log_likelihood = np.where(counts, optimum.value, -np.inf)
-        if not log_likelihood.max() > optimum.value[0] + _IMPROVEMENT:
-            break
-        best = optimum.theta[np.argmax(log_likelihood), None]
-        theta = by_smoothing(objective, best, rows, _FINEST, widest=_FROM_OBSERVATION).theta[0]
     return theta

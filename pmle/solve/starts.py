@@ -16,9 +16,10 @@ from pmle.families.sample import Sample
 from pmle.model import Model
 from pmle.model.components import Univariate
 from pmle.solve.newton import Optimum
-from pmle.solve.nonsmooth import by_smoothing, is_exact_from_any_start
+from pmle.solve.nonsmooth import is_exact_from_any_start
 from pmle.solve.range_edges import within_ranges
 from pmle.solve.smooth import maximise
+from pmle.solve.smoothing import by_smoothing
 
 _STILL_RISING = 0.01  # a run that promises more than this at its end is on its way to collapse
 _SLICES = 5  # of the data, each a start for a family that can have several maxima

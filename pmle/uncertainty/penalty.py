@@ -16,7 +16,7 @@ from pmle.data.rows import Blocks
 from pmle.model.ordering import exchangeable
 from pmle.solve import range_edges
 from pmle.solve.newton import newton
-from pmle.solve.nonsmooth import ROUGH
+from pmle.solve.smoothing import ROUGH
 from pmle.solve.solution import Solution
 from pmle.uncertainty.align import align
 from pmle.uncertainty.quantities import Quantities

@@ -6,8 +6,8 @@ import pytest
 from models import column, family, fit
 from pytest import approx
 
+from pmle.backend.objective import Objective
 from pmle.data import dataset
-from pmle.solve import nonsmooth
 
 
 @pytest.mark.parametrize(
@@ -22,14 +22,14 @@ def test_a_few_passes_reach_the_maximum_of_all_the_rows(model, rng, monkeypatch)
     frame["y"] = frame["x"] + rng.laplace(size=6000) * np.exp(frame["x"] / 4)
     expected = fit(model, frame, data={"observed": "y"})
     monkeypatch.setattr(dataset, "SAMPLE_ROWS", 2500)
-    smoothed, by_smoothing = [], nonsmooth.by_smoothing
+    passes, evaluate = [], Objective.evaluate
 
-    def spy(objective, theta, rows, finest, blocks=None, **more):
-        smoothed.append(len(blocks or rows))
-        return by_smoothing(objective, theta, rows, finest, blocks, **more)
+    def counted(objective, theta, rows, order):
+        passes.append(order == 2 and len(rows) == 6000)
+        return evaluate(objective, theta, rows, order)
 
-    monkeypatch.setattr(nonsmooth, "by_smoothing", spy)
+    monkeypatch.setattr(Objective, "evaluate", counted)
     found = fit(model, frame, data={"observed": "y"})
-    assert max(smoothed) < 3000
+    assert sum(passes) <= 4
     assert found.log_likelihood == approx(expected.log_likelihood, abs=1e-5)
     assert column(found, "estimate") == approx(column(expected, "estimate"), abs=1e-5)
