@@ -22,7 +22,10 @@ from pmle.uncertainty.align import align
 from pmle.uncertainty.quantities import Quantities
 
 PENALTY_WIDTH = 0.02  # as a share of the profile's own scale
-_STEP = 1e-6  # of a central difference in theta
+_STEP = 1e-6  # of a forward difference in theta; its error moves a limit only to second order
+# Over a shorter step the slopes differ mostly by their errors, and over a longer one the curvature.
+_SECANT_LENGTHS = (100 * _STEP, 1.0)
+_LEAST_COSINE = 0.01  # below it, a secant update would divide by nearly nothing
 _TOLERANCE, _MOST_STEPS = 1e-9, 150
 _NEARLY_CONVERGED = 1e-4  # a gain that cannot move a limit visibly
 _ROUNDINGS = (100 * ROUGH, 10 * ROUGH, ROUGH)  # of a kink, as shares of the spread
@@ -33,6 +36,28 @@ class ProfilePoints(NamedTuple):
     theta: Array
     position: Array  # of each member's quantity, on the link scale
     drop: Array  # of the log-likelihood, from the estimate's; NaN if no maximum was found
+
+
+class _Secant:
+    """Each member's Hessian of its quantity, learnt from the slopes that it meets.
+
+    The update is the symmetric one of rank one (Nocedal and Wright, 2006, section 6.2).
+    """
+
+    def __init__(self, batch: int, size: int) -> None:
+        self._theta, self._slope = np.full((2, batch, size), np.nan)
+        self._hessian = np.zeros((batch, size, size))
+
+    def updated(self, members: Array, theta: Array, slope: Array) -> Array:
+        step, hessian = theta - self._theta[members], self._hessian[members]
+        surprise = slope - self._slope[members] - np.matvec(hessian, step)
+        along, length = np.vecdot(surprise, step), np.linalg.norm(step, axis=1)
+        is_sound = np.abs(along) > _LEAST_COSINE * length * np.linalg.norm(surprise, axis=1)
+        is_sound &= (length > _SECANT_LENGTHS[0]) & (length < _SECANT_LENGTHS[1])
+        update = surprise[:, None] * surprise[..., None] / along[:, None, None]
+        hessian[is_sound] += update[is_sound]
+        self._theta[members], self._slope[members], self._hessian[members] = theta, slope, hessian
+        return hessian
 
 
 class Profiler:
@@ -56,7 +81,7 @@ class Profiler:
     def measure(self, theta: Array, which: Array) -> tuple[Array, Array]:
         """Each member's quantity on its link scale, and the gradient of that."""
         size = theta.shape[1]
-        around = theta[:, None] + _STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+        around = theta[:, None] + _STEP * np.eye(size + 1, size, -1)
         values = self.objective.values(around)
         linear = np.empty(values.shape[:2])
         for quantity in np.unique(which):
@@ -68,7 +93,7 @@ class Profiler:
             natural = self.quantities.of(own.reshape(-1, own.shape[-1]), quantity)
             link = self.quantities.entries[quantity].range.link
             linear[which == quantity] = link.forward(natural).reshape(own.shape[:2])
-        return linear[:, 0], (linear[:, 1 : 1 + size] - linear[:, 1 + size :]) / (2 * _STEP)
+        return linear[:, 0], (linear[:, 1:] - linear[:, :1]) / _STEP
 
     def near(
         self, theta: Array, fits: Array, which: Array, targets: Array, widths: Array
@@ -79,13 +104,16 @@ class Profiler:
         """
         objective, blocks = self.objective, self.blocks.members(fits)
 
+        secant = _Secant(*theta.shape)
+
         def penalised(points: Array, members: Array) -> Sums:
             value, gradient, hessian = self._smooth.evaluate(points, blocks.members(members), 2)
             position, slope = self.measure(points, which[members])
-            miss, slope = (
-                (position - targets[members]) / widths[members],
-                slope / widths[members, None],
-            )
+            # Lagrange's multiplier, by least squares, weighs the quantity's own curvature.
+            multiplier = np.nan_to_num(np.vecdot(gradient, slope) / np.vecdot(slope, slope))
+            hessian = hessian - multiplier[:, None, None] * secant.updated(members, points, slope)
+            miss = (position - targets[members]) / widths[members]
+            slope = slope / widths[members, None]
             outer = slope[:, None] * slope[..., None]
             return Sums(value - miss**2 / 2, gradient - miss[:, None] * slope, hessian - outer)
 

@@ -86,8 +86,8 @@ class Population:
         from pmle.backend.distribution import first_reaching
 
         if level > 0.5:
-            return first_reaching(lambda y: self.above(y) <= 1 - level)
-        return first_reaching(lambda y: self.below(y) >= level)
+            return first_reaching(lambda y: self.above(y) <= 1 - level, self.model.is_discrete)
+        return first_reaching(lambda y: self.below(y) >= level, self.model.is_discrete)
 
     def implied(self, k: int) -> Array:
         """Under truncation, a component's weight or its share: the one that is no entry."""

@@ -12,6 +12,10 @@ from pmle.uncertainty.quantities import Intervals, Quantities, Scales
 from pmle.uncertainty.wald import critical
 
 _BATCH_CELLS = 200_000
+_MOST_ATTEMPTS = 60  # enough to double out to `_OPEN` and then to halve down to a limit
+# A narrow penalty makes a curved valley, which Newton's method follows in short steps. So the
+# first, long moves get a wide one, as a share of the profile's own scale.
+_FIRST_WIDTH, _NARROWING = 0.3, 0.6
 _OPEN = 1e4  # Wald standard errors after which a limit counts as absent
 _NEARLY_STRAIGHT = 0.1  # a larger correction to a step shows that the parabola is no guide
 _OVERSHOOT = 0.01  # in √(2 × drop): from so little past a limit, one step back is good to 1e-4
@@ -111,13 +115,14 @@ def _follow(
     origin = profiler.measure(theta, which)[0]
     inside, outside = np.zeros(len(which)), np.full(len(which), np.inf)
     aim, slope = 0.8 * z * units, np.zeros(len(which))
+    share = np.full(len(which), _FIRST_WIDTH)
     limit = np.full(len(which), np.nan)
     has_failed = np.zeros(len(which), bool)  # at `outside`, which then says nothing of the limit
     better: dict[int, Array] = {}
     at = np.arange(len(which))  # the members still being followed
-    for _ in range(60):
+    for _ in range(_MOST_ATTEMPTS):
         scale = np.maximum(units, np.minimum(inside / z, 1 / np.abs(slope)))
-        width = PENALTY_WIDTH * np.minimum(scale, outside)[at]
+        width = share[at] * np.minimum(scale, outside)[at]
         target = aim[at] + width**2 * slope[at]
         positions = origin[at] + signs[at] * target
         found = profiler.near(theta[at], fits[at], which[at], positions, width)
@@ -128,6 +133,9 @@ def _follow(
         # A quantity that will not follow its penalty has met a bound, or the end of the box.
         short, stuck = root < z, target - distance > 3 * width
         slope[at] = np.where(stuck, 0.0, (target - distance) / width**2)
+        is_narrow = share[at] == PENALTY_WIDTH  # a wide one may just be too weak
+        share[at] = np.maximum(_NARROWING * share[at] * ~stuck, PENALTY_WIDTH)
+        stuck &= is_narrow
         on_bound = profiler.on_bound(found.theta)
         endless = short & ((stuck & ~on_bound) | (distance > _OPEN * units[at]))
         theta[at[short]] = found.theta[short]

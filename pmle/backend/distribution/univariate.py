@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from pmle.data.rows import BLOCK_FLOATS, Rows
 from pmle.model.observation import Window
 
 _SUMMED_COUNTS = 5000  # on each side of the median; a wider count is integrated
-_GAUSS_NODES = 64
+_GAUSS_RULE = np.polynomial.legendre.leggauss(64)
 _REDRAWS, _MOST_REFUSED = 20, 0.95  # beyond either, draws come from the quantile function
-_FEW_CELLS = 200  # so few that Python's overhead outweighs 15 more points for each
+_CHEAP_CELLS = 2000  # tail probabilities, which take about as long as Python's overhead on a call
+_COUNT_DIGITS = range(4, 25, 4)  # binary; beyond them, a count is sought like any other number
 _LARGEST = 1e150  # quantile, whose square is still a float
 _FAR_TAIL = 1e-13  # the probability at which an integral stops, and a power law gives the rest
 _INDEX_ERROR = 1e-3  # a tail index this near a moment's order counts as equal to it
@@ -57,12 +59,13 @@ class Univariate:
         logs = self._log_by_part(lower, upper)
         return logs[0] if len(logs) == 1 else log_sum(logs)[0]
 
+    @cached_property
     def _log_kept(self) -> Array | float:
         return self._log_untruncated(*self.limits) if self.limits else 0.0
 
     def log_joint(self, rows: Rows) -> list[Array]:
         """log P(component, row)"""
-        y, kept = rows.y[:, 0], self._log_kept()
+        y, kept = rows.y[:, 0], self._log_kept
         each = rowwise.log_likelihoods(self.parts, rows, self.limits)
         logs = [own.value + (part.log_weight - kept) for part, own in zip(self.parts, each)]
         if self.limits is None:
@@ -78,7 +81,7 @@ class Univariate:
     def log_between(self, lower: Array, upper: Array) -> Array:
         if self.limits:
             lower, upper = np.clip(lower, *self.limits), np.clip(upper, *self.limits)
-        return np.minimum(self._log_untruncated(lower, upper) - self._log_kept(), 0)
+        return np.minimum(self._log_untruncated(lower, upper) - self._log_kept, 0)
 
     def below(self, y: Array) -> Array:
         """P(Y <= y)"""
@@ -88,7 +91,7 @@ class Univariate:
         return np.exp(self.log_between(y, _EVERYTHING[1]))
 
     def quantile(self, level: Array) -> Array:
-        return first_reaching(lambda y: self.below(y) >= level)
+        return first_reaching(lambda y: self.below(y) >= level, self.is_discrete)
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and variance without truncation; NaN where they do not exist."""
@@ -127,7 +130,7 @@ class Univariate:
             at_end, beyond = tail(end), tail(end + side * length)
             shift = shift + side * _power_law_rest(1, length, at_end, beyond)
             square = square + _power_law_rest(2, length, at_end, beyond)
-        is_known = np.isfinite(self._log_kept())
+        is_known = np.isfinite(self._log_kept)
         return np.where(is_known, middle + shift, np.nan), square - shift**2
 
     def pick(self, chosen: Array) -> "Univariate":
@@ -189,7 +192,7 @@ def _pooled(weights: list[Array], each: list[tuple[Array, Array]]) -> tuple[Arra
 
 def _grid(unit: Array, length: Array, side: int, is_sum: bool) -> Iterator[tuple[Array, Array]]:
     """Points and widths to integrate from 0 to `length`, a few at a time along a new axis."""
-    nodes, weights = np.polynomial.legendre.leggauss(_GAUSS_NODES)
+    nodes, weights = _GAUSS_RULE
     if is_sum:
         nodes = weights = np.arange(length.max()) + (side < 0)
     unit = np.where(unit > 0, unit, np.where(length > 0, length, 1.0))  # an atom holds a quartile
@@ -223,19 +226,31 @@ def choose_classes(rng: np.random.Generator, weights: list[Array], shape: tuple[
     return (uniform > np.cumsum(np.broadcast_arrays(*weights), 0)[:-1]).sum(0)
 
 
-def first_reaching(reached: Callable[[Array], Array]) -> Array:
-    """The least float at which a monotone condition holds, by bisection on the floats' order."""
+def first_reaching(reached: Callable[[Array], Array], is_count: bool = False) -> Array:
+    """The least float at which a monotone condition holds, by bisection on the floats' order.
+
+    A count has far fewer digits to find.
+    """
 
     def as_float(rank: Array) -> Array:
         return np.sign(rank) * np.abs(rank).view(float)
 
-    # Each round tries several points at once along a new axis, as far as that comes cheap.
-    shape = reached(np.zeros((1, 1))).shape
-    bits = 4 if np.prod(shape) <= _FEW_CELLS else 1
-    probes = np.arange(1, 2**bits).reshape(-1, *[1] * len(shape))
+    at_minus_one = reached(-np.ones((1, 1)))
+    for digits in _COUNT_DIGITS if is_count and not at_minus_one.any() else ():
+        if reached(np.full((1, 1), 2.0**digits - 1)).all():
+            below = np.full(at_minus_one.shape, -1)
+            return _last_failing(lambda count: reached(count.astype(float)), below, digits) + 1.0
     top = np.array(_LARGEST).view(np.int64)
-    below = np.full(shape, -(2**63), np.int64)  # the greatest rank at which it does not hold
-    for shift in range(64 - bits, -1, -bits):  # sums wrap around only where they end in range
-        failing = (~reached(as_float(np.clip(below + (probes << shift), -top, top)))).sum(0)
-        below = below + (failing << shift)
+    below = np.full(at_minus_one.shape, -(2**63), np.int64)
+    below = _last_failing(lambda rank: reached(as_float(np.clip(rank, -top, top))), below, 64)
     return as_float(np.minimum(np.maximum(below, -top), top - 1) + 1)
+
+
+def _last_failing(reached: Callable[[Array], Array], below: Array, digits: int) -> Array:
+    """The greatest of the 2^digits integers from `below` up at which the condition fails."""
+    # Each round tries several points at once along a new axis, as far as that comes cheap.
+    bits = next((own for own in (4, 2) if below.size * 2**own <= _CHEAP_CELLS), 1)
+    probes = np.arange(1, 2**bits).reshape(-1, *[1] * below.ndim)
+    for shift in range(digits - bits, -1, -bits):  # sums wrap around only where they end in range
+        below = below + ((~reached(below + (probes << shift))).sum(0) << shift)
+    return below
