@@ -85,9 +85,11 @@ class Population:
     def quantile(self, level: float) -> Array:
         from pmle.backend.distribution import first_reaching
 
-        if level > 0.5:
-            return first_reaching(lambda y: self.above(y) <= 1 - level, self.model.is_discrete)
-        return first_reaching(lambda y: self.below(y) >= level, self.model.is_discrete)
+        def reached(y: Array) -> Array:
+            return self.above(y) <= 1 - level if level > 0.5 else self.below(y) >= level
+
+        cost = len(self.rows) if isinstance(self.rows, Rows) else AVERAGED_ROWS
+        return first_reaching(reached, self.model.is_discrete, cost)
 
     def implied(self, k: int) -> Array:
         """Under truncation, a component's weight or its share: the one that is no entry."""

@@ -132,7 +132,8 @@ def _follow(
         distance = np.where(sound, signs[at] * (found.position - origin[at]), aim[at])
         # A quantity that will not follow its penalty has met a bound, or the end of the box.
         short, stuck = root < z, target - distance > 3 * width
-        slope[at] = np.where(stuck, 0.0, (target - distance) / width**2)
+        is_still = short & (distance == inside[at])  # so its slope says nothing of the profile's
+        slope[at] = np.where(stuck | is_still, 0.0, (target - distance) / width**2)
         is_narrow = share[at] == PENALTY_WIDTH  # a wide one may just be too weak
         share[at] = np.maximum(_NARROWING * share[at] * ~stuck, PENALTY_WIDTH)
         stuck &= is_narrow

@@ -21,6 +21,7 @@ from pmle.uncertainty.population import AVERAGED_ROWS, Population, representativ
 _NUDGE, _ROUNDING = 0.1, 1e-14  # relative: a move of a value, and a change that is none
 # Outside this range, a weight keeps too few digits for the differences that an interval takes.
 _RESOLVED = (1e-100, 1 - 1e-7)
+_FEW_ROWS = 50  # over which thousands of draws can be averaged in about a second
 
 Find = Callable[[Population], Array]
 
@@ -177,6 +178,15 @@ class Quantities:
         if self.of_draws and self.model.has_covariates and population.rows is self._rows:
             return average_quantile(population.fitted, self._rows.weights[0], level)
         return population.quantile(level)
+
+    def count_quantile(self, position: int) -> tuple[float, Rows, float] | None:
+        """If it is a count's quantile, averaged over many rows: its level, those, and its shift."""
+        entry, number = self.entries[position], position - len(self.model.entries)
+        if entry.name != "quantile" or number >= len(self._derived) or len(self._rows) <= _FEW_ROWS:
+            return None
+        if len(self.model.columns) > 1:
+            return None
+        return float(entry.index[0]), self._rows, self._shifts[number]
 
     def of(self, values: Array, only: int | None = None) -> Array:
         """(batch, quantities), or with `only`, (batch,) for the quantity at that position."""

@@ -1,15 +1,18 @@
 """Wald intervals, and a check of whether they can be trusted."""
 
 import math
+from functools import partial
 from statistics import NormalDist
 
 import numpy as np
 
 from pmle.arrays import Array
+from pmle.backend.distribution import first_reaching
 from pmle.backend.objective import Objective
-from pmle.data.rows import Blocks
+from pmle.data.rows import Blocks, Rows
 from pmle.errors import Finding, listed
 from pmle.solve.solution import Point
+from pmle.uncertainty.population import Population
 from pmle.uncertainty.quantities import Intervals, Quantities, Scales
 
 CHECKED_UP_TO = 30  # free parameters; beyond that the check costs more than the fit
@@ -68,6 +71,24 @@ def values_at(point: Point, theta: Array) -> Array:
     return np.where(point.standard_errors > 0, values, point.values)
 
 
+def _by_woodruff(point: Point, share: float, rows: Rows, shift: float, z: float) -> Array:
+    """A count's quantile lies where the limits of its cdf reach `share` (Woodruff, 1952)."""
+    steps = _STEP * square_root(point.known_covariance).T
+    values = values_at(point, np.vstack([point.theta, point.theta + steps]))
+    population = Population(point.objective.model, values, rows)
+
+    def reached(y: Array, side: int) -> Array:
+        above = population.above(y)
+        log_odds = np.log1p(-above) - np.log(above)
+        centre = log_odds[..., :1, :]
+        se = np.linalg.norm(log_odds - centre, axis=-2, keepdims=True) / _STEP
+        return centre + side * z * np.where(np.isfinite(se), se, 0) >= np.log(share / (1 - share))
+
+    cost = len(values) * len(rows)
+    ends = [first_reaching(partial(reached, side=side), True, cost) for side in (1, -1)]
+    return np.ravel(ends) + shift
+
+
 def wald(
     point: Point, quantities: Quantities, estimates: Array, level: float, seed: int
 ) -> Intervals:
@@ -78,8 +99,12 @@ def wald(
         se = np.r_[se, np.linalg.norm((ahead - behind)[:, len(se) :] / (2 * _STEP), axis=0)]
     intervals = limits(Scales(quantities.entries), estimates, se, level)
     for position in np.flatnonzero(quantities.stepwise).tolist():
-        drawn = quantities.of(normal_draws(point, np.random.default_rng(seed), _DRAWS), position)
-        ends = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2], method="nearest")
+        if averaged := quantities.count_quantile(position):
+            ends = _by_woodruff(point, *averaged, critical(level))
+        else:
+            values = normal_draws(point, np.random.default_rng(seed), _DRAWS)
+            tails = [(1 - level) / 2, (1 + level) / 2]
+            ends = np.quantile(quantities.of(values, position), tails, method="nearest")
         intervals.se[position] = np.nan
         if not point.known_covariance.any():
             ends[:] = np.nan

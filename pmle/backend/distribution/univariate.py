@@ -226,10 +226,12 @@ def choose_classes(rng: np.random.Generator, weights: list[Array], shape: tuple[
     return (uniform > np.cumsum(np.broadcast_arrays(*weights), 0)[:-1]).sum(0)
 
 
-def first_reaching(reached: Callable[[Array], Array], is_count: bool = False) -> Array:
+def first_reaching(
+    reached: Callable[[Array], Array], is_count: bool = False, cost: int = 1
+) -> Array:
     """The least float at which a monotone condition holds, by bisection on the floats' order.
 
-    A count has far fewer digits to find.
+    A count has far fewer digits to find. `cost` is the tail probabilities that one cell takes.
     """
 
     def as_float(rank: Array) -> Array:
@@ -239,17 +241,19 @@ def first_reaching(reached: Callable[[Array], Array], is_count: bool = False) ->
     for digits in _COUNT_DIGITS if is_count and not at_minus_one.any() else ():
         if reached(np.full((1, 1), 2.0**digits - 1)).all():
             below = np.full(at_minus_one.shape, -1)
-            return _last_failing(lambda count: reached(count.astype(float)), below, digits) + 1.0
+            return (
+                _last_failing(lambda count: reached(count.astype(float)), below, digits, cost) + 1.0
+            )
     top = np.array(_LARGEST).view(np.int64)
     below = np.full(at_minus_one.shape, -(2**63), np.int64)
-    below = _last_failing(lambda rank: reached(as_float(np.clip(rank, -top, top))), below, 64)
+    below = _last_failing(lambda rank: reached(as_float(np.clip(rank, -top, top))), below, 64, cost)
     return as_float(np.minimum(np.maximum(below, -top), top - 1) + 1)
 
 
-def _last_failing(reached: Callable[[Array], Array], below: Array, digits: int) -> Array:
+def _last_failing(reached: Callable[[Array], Array], below: Array, digits: int, cost: int) -> Array:
     """The greatest of the 2^digits integers from `below` up at which the condition fails."""
     # Each round tries several points at once along a new axis, as far as that comes cheap.
-    bits = next((own for own in (4, 2) if below.size * 2**own <= _CHEAP_CELLS), 1)
+    bits = next((own for own in (4, 2) if cost * below.size * 2**own <= _CHEAP_CELLS), 1)
     probes = np.arange(1, 2**bits).reshape(-1, *[1] * below.ndim)
     for shift in range(digits - bits, -1, -bits):  # sums wrap around only where they end in range
         below = below + ((~reached(below + (probes << shift))).sum(0) << shift)
