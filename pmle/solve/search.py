@@ -40,9 +40,9 @@ _SEARCHED_ROWS_NEEDED = 40
 _PILOT_ROWS_NEEDED, _PILOT_ROUNDS = 10, 2  # in many columns, so few are tried first
 _LIKE_SHARES = 5e-3  # a run whose shares are this near the best's is on its way to that maximum
 _LEAST_SHOWN = 10  # rows, with fewer of which any component may go unnoticed
-# An outlier lies beyond the bulk of the rows by these: in its range, and in log-density. Normal
-# rows reach about 1.7 and 5.
-_OUTLYING_RANGE, _OUTLYING_DROP = 3.0, 12.0
+_TAIL = 0.01  # of the rows, at each end; the others are the bulk
+_OUTLYING_RANGE = 3.0  # times the bulk's; 20,000 normal rows span 1.7 times
+_OUTLYING_DROP = 10.0  # in log-density, and 2 √columns more; normal rows fall about half as far
 _CLEAR_LEAD = 25.0  # in log-likelihood, beyond three standard deviations of overfitting
 _MOVES = 12  # in a round, each from the best so far
 CONFIRMED = 3  # times that a maximum is reached; a round's moves count as two starts
@@ -290,10 +290,7 @@ class Search:
         seen, every = (
             softmax(_log_joint(self.model, best, rows), axis=0)[2] for rows in (on_few.rows, sample)
         )
-        points = self.local.objective.densities.clustering_space(sample)
-        bulk = np.quantile(points[:, :: len(sample) // len(seen)], [too_few, 1 - too_few], axis=1)
-        is_far = np.ptp(points, axis=1) > _OUTLYING_RANGE * (bulk[1] - bulk[0])
-        if is_far.any() or seen.min() < np.quantile(seen, too_few) - _OUTLYING_DROP:
+        if _has_outliers(self.local.objective.densities.clustering_space(sample), seen):
             return False
         shortfall = np.maximum(np.quantile(every, too_few) - every, 0)
         possible = np.average(shortfall, weights=sample.weights[0]) * on_few.rows.weights.sum()
@@ -314,6 +311,16 @@ class Search:
         if not np.isin(maxima.log_likelihood, polished.log_likelihood).all():
             maxima = self._polished(maxima, screen, _POLISHED, _CONTENDER)
         return maxima, every
+
+
+def _has_outliers(points: Array, log_densities: Array) -> bool:
+    """In any dimension of `points` (dimensions, rows), or among a fit's log-densities."""
+    low, high = np.quantile(
+        points[:, :: len(points[0]) // len(log_densities)], [_TAIL, 1 - _TAIL], 1
+    )
+    drop = np.quantile(log_densities, _TAIL) - log_densities.min()
+    is_far = np.ptp(points, axis=1) > _OUTLYING_RANGE * (high - low)
+    return bool(is_far.any() or drop > _OUTLYING_DROP + 2 * np.sqrt(len(points)))
 
 
 def _log_joint(model: Model, values: Array, rows: Rows) -> Array:
