@@ -15,7 +15,6 @@ from pmle.backend.univariate.kinks import Kinks, is_on_kink
 from pmle.data.dataset import Dataset
 from pmle.data.rows import Rows, Totals, linear, summed
 from pmle.families.sample import Sample
-from pmle.solve.matrices import invert
 
 # These five were set by simulations like those of benchmarks/coverage.py.
 _SPREAD_ROUNDS = 4  # of reweighted least squares
@@ -89,8 +88,8 @@ def _design(kinks: Kinks, rows: Rows) -> Array:
 
 def _inverse_gram(design: Array, weights: Array) -> Array:
     gram = (design * weights[:, None]) @ design.mT
-    inverse = invert(gram)
-    return inverse if np.isfinite(inverse).all() else np.linalg.pinv(gram)  # a sample lacks a level
+    # A sample can lack a level. A fit through every row has no spread, and so no finite weights.
+    return np.linalg.pinv(np.where(np.isfinite(gram), gram, 0.0), hermitian=True)
 
 
 def _leverage(design: Array, inverse_gram: Array) -> Array:

@@ -88,3 +88,11 @@ def test_prediction_and_the_plot_give_the_fitted_quantile(rng):
     (line,) = result.plot("regression").axes[0].lines
     pyplot.close("all")
     assert line.get_ydata() == approx(intercept + slope * line.get_xdata())
+
+
+def test_a_fit_through_every_row_has_no_sandwich_errors():
+    frame = pd.DataFrame({"x": np.arange(30.0), "y": 2 * np.arange(30.0)})
+    model = family("laplace", mu={"formula": "x"}, b={"fixed": 1.5})
+    slope = fit(model, frame, data={"observed": "y"}).to_dict()["parameters"]["mu[x]"]
+    assert slope["estimate"] == approx(2)
+    assert slope["se"] is None
