@@ -176,7 +176,7 @@ def lookalike_findings(table: Table, roles: Roles) -> Iterator[Finding]:
         if not isinstance(dtype, pd.CategoricalDtype) or name in roles.carried:
             continue
         seen: dict[str, str] = {}
-        for level in dtype.categories:
+        for level in dtype.categories.tolist():
             plain = unicodedata.normalize("NFKC", level).casefold().strip(" .,;\0")
             if seen.setdefault(plain, level) != level:
                 yield Finding(

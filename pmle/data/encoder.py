@@ -88,7 +88,9 @@ class Encoder:
 
 def with_clusters(rows: Rows, table: Table, column: str) -> Rows:
     """Each name becomes a hash, so that the parts of a file need no common list of names."""
-    names = labels(table, column)
+    names = table.frame[column].array
+    if not isinstance(names, pd.Categorical):
+        names = labels(table, column)
     hashes = pd.util.hash_array(names.categories.to_numpy(object), categorize=False)
     keys = (hashes >> np.uint64(11)).astype(float)  # the 53 bits that a float holds
     return replace(rows, known={**rows.known, CLUSTER: keys[names.codes][None]})

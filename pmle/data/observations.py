@@ -117,10 +117,15 @@ class Observations:
     def members(self) -> dict[str, Array]:
         return group_members(self.table, self.roles)
 
+    @cached_property
+    def _of_groups(self) -> pd.DataFrame:
+        """The columns that each group keeps."""
+        roles = replace(self.roles, groups=())
+        return self.table.frame[[*roles.columns, *filter(None, [roles.signs]), *roles.carried]]
+
     def of_group(self, name: str) -> "Observations":
         roles = replace(self.roles, groups=())
-        columns = [*roles.columns, *filter(None, [roles.signs]), *roles.carried]
-        frame = self.table.frame.iloc[self.members[name]][columns]
+        frame = self._of_groups.take(self.members[name])
         table = Table(frame, f"group '{name}'", self.table.unit)
         index = None if self.index is None else self.index[self.members[name]]
         seed = derived_seed(self.seed, name)

@@ -135,13 +135,17 @@ def labels(table: Table, name: str, merged: dict[str, str] | None = None) -> pd.
             "codes may have become one. Store the column as text or as integers."
         )
         raise table.fault(int(np.argmax(rounded.fillna(False))), name, problem)
+    missing, merged = _missing_words(table), merged or {}
+    if column.dtype.kind in "iu" and not (merged or numeric_codes(tuple(table.missing))):
+        codes, found = pd.factorize(column, sort=True)  # each has just one spelling
+        spelt = pd.Index(list(map(str, found.tolist())), dtype=TEXT)
+        return pd.Categorical.from_codes(codes, spelt, validate=False)
     if is_ordered:
         codes, found = column.array.codes, column.array.categories
         is_used = np.bincount(codes + np.intp(1), minlength=len(found) + 1)[1:] > 0
     else:
         codes, found = pd.factorize(column.array)
         is_used = np.ones(len(found), bool)
-    missing, merged = _missing_words(table), merged or {}
     written = (
         cell_text(cell).strip() if used else "" for cell, used in zip(found.tolist(), is_used)
     )

@@ -69,7 +69,7 @@ class Clues:
 
 
 def level_clues(table: Table, name: str) -> Clues:
-    levels = frozenset(cells.labels(table, name).categories)
+    levels = frozenset(cells.labels(table, name).categories.tolist())
     is_stored = cells.is_stored(table.frame[name]) or table.frame[name].dtype == object
     return Clues(levels={table.source: levels}, is_stored=is_stored)
 

@@ -79,7 +79,7 @@ def memberships(
 ) -> pd.DataFrame:
     """Each row's log-density and, under a mixture, its probabilities and its class."""
     model, roles = state.model, state.encoder.roles
-    gaps = table.frame[list(roles.observed)].isna().to_numpy()
+    gaps = np.column_stack([pd.isna(table.frame[name].array) for name in roles.observed])
     absent = gaps.all(1) if roles.interval or roles.optional else gaps.any(1)
     log_density, probabilities = (
         np.where(absent, np.nan, own) for own in (log_density, probabilities)
