@@ -1,7 +1,6 @@
 """Holds the sampler's target to the PyMC model with its priors, in value and in slope."""
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from pmle.arrays import Array
 from pmle.backend import check
@@ -68,6 +67,8 @@ def _points(target: Target, direction: Array) -> Array:
 
 def _log_jacobian(target: Target, z: Array) -> tuple[Array, float]:
     """log |d free values / d z| up to a constant, by determinants, and its rounding error."""
+    from scipy.linalg import block_diag
+
     objective, model = target.objective, target.objective.model
     free = is_free(model)
     for positions, _ in simplexes(model):

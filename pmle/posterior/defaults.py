@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import rq
 
 from pmle.arrays import Array
 from pmle.backend.univariate.predictors import family_start, representative
@@ -116,6 +115,8 @@ def _for_coefficients(
 
     So it does not depend on a covariate's origin or units, or on a factor's reference level.
     """
+    from scipy.linalg import rq
+
     model, rows, objective = solution.model, solution.dataset.sample, solution.estimate.objective
     design, shares = rows.designs[formula], rows.weights[0] / rows.weights.sum()
     gram = (design * shares) @ design.T + _RIDGE * np.eye(len(design))

@@ -7,7 +7,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import exprel, softmax
 
 from pmle.arrays import Array
 
@@ -26,6 +25,8 @@ class PointwiseLoo(NamedTuple):
 @np.errstate(all="ignore")  # a tail of ties has no shape
 def smoothed_loo(log_likelihood: Array) -> PointwiseLoo:
     """`log_likelihood` is (rows, draws)."""
+    from scipy.special import exprel
+
     draws = log_likelihood.shape[1]
     tail = int(min(draws / 5, 3 * math.sqrt(draws)))
     ordered = np.sort(np.ascontiguousarray(log_likelihood))
@@ -51,6 +52,8 @@ def _generalised_pareto(excesses: Array) -> tuple[Array, Array]:
 
     It averages b = -shape / scale over their grid, by its profile likelihood.
     """
+    from scipy.special import softmax
+
     count = excesses.shape[1]
     points = 30 + math.isqrt(count)
     quartile = excesses[:, int(count / 4 - 0.5), None]

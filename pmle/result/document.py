@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
-import wcwidth
-
 WIDTH = 80
 _WIDEST_COLUMN = 44  # so that no one column takes much over half of the width
 _NARROWEST_WORDS = 16  # a column's words are wrapped to no less than this
@@ -55,10 +53,25 @@ def _one_line(text: str) -> str:
     return printable(text).replace("\n", " ")
 
 
+def _width(text: str) -> int:
+    """In a terminal's cells, of which a Chinese character takes two."""
+    if text.isascii():
+        return len(text)
+    import wcwidth  # it takes as long to load as all the rest of `pmle show`
+
+    return wcwidth.width(text)
+
+
+def _padded(text: str, width: int, aligns_left: bool) -> str:
+    spaces = " " * (width - _width(text))
+    return text + spaces if aligns_left else spaces + text
+
+
 def _wrapped(text: str, width: int, first: str = "", later: str = "") -> list[str]:
-    """Widths are in a terminal's cells, of which a Chinese character takes two."""
-    if wcwidth.width(first + text) <= width:
+    if _width(first + text) <= width:
         return [first + text]
+    import wcwidth
+
     return wcwidth.wrap(
         text,
         width,
@@ -84,7 +97,7 @@ def _widths(table: Table) -> list[int]:
     """Words are narrowed, the widest first, until the table fits. Numbers never are."""
     widths, least = [], []
     for place, column in enumerate(zip(table.header, *table.rows)):
-        heading, *cells = map(wcwidth.width, column)
+        heading, *cells = map(_width, column)
         numbers = 0 if place in table.worded else max(cells, default=0)
         widths.append(max(min(max([heading, *cells]), _WIDEST_COLUMN), numbers))
         least.append(max(_NARROWEST_WORDS, numbers))
@@ -112,12 +125,12 @@ def _table_lines(table: Table) -> list[str]:
 def _row_lines(row: Sequence[str], widths: Sequence[int], worded: Sequence[int]) -> Iterator[str]:
     """A long first label gets a line of its own. Other long words wrap within their column."""
     label, *rest = row
-    if wcwidth.width(label) > widths[0]:
+    if _width(label) > widths[0]:
         yield from _wrapped(label, WIDTH)
         label = ""
     gap = " " * (_ROOMY_GAP if _span(widths, _ROOMY_GAP) <= WIDTH else _GAP)
     for cells in zip_longest(*map(_wrapped, [label, *rest], widths), fillvalue=""):
         yield gap.join(
-            (wcwidth.ljust if place in worded else wcwidth.rjust)(cell, width)
+            _padded(cell, width, place in worded)
             for place, (cell, width) in enumerate(zip(cells, widths))
         )

@@ -9,7 +9,6 @@ lower triangular.
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import helmert
 
 from pmle.arrays import Array
 from pmle.backend.coordinates import FAR
@@ -36,6 +35,8 @@ class Decomposed(CovarianceCoordinates):
     """The diagonal cells are the volume and then the shape. Those below it are X."""
 
     def __init__(self, structure: GaussianStructure, anchor: Array) -> None:
+        from scipy.linalg import helmert
+
         super().__init__(structure)
         form, columns = structure.form, structure.columns
         self.has_axes = form.has_axes
