@@ -16,6 +16,7 @@ _CLUSTERS_PER_COMPONENT, _MORE_CLUSTERS = (
     2,
     6,
 )  # of the fine partition that new components come from
+_NOT_NORMAL = 12.0  # a χ² with 2 degrees of freedom passes this once in 400 times
 _INSERTED, _REPLACED = 4, 3  # clusters, and the components whose place each is tried in
 
 
@@ -219,12 +220,27 @@ def resized(
     return split
 
 
+def are_bell_shaped(x: Array, weights: Array, labels: Array) -> bool:
+    """Whether every class passes Jarque and Bera's test of normality along its long axis."""
+    for k in np.unique(labels):
+        own, shares = x[:, labels == k], weights[labels == k] / weights[labels == k].sum()
+        z = standardised(_along_long_axis(own, shares)[None], shares, whiten=False)[0]
+        skewness, excess = z**3 @ shares, z**4 @ shares - 3
+        if len(z) * (skewness**2 + excess**2 / 4) / 6 > _NOT_NORMAL:
+            return False
+    return True
+
+
+def _along_long_axis(x: Array, weights: Array) -> Array:
+    centred = x - (x @ weights / weights.sum())[:, None]
+    return np.linalg.eigh(centred * weights @ centred.T)[1][:, -1] @ centred
+
+
 def _half(rng: np.random.Generator, x: Array, weights: Array, style: int) -> Array:
     """A part of one component's rows: along its long axis, its core, or along any other line."""
-    centred = x - (x @ weights / weights.sum())[:, None]
-    white = standardised(x, weights, whiten=True)
     if style == 0:
-        return np.linalg.eigh(centred * weights @ centred.T)[1][:, -1] @ centred > 0
+        return _along_long_axis(x, weights) > 0
+    white = standardised(x, weights, whiten=True)
     if style == 1:
         return by_rank((white**2).sum(0), weights, np.array([0.4])) == 0
     cut = 0.5 if style == 2 and len(x) > 1 else rng.uniform(0.05, 0.35)

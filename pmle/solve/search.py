@@ -257,11 +257,22 @@ class Search:
 
         def on_first(rows: int, most: int | None = None) -> _Rounds:
             rounds = self._rounds(Screen(self.model, sample.take(order[:rows])), advance, most)
-            return rounds._replace(is_decided=self._is_decided(rounds, sample))
+            return self._confirmed(rounds, advance) if self._is_decided(rounds, sample) else rounds
 
         if has_pilot and (rounds := on_first(pilot, _PILOT_ROUNDS)).is_decided:
             return rounds
         return self._rounds(screen, advance) if size == len(sample) else on_first(size)
+
+    def _confirmed(self, rounds: _Rounds, advance: Callable[[int], object]) -> _Rounds:
+        """Components that hold several clusters can share them out in many ways, so move again."""
+        rows, scores = rounds.screen.rows, self.score(rounds.runs)
+        labels = _log_joint(self.model, rounds.runs.values[scores.argmax()], rows).argmax(0)
+        if partitions.are_bell_shaped(self._points(rows), rows.weights[0], labels):
+            return rounds._replace(is_decided=True)
+        tries = self._affordable(rows, 1, 2 * self.model.count)
+        runs = self._improved(rounds.runs, rounds.screen, tries, advance)
+        has_held = self.score(runs).max() < scores.max() + _CONTENDER
+        return rounds._replace(runs=runs, is_decided=bool(has_held))
 
     def _lead(self, runs: Maxima, screen: Screen) -> tuple[float, Array]:
         """The best run's lead over every other maximum, or 0 if unclear; and the runs like it."""
