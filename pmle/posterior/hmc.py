@@ -24,7 +24,7 @@ _MOST_PROBES = 4_000_000  # numbers in the probes of a batch: 32 MB for each cop
 # A path of π/2 takes a standard normal to an independent draw. One a little longer makes draws
 # antithetic, as those of NUTS are.
 _PATH_LENGTHS = (0.5 * math.pi, 0.75 * math.pi)
-_FIRST_STEPS, _MOST_STEPS = 3, 16  # of a path; a posterior that needs more is far from normal
+_FIRST_STEPS, _MOST_STEPS = 3, 16  # of a path: smooth posteriors take 1 to 4, and kinks more
 _SPARE_STEPS = 0.4  # matters for paths of one step, whose rejections gather in the tails
 _TEMPERATURE = 3.0  # at 3 the runs find the second modes that NUTS does, but not at 2 (measured)
 _DIVERGENT = 1000.0  # the error in energy, as in Stan and nutpie
@@ -76,7 +76,7 @@ def sample(target: Target, settings: Settings, seed: int) -> Draws | None:
             return None
         trace = sampler.draw(length)
         efficiency = _efficiency(trace)
-        aim = 2 * _LEAST_EFFICIENCY
+        aim = 2 * _LEAST_EFFICIENCY  # for a second, thinned stretch: room for a noisy estimate
         most_thinning = min(_MOST_THINNING, _MOST_GRADIENTS // sampler.steps)
         if aim / most_thinning <= efficiency < _LEAST_EFFICIENCY:
             sampler.whiten(trace)
