@@ -17,6 +17,9 @@ _MOST_ATTEMPTS = 60  # enough to double out to `_OPEN` and then to halve down to
 # first, long moves get a wide one, as a share of the profile's own scale.
 _FIRST_WIDTH, _NARROWING = 0.3, 0.6
 _OPEN = 1e4  # Wald standard errors after which a limit counts as absent
+# A profile has levelled off if, beyond so many standard errors, as far again would add no more than
+# this share of the drop that is still wanted.
+_LEVEL_FROM, _LEVEL_RISE = 4.0, 0.1
 _NEARLY_STRAIGHT = 0.1  # a larger correction to a step shows that the parabola is no guide
 _OVERSHOOT = 0.01  # in √(2 × drop): from so little past a limit, one step back is good to 1e-4
 
@@ -117,6 +120,7 @@ def _follow(
     aim, slope = 0.8 * z * units, np.zeros(len(which))
     share = np.full(len(which), _FIRST_WIDTH)
     limit = np.full(len(which), np.nan)
+    is_level, drop_inside = np.zeros(len(which), bool), np.zeros(len(which))
     has_failed = np.zeros(len(which), bool)  # at `outside`, which then says nothing of the limit
     better: dict[int, Array] = {}
     at = np.arange(len(which))  # the members still being followed
@@ -139,6 +143,13 @@ def _follow(
         stuck &= is_narrow
         on_bound = profiler.on_bound(found.theta)
         endless = short & ((stuck & ~on_bound) | (distance > _OPEN * units[at]))
+        # Arithmetic gives out at last on a profile that has levelled off short of the limit.
+        endless |= ~sound & is_level[at]
+        advance, wanted = distance - inside[at], z**2 / 2 - found.drop
+        is_flat = (found.drop - drop_inside[at]) / advance * distance < _LEVEL_RISE * wanted
+        is_flat &= distance > _LEVEL_FROM * units[at]
+        is_level[at] = np.where(short & (advance > units[at] / 2), is_flat, is_level[at])
+        drop_inside[at[short]] = found.drop[short]
         theta[at[short]] = found.theta[short]
         inside[at] = low = np.where(short, np.maximum(distance, inside[at]), inside[at])
         has_failed[at] = np.where(short, has_failed[at], ~sound)

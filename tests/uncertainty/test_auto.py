@@ -78,3 +78,12 @@ def test_batched_groups_choose_as_they_would_alone(name, rng):
             alone.summary().to_numpy(float), rel=1e-3, nan_ok=True
         )
     assert np.isfinite(column(result.groups["0"], "lower")).all()
+
+
+def test_a_profile_that_levels_off_has_no_limit_where_the_arithmetic_gives_out():
+    y = np.random.default_rng(2).gamma(1.3, size=20)
+    result = fit({"family": "normal", "truncated": {"lower": 0}}, y)
+    exponential = stats.expon.logpdf(y, scale=y.mean()).sum()  # the limit as sigma grows
+    assert 2 * (result.log_likelihood - exponential) < stats.chi2.ppf(0.95, 1)
+    assert result.to_dict()["parameters"]["sigma"]["upper"] is None
+    assert "open_interval" in codes(result)
