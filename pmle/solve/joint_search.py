@@ -16,6 +16,7 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.data.dataset import Dataset
 from pmle.model import Model
+from pmle.model.covariance import CODES, FORMS
 from pmle.model.gaussians import Gaussians, GaussianStructure
 from pmle.parallel.progress import progress
 from pmle.solve import em, proposals
@@ -52,6 +53,8 @@ _FRESH = 0.15  # from no earlier fit
 _OF_OWN_FORM = 0.5  # of the others
 _UNCHANGED = 0.4  # of the fits of another form and the same size
 _KEPT = 3  # fits of each candidate, to start from
+
+_CONTAINS = np.array([[FORMS[b].is_within(FORMS[a], 2, 2) for b in CODES] for a in CODES])
 
 
 class Searched(NamedTuple):
@@ -100,10 +103,12 @@ class _Search:
         size = dataset.sample.weights.sum()
         scale = dataset.total / size
         self.penalty = free * (math.log(dataset.total) + scale - 1) / (2 * scale)
-        more_rows = max(min(size, len(dataset.sample)) / _REACH_ROWS, 1)
+        more_rows = max(size / _REACH_ROWS, 1)
         self.least_reach = (_REACH + _REACH_PER_PARAMETER * free) * math.sqrt(more_rows)
         self.best = np.full(len(models), -np.inf)  # each one's highest score
         self.first_lead = -np.inf
+        forms = self.joint.forms
+        self.contains = _CONTAINS[forms[:, None], forms] & (self.counts[:, None] >= self.counts)
         self.starts, self.reached = np.zeros((2, len(models)), int)
         self.in_vain = np.zeros(len(models))  # starts since the last improvement
         self.trees = self._from_trees()
@@ -172,16 +177,13 @@ class _Search:
 
     def _due(self) -> Array:
         """How many more starts each candidate should get."""
-        standing, forms = self.best - self.penalty, self.joint.forms
-        # One with no sound run is judged by its neighbours of the same form.
-        is_beside = (forms[:, None] == forms) & (np.abs(self.counts[:, None] - self.counts) == 1)
-        beside = np.where(is_beside, standing, -np.inf).max(1) - self.reach
-        standing = np.where(np.isfinite(standing), standing, beside)
+        # A candidate can fit as well as any that it contains, whatever its own runs have found.
+        standing = np.where(self.contains, self.best, -np.inf).max(1) - self.penalty
         nearness = np.nan_to_num(np.exp((standing - self.lead) / self.reach))
         wanted = _STARTS_PER_COMPONENT * self.counts * nearness
         wanted += _SHARED_STARTS / len(wanted) * nearness**_SHARED_FALL
         wanted *= min((len(self.joint.spread) + 0.5) / (_FEW_COLUMNS + 0.5), 1)
-        leader = standing.argmax()
+        leader = (self.best - self.penalty).argmax()
         if self.counts[leader] > 1 and self.reached[leader] < CONFIRMED:
             wanted *= 2
         return np.where(self.counts > 1, np.maximum(np.round(wanted - self.in_vain), 0), 0)

@@ -123,6 +123,6 @@ def test_weights_in_the_millions_leave_the_estimate_as_it_is():
 
 
 def test_columns_of_zeros_and_ones_have_an_estimate_on_the_floor():
-    table = (FAITHFUL > FAITHFUL.median()).assign(odd=FAITHFUL.waiting % 2).astype(float)
+    table = (FAITHFUL.median() < FAITHFUL).assign(odd=FAITHFUL.waiting % 2).astype(float)
     result = fit(gaussians([2, 3], ["EII", "VII", "EEE"]), table, data={"observed": list(table)})
     assert result.status == "boundary"
