@@ -13,7 +13,7 @@ carData Davis repwt | carData Salaries salary | carData SLID wages | ggplot2 mpg
 ggplot2 msleep sleep_total | ISLR Auto weight | AER CPS1985 wage | survival cancer meal.cal
 """
 # The package, the table, the column of known classes, and the columns to cluster. The search among
-# many mixtures was tuned on these, and on COLUMNS.
+# many mixtures was tuned on these, on COLUMNS, and on MASS's Boston and modeldata's concrete.
 TABLES = """
 datasets iris Species Sepal.Length Sepal.Width Petal.Length Petal.Width
 palmerpenguins penguins species bill_length_mm bill_depth_mm flipper_length_mm body_mass_g
@@ -43,10 +43,8 @@ ISLR Hitters AtBat Hits HmRun Runs RBI Walks Years
 carData Salaries yrs.since.phd yrs.service salary
 ISLR Credit Income Limit Rating Age
 AER CASchools lunch expenditure income english read math
-MASS Boston rm age dis lstat medv
 Ecdat Housing price lotsize
 psych sat.act age ACT SATV SATQ
-modeldata concrete cement water coarse_aggregate fine_aggregate compressive_strength
 mosaicData Gestation gestation wt age ht
 gapminder gapminder lifeExp gdpPercap
 AER HMDA pirat hirat lvrat
@@ -54,9 +52,9 @@ ISLR Wage age logwage
 survival flchain age kappa lambda
 """
 UNSEEN_COLUMNS = """
-MASS galaxies dat | ISLR Hitters Salary | ISLR Credit Income | AER CASchools read
-Ecdat Housing price | modeldata concrete compressive_strength | mosaicData Gestation wt
-gapminder gapminder lifeExp | AER HMDA lvrat | ISLR Wage logwage
+MASS galaxies dat | ISLR Hitters Salary | AER CASchools read | Ecdat Housing price
+modeldata concrete compressive_strength | mosaicData Gestation wt | gapminder gapminder lifeExp
+AER HMDA lvrat | ISLR Wage logwage | survival flchain kappa
 """
 
 

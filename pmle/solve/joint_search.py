@@ -4,7 +4,7 @@ Every candidate starts from two hierarchical trees. In each later round, candida
 how near the lead they are. Most starts are the fits of neighbours in size and form, with components
 split and merged. A run that is still rising stays for the next round.
 
-The constants were tuned on the real tables and columns that `benchmarks/tables.py` marks so.
+The constants were tuned on the real tables and columns that `benchmarks/tables.py` names.
 """
 
 import math
@@ -38,7 +38,7 @@ _REACH_PER_GAIN = 0.5  # of what the lead has gained since the trees: a rugged l
 _RACED_WITHIN = 3.0  # reaches of the lead
 
 # Starts that must bring nothing before a candidate is left alone.
-_STARTS_PER_COMPONENT = 15  # for the leader; they fall by e for each reach behind it
+_STARTS = 4  # times its components squared, for the leader; they fall by e for each reach behind it
 _SHARED_STARTS, _SHARED_FALL = 120, 0.1  # for all candidates together, falling this much slower
 _FEW_COLUMNS = 3.5  # with fewer there are fewer maxima, and so fewer starts
 _IMPROVEMENT = 1.0  # in log-likelihood, after which most of those starts are due again:
@@ -46,12 +46,14 @@ _DUE_AGAIN, _DUE_AGAIN_TO_ALL = 0.7, 0.5  # to that candidate and, if it now lea
 
 _ROUND_COST = 5000.0  # microseconds for one step of a round's runs: several times its Python
 _ROUND_STARTS = (30, 400)
-_LEAST_STARTS, _MOST_ROUNDS = 10, 30
+_FAR_PRIORITY = 0.05  # of a distant candidate's starts, against the leader's
+_LEAST_STARTS, _MOST_ROUNDS = 10, 40
 
 # Shares of the starts.
 _FRESH = 0.15  # from no earlier fit
 _OF_OWN_FORM = 0.5  # of the others
 _UNCHANGED = 0.4  # of the fits of another form and the same size
+_INSERTED = 0.6  # of the added components; the others are split off
 _KEPT = 3  # fits of each candidate, to start from
 
 _CONTAINS = np.array([[FORMS[b].is_within(FORMS[a], 2, 2) for b in CODES] for a in CODES])
@@ -175,12 +177,15 @@ class _Search:
         if not np.isfinite(self.first_lead):
             self.first_lead = self.lead
 
+    def _nearness(self, reach: Array) -> Array:
+        """1 for the leader. A candidate can fit as well as any that it contains."""
+        standing = np.where(self.contains, self.best, -np.inf).max(1) - self.penalty
+        return np.nan_to_num(np.exp((standing - self.lead) / reach))
+
     def _due(self) -> Array:
         """How many more starts each candidate should get."""
-        # A candidate can fit as well as any that it contains, whatever its own runs have found.
-        standing = np.where(self.contains, self.best, -np.inf).max(1) - self.penalty
-        nearness = np.nan_to_num(np.exp((standing - self.lead) / self.reach))
-        wanted = _STARTS_PER_COMPONENT * self.counts * nearness
+        nearness = self._nearness(self.reach)
+        wanted = _STARTS * self.counts**2 * nearness
         wanted += _SHARED_STARTS / len(wanted) * nearness**_SHARED_FALL
         wanted *= min((len(self.joint.spread) + 0.5) / (_FEW_COLUMNS + 0.5), 1)
         leader = (self.best - self.penalty).argmax()
@@ -195,7 +200,11 @@ class _Search:
         if (total := due.sum()) < _LEAST_STARTS:
             return self.trees.take(slice(0))
         affordable = np.clip(_ROUND_COST * total / (due @ self.joint.costs), *_ROUND_STARTS)
-        candidate = rng.choice(len(due), int(min(total, affordable)), p=due / total)
+        # However far the reach, the nearest candidates are served first.
+        waiting = np.repeat(np.arange(len(due)), due.astype(int))
+        priority = (self._nearness(self.least_reach) + _FAR_PRIORITY)[waiting]
+        candidate = waiting[np.argsort(rng.exponential(size=len(waiting)) / priority)]
+        candidate = rng.permutation(candidate[: int(affordable)])
         parents, has_parent = self._parents(candidate)
         is_fresh = ~has_parent | (rng.random(len(candidate)) < _FRESH)
         rows, counts = self.joint.filled, self.counts[candidate[is_fresh]]
@@ -222,7 +231,9 @@ class _Search:
         suits = self.counts[of_runs] == sizes[:, None]
         suits &= any_form | (forms[of_runs] == forms[candidate, None])
         # With Gumbel noise, a run's chance falls by e for each reach behind the best.
-        noisy = self._standings() + self.reach[candidate, None] * rng.gumbel(size=suits.shape)
+        least, most = self.least_reach[candidate, None], self.reach[candidate, None]
+        reach = least * (most / least) ** rng.random(least.shape)
+        noisy = self._standings() + reach * rng.gumbel(size=suits.shape)
         noisy = np.column_stack([np.where(suits, noisy, -np.inf), np.full(len(suits), -np.inf)])
         return noisy.argmax(1), np.isfinite(noisy.max(1))
 
@@ -231,10 +242,11 @@ class _Search:
         more = self.counts[candidate] - self.counts[of_parents]
         is_unchanged = (of_parents != candidate) & (rng.random(len(more)) < _UNCHANGED)
         is_moved = (more == 0) & ~is_unchanged
-        merges, splits = is_moved | (more < 0), is_moved | (more > 0)
+        merges, adds = is_moved | (more < 0), is_moved | (more > 0)
         leader = self.runs.take(self._standings().argmax(keepdims=True))
-        places = proposals.places(rng, rows, self.joint.log_densities(leader), len(parents))
-        fits = proposals.split_and_merge(rng, self.runs.fits.take(parents), merges, splits, places)
+        number, count = rng.binomial(adds.sum(), _INSERTED), self.counts[leader.candidate[0]]
+        inserted = proposals.insertions(rng, rows, self.joint.log_densities(leader), number, count)
+        fits = proposals.split_and_merge(rng, self.runs.fits.take(parents), merges, adds, inserted)
         return Runs.starting(candidate, fits)
 
     def results(self) -> list[Searched]:

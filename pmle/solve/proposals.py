@@ -14,9 +14,10 @@ from pmle.solve import partitions
 _TREE_ROWS = 400  # a tree's time grows with their square, and EM then places the rest
 _SPLIT = 0.8  # standard deviations from a normal's mean to the mean of each half: √(2 / π)
 _CORE = 0.3  # of a component's variance, when it is split into a core and a shell
-_NEW_SPREADS = (0.15, 0.8)  # of an inserted component, against the one that it comes from
-_NEW_WEIGHTS = (0.03, 0.5)  # likewise
-_KINDS = (0.45, 0.1, 0.45)  # how often a new component is a half, a core, or inserted at a row
+_CORES = 0.2  # of the splits
+_LEAST_VARIANCE = 0.02  # of a column's, over a neighbourhood's rows squared, so none is singular
+_WORST_ROWS, _MOST_CELLS = 50, 6000  # neighbourhoods come from the least likely rows and a sample
+_LEAST_TRIED = 100  # neighbourhoods in a round
 
 
 def tree_partitions(rng: np.random.Generator, rows: Rows, counts: Array) -> tuple[Rows, Array]:
@@ -53,23 +54,71 @@ def at_random_rows(
     return Gaussians(weights, rows.y[0].T[chosen], cov.repeat(size, 1))
 
 
-def places(rng: np.random.Generator, rows: Rows, log_densities: Array, count: int) -> Array:
-    """(count, columns): half are any rows, and half rank log-uniformly from the least likely."""
-    badly_fitted = (len(rows) ** rng.random(count)).astype(int) - 1
-    ranks = np.where(rng.random(count) < 0.5, badly_fitted, rng.integers(len(rows), size=count))
-    return rows.y[0].T[np.argsort(log_densities)[ranks]]
+def insertions(
+    rng: np.random.Generator, rows: Rows, log_densities: Array, number: int, count: int
+) -> Gaussians:
+    """Components to add to a fit that has about `count`, and gives the rows these densities.
+
+    Each is a neighbourhood of rows. Half are those that the fit most underrates, out of many
+    (Verbeek, Vlassis and Kröse, 2003). The others lie around rows that it fits badly.
+    """
+    order = np.argsort(log_densities)
+    others = rng.permutation(order[_WORST_ROWS:])[: _MOST_CELLS // len(rows.y[0])]
+    chosen = np.r_[order[:_WORST_ROWS], others]
+    rows, log_densities = rows.take(chosen), log_densities[chosen]
+    weights, columns, largest = rows.weights[0], len(rows.y[0]), max(len(rows) / count, 1)
+
+    remote, tried = number // 2, max(number, _LEAST_TRIED)
+    worst = _log_uniform(rng, 1, min(_WORST_ROWS, len(rows)), remote) - 1
+    anywhere = rng.choice(len(rows), tried, p=weights / weights.sum())
+    sizes = np.r_[
+        _log_uniform(rng, 1, largest, remote),
+        _log_uniform(rng, min(2 * (columns + 1), largest), largest, tried),
+    ]
+    shares, fits = _neighbourhoods(rows, np.r_[worst, anywhere], sizes)
+
+    totals = np.maximum(shares.sum(1), NO_WEIGHT)
+    peaks = np.log(fits.w) - np.linalg.slogdet(fits.cov)[1] / 2
+    excess = (peaks - shares @ log_densities / totals)[remote:]
+    gains = np.sqrt(totals[remote:]) * (excess - np.median(excess))
+    kept = np.r_[np.arange(remote), remote + np.argsort(-gains)[: number - remote]]
+    return fits.take(rng.permutation(kept))
+
+
+def _log_uniform(rng: np.random.Generator, least: float, most: float, number: int) -> Array:
+    return (least * (most / least) ** rng.random(number)).astype(int)
+
+
+def _neighbourhoods(rows: Rows, seeds: Array, sizes: Array) -> tuple[Array, Gaussians]:
+    """The weights of so many rows nearest to each seed, and a component for each such set."""
+    y, weights = rows.y[0], rows.weights[0]
+    x = partitions.standardised(y, weights, whiten=False)
+    distances = (x * x).sum(0) - 2 * x.T[seeds] @ x
+    limits = np.sort(distances)[np.arange(len(seeds)), sizes - 1]
+    shares = (distances <= limits[:, None]) * weights
+    totals = shares.sum(1)
+    mu = shares @ y.T / totals[:, None]
+    centred = y - mu[..., None]
+    cov = (centred * shares[:, None]) @ centred.mT / totals[:, None, None]
+    least = np.diag(_LEAST_VARIANCE * y.var(1)) / sizes[:, None, None] ** 2
+    return shares, Gaussians(totals / weights.sum(), mu, cov + least)
 
 
 def split_and_merge(
-    rng: np.random.Generator, fits: Gaussians, merges: Array, splits: Array, sites: Array
+    rng: np.random.Generator, fits: Gaussians, merges: Array, adds: Array, inserted: Gaussians
 ) -> Gaussians:
     """Each fit with two components merged, one added, both or neither (Ueda and others, 2000).
 
-    `sites` (fits, columns) are where a component may be inserted.
+    The first fits that add one take it from `inserted`, and the others split one of their own.
     """
     fits = Gaussians(*map(np.array, fits))
     _merge(rng, fits, np.flatnonzero(merges))
-    _split(rng, fits, np.flatnonzero(splits), sites[splits])
+    inserting, splitting = np.split(np.flatnonzero(adds), [len(inserted.w)])
+    _split(rng, fits, splitting)
+    unused = inserting, fits.w[inserting].argmin(1)
+    fits.w[inserting] *= np.where(fits.w[inserting] > NO_WEIGHT, 1 - inserted.w[:, None], 1)
+    for whole, own in zip(fits, inserted):
+        whole[unused] = own
     order = np.arange(len(fits.w))[:, None], np.argsort(fits.w <= NO_WEIGHT, 1, stable=True)
     return Gaussians(*(array[order] for array in fits))
 
@@ -98,29 +147,16 @@ def _merge(rng: np.random.Generator, fits: Gaussians, which: Array) -> None:
     cov[kept] += share[..., None] * (cov[freed] - cov[kept] + (1 - share[..., None]) * _outer(gap))
 
 
-def _split(rng: np.random.Generator, fits: Gaussians, which: Array, sites: Array) -> None:
+def _split(rng: np.random.Generator, fits: Gaussians, which: Array) -> None:
+    """A component, more often a heavy one, becomes two halves, or a core and a shell."""
     w, mu, cov = fits
-    count = len(which)
-    kind = rng.choice(len(_KINDS), count, p=_KINDS)
-    is_half, is_core, is_inserted = (kind == np.arange(len(_KINDS))[:, None])[..., None]
-    distances = ((mu[which] - sites[:, None]) ** 2 / fits.variances[which]).sum(-1)
-    nearest = np.where(w[which] > NO_WEIGHT, distances, np.inf).argmin(1)
-    old = which, np.where(is_inserted[:, 0], nearest, _draw(rng, w[which], 1.0))
-    new = which, w[which].argmin(1)
-
+    old, new = (which, _draw(rng, w[which], 1.0)), (which, w[which].argmin(1))
+    is_core = rng.random((len(which), 1)) < _CORES
     # The regression of the columns on a random contrast leans towards the long axis.
-    contrast = rng.standard_normal(sites.shape) / np.sqrt(fits.variances[old])
+    contrast = rng.standard_normal(mu[old].shape) / np.sqrt(fits.variances[old])
     slope = np.matvec(cov[old], contrast)
-    shift = is_half * _SPLIT * slope / np.sqrt(np.vecdot(slope, contrast))[:, None]
-    inserted_spread, inserted_weight = (
-        least * (most / least) ** rng.random((count, 1))
-        for least, most in (_NEW_SPREADS, _NEW_WEIGHTS)
-    )
-    narrowing = np.select([is_core, is_inserted], [_CORE, inserted_spread**2], 1.0)
-    w[new] = w[old] * np.where(is_inserted, inserted_weight, 0.5)[:, 0]
-    w[old] -= w[new]
-    mu[new] = np.where(is_inserted, sites, mu[old] + shift)
-    mu[old] -= shift
-    cov[old] -= _outer(shift)
-    cov[new] = cov[old] * narrowing[..., None]
-    cov[old] *= np.where(is_core, 2 - _CORE, 1.0)[..., None]
+    shift = ~is_core * _SPLIT * slope / np.sqrt(np.vecdot(slope, contrast))[:, None]
+    w[old] = w[new] = w[old] / 2
+    mu[old], mu[new] = mu[old] - shift, mu[old] + shift
+    within, narrowing = cov[old] - _outer(shift), np.where(is_core, _CORE, 1.0)[..., None]
+    cov[old], cov[new] = (2 - narrowing) * within, narrowing * within

@@ -104,8 +104,8 @@ def test_a_list_without_any_estimate_gives_each_reason():
 def test_merging_keeps_the_mean_and_the_covariance(rng):
     roots = rng.normal(size=(20, 3, 2, 2))
     fits = Gaussians(rng.dirichlet([2, 2, 2], 20), rng.normal(size=(20, 3, 2)), roots @ roots.mT)
-    everyone, sites = np.ones(20, bool), np.zeros((20, 2))
-    merged = proposals.split_and_merge(rng, fits, everyone, ~everyone, sites)
+    everyone, nothing = np.ones(20, bool), Gaussians(*(array[:0, 0] for array in fits))
+    merged = proposals.split_and_merge(rng, fits, everyone, ~everyone, nothing)
 
     def moments(w, mu, cov):
         second = np.einsum("bk,bkij->bij", w, cov + mu[..., None] * mu[..., None, :])
