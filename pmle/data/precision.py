@@ -45,12 +45,14 @@ def recording_step(values: Array, counts: Array) -> float:
     allowed = _STRAYS * counts.sum()
     common = values[counts >= np.sort(counts)[-_COMMONEST:][0]]
     middle = slice(max(len(gaps) - _MIDDLE_GAPS, 0) // 2, (len(gaps) + _MIDDLE_GAPS) // 2)
+    # Within the slack, a step finer than this would divide most gaps whatever they were.
+    finest = 2 * _RELATIVE_SLACK * np.median(gaps)
     for basis in (np.diff(common), gaps):
         smallest = basis[basis > rounding].min(initial=np.inf)
         if smallest == np.inf:
             continue
         for step in smallest / np.arange(1, _FINEST_DIVISION + 1):
-            if strays[middle] @ ~_divides(step, gaps[middle]) > allowed:
+            if step < finest or strays[middle] @ ~_divides(step, gaps[middle]) > allowed:
                 continue
             on_grid = _divides(step, gaps) & ((gaps > step / 2) | (gaps <= rounding))
             if strays @ ~on_grid <= allowed and on_grid.mean() > 1 / 2:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pmle
+from pmle.data.precision import recording_step
 from pmle.solve.search import Search
 
 
@@ -37,3 +38,8 @@ def test_a_few_distant_rows_keep_the_search_going(monkeypatch):
     fit, decisions = fit_noting_decisions(monkeypatch, x)
     assert decisions == [False]
     assert min(fit.estimates[f"w[{k}]"] for k in range(3)) == pytest.approx(15 / len(x))
+
+
+def test_many_unrounded_values_have_no_recording_step():
+    columns = np.sort(np.random.default_rng(2).normal(size=(20, 20_000)))
+    assert not any(recording_step(values, np.ones(len(values))) for values in columns)
