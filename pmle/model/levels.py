@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pmle.arrays import Array
+from pmle.arrays import Array, batch_product
 from pmle.data.rows import Rows
 
 _INDICATORS = "\0indicators"  # their key in `Rows.known`
@@ -38,13 +38,14 @@ class Levels:
 
     def counts(self, memberships: Array, rows: Rows) -> Array:
         """(batch, classes, rows) -> (batch, classes, levels)"""
-        return _product(memberships, self.indicators(rows).mT).astype(float)
+        return batch_product(memberships, self.indicators(rows).mT).astype(float)
 
     def summed(self, by_level: Array, rows: Rows) -> Array:
         """(batch, classes, levels) -> (batch, classes, rows): over the levels that each row has."""
         blocks = [rows] if _INDICATORS in rows.known else map(rows.take, rows.slices(len(self) + 1))
         each = [
-            _product(by_level.astype(seen.dtype), seen) for seen in map(self.indicators, blocks)
+            batch_product(by_level.astype(seen.dtype), seen)
+            for seen in map(self.indicators, blocks)
         ]
         return np.concatenate(each, -1) if len(each) > 1 else each[0]
 
@@ -68,11 +69,3 @@ class Levels:
         ends = zip(self._firsts, self._firsts + self._lengths)
         commonest = [first + p[first:stop].argmax() for first, stop in ends]
         return np.delete(np.arange(len(self)), np.array(commonest, int))
-
-
-def _product(left: Array, right: Array) -> Array:
-    """A matrix that the whole batch shares is read just once."""
-    if len(right) > 1:
-        return left @ right
-    batch, count, inner = left.shape
-    return (left.reshape(batch * count, inner) @ right[0]).reshape(batch, count, right.shape[-1])

@@ -4,7 +4,6 @@ Each trial value costs a tail probability for every row, so this takes about ten
 `first_reaching` takes 64.
 """
 
-from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -24,7 +23,7 @@ def average_quantile(fitted: Univariate, weights: Array, level: float) -> Array:
         return (by_row * weights).sum(-1) / weights.sum()
 
     def excess(y: Array, members: Array) -> Array:
-        own, at = _members(fitted, members.astype(int).ravel()), y.reshape(-1, 1)
+        own, at = fitted.members(members.astype(int).ravel()), y.reshape(-1, 1)
         gap = 1 - level - average(own.above(at)) if level > 0.5 else average(own.below(at)) - level
         return np.where(gap == 0, np.finfo(float).eps, gap).reshape(y.shape)  # a tie has reached it
 
@@ -42,18 +41,3 @@ def average_quantile(fitted: Univariate, weights: Array, level: float) -> Array:
     if fitted.has_atom_at_zero:
         quantile = np.where((lower < 0) & (upper >= 0), 0.0, quantile)
     return np.where(found.success, quantile, np.nan)[:, None]
-
-
-def _members(fitted: Univariate, which: Array) -> Univariate:
-    def taken(values: Array) -> Array:
-        return values[which] if len(values) > 1 else values
-
-    parts = [
-        replace(
-            part,
-            inputs={name: taken(values) for name, values in part.inputs.items()},
-            log_weight=taken(part.log_weight),
-        )
-        for part in fitted.parts
-    ]
-    return replace(fitted, parts=parts)

@@ -141,15 +141,22 @@ class Univariate:
                 return values
             return np.broadcast_to(values, chosen.shape)[chosen][None]
 
+        return self._each(flat)
+
+    def members(self, which: Array) -> "Univariate":
+        """Those of the batch at these positions."""
+        return self._each(lambda values: values[which] if len(values) > 1 else values)
+
+    def _each(self, change: Callable[[Array], Array]) -> "Univariate":
         parts = [
             replace(
                 part,
-                inputs={name: flat(values) for name, values in part.inputs.items()},
-                log_weight=flat(part.log_weight),
+                inputs={name: change(values) for name, values in part.inputs.items()},
+                log_weight=change(part.log_weight),
             )
             for part in self.parts
         ]
-        return Univariate(parts, self.limits and (flat(self.limits[0]), flat(self.limits[1])))
+        return Univariate(parts, self.limits and (change(self.limits[0]), change(self.limits[1])))
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> Array:
         """(batch, 1, rows)"""

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmle.arrays import Array
+from pmle.arrays import Array, batch_product
 from pmle.backend.gaussian.gaps import Completed
 from pmle.backend.mixtures import softmax
 from pmle.data.rows import Blocks, Rows, Totals, add_up
@@ -87,13 +87,6 @@ class Moments(NamedTuple):
     size: Array  # (batch, components)
     first: Array  # (batch, components, columns)
     second: Array  # (batch, components, columns, columns); shared out by size, if tied
-
-
-def _product(left: Array, right: Array) -> Array:
-    """One large product rather than many small ones, where the batch shares its data."""
-    if len(right) > 1:
-        return left @ right
-    return (left.reshape(-1, left.shape[-1]) @ right[0]).reshape(*left.shape[:-1], -1)
 
 
 def whitener(cov: Array, correlated: bool) -> Array:
@@ -195,7 +188,7 @@ class EStep:
 
     def _log_joint_of_centred(self, table: Array) -> Array:
         batch, count, columns = self.mean.shape
-        z = _product(self._affine.reshape(batch, count * columns, -1), table)
+        z = batch_product(self._affine.reshape(batch, count * columns, -1), table)
         z = z.reshape(len(z), count, columns, -1)
         log_joint = np.einsum("bkin,bkin->bkn", z, z)
         log_joint *= -0.5
@@ -251,13 +244,13 @@ class EStep:
 
     def _by_features(self, rows: Rows) -> tuple[Totals, Array, Array]:
         weights, table = rows.weights, self.features.of_rows(rows.y, self.dtype)
-        log_joint = _product(self.coefficients, table)
+        log_joint = batch_product(self.coefficients, table)
         odds, total, log_density = softmax(log_joint, floor=_LEAST_LOG[self.dtype])
         scaling = (weights.astype(self.dtype, copy=False) / total)[:, None]
         if len(odds) == 1 and table.shape[1] < odds.shape[1]:
             raw = odds @ (table * scaling).mT
         else:
-            raw = _product(odds * scaling, table.mT)
+            raw = batch_product(odds * scaling, table.mT)
         value = np.vecdot(log_density, weights, dtype=float)
         sums = (raw.astype(float), *_scatter(self.features, table, weights))
         return (value, 0.0, 0.0, 0.0, *sums), odds, total
@@ -343,6 +336,6 @@ def partition_moments(features: Features, rows: Rows, shares: Array) -> tuple[Ar
         moments = _own_moments(rows.y, weighted, shares, centres)
     else:
         table = features.of_rows(rows.y)
-        raw = _product(weighted, table.mT)
+        raw = batch_product(weighted, table.mT)
         moments = centre_moments(features, offset, raw, *_scatter(features, table, rows.weights))
     return centres, Moments(np.zeros(len(shares)), *moments)
