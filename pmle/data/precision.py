@@ -30,10 +30,11 @@ def tally(rows: Rows, column: int) -> tuple[Array, Array]:
     y, weights = rows.y[0, column], rows.weights[0]
     seen = rows.exact[0] & np.isfinite(y) & (weights > 0)
     # Rows that count once need only be sorted, which is ten times as quick as ranking them.
-    values, once = np.unique(y[seen]), np.sort(y[seen & (weights == 1)])
-    others = seen & (weights != 1)
-    counts = np.bincount(np.searchsorted(values, y[others]), weights[others], len(values))
-    return values, counts + np.diff(np.searchsorted(once, values), append=len(once)).astype(float)
+    values, counts = np.unique(y[seen], return_counts=True)
+    weighted = seen & (weights != 1)
+    places = np.searchsorted(values, y[weighted])
+    once = (counts - np.bincount(places, minlength=len(values))).astype(float)
+    return values, once + np.bincount(places, weights[weighted], len(values))
 
 
 def recording_step(values: Array, counts: Array) -> float:
