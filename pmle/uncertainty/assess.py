@@ -207,7 +207,8 @@ def _by_profile(by_wald: Assessment, config: Config, workers: Workers) -> Assess
     as_batch = Intervals(*np.array(by_wald.intervals)[:, None])
     profiler = FitProfiler(solution, quantities)
     steps = _first_steps(solution, len(estimates))
-    found, better = profile(profiler, estimates[None], as_batch, level, steps)
+    is_asked_for = config.uncertainty.intervals != "auto"
+    found, better = profile(profiler, estimates[None], as_batch, level, steps, is_asked_for)
     if better and (improved := _improved(solution, better[0])):
         return assess(improved, config, workers)
     intervals = Intervals(*np.array(found)[:, 0])

@@ -15,6 +15,7 @@ from pmle.backend.objective import Objective
 from pmle.data.rows import Blocks
 from pmle.model.ordering import exchangeable
 from pmle.solve import range_edges
+from pmle.solve.matrices import invert
 from pmle.solve.newton import newton
 from pmle.solve.smoothing import ROUGH
 from pmle.solve.solution import Solution
@@ -26,7 +27,11 @@ _STEP = 1e-6  # of a forward difference in theta; its error moves a limit only t
 # Over a shorter step the slopes differ mostly by their errors, and over a longer one the curvature.
 _SECANT_LENGTHS = (100 * _STEP, 1.0)
 _LEAST_COSINE = 0.01  # below it, a secant update would divide by nearly nothing
-_TOLERANCE, _MOST_STEPS = 1e-9, 150
+_MOST_STEPS = 150
+# With so little to gain, a smooth likelihood's parabola stands in for the last step. Beside a kink
+# or a barrier, the curvature at one point says too little of the next.
+_SMOOTH_TOLERANCE, _SHARP_TOLERANCE = 1e-3, 1e-9
+_LONGEST_PREDICTION = 2.0  # in unit-free coordinates
 _NEARLY_CONVERGED = 1e-4  # a gain that cannot move a limit visibly
 _ROUNDINGS = (100 * ROUGH, 10 * ROUGH, ROUGH)  # of a kink, as shares of the spread
 _REOPENED = 5.0  # log units from the centre, where a parameter still has a slope
@@ -36,6 +41,12 @@ class ProfilePoints(NamedTuple):
     theta: Array
     position: Array  # of each member's quantity, on the link scale
     drop: Array  # of the log-likelihood, from the estimate's; NaN if no maximum was found
+    tangent: Array  # the change in theta along the profile, for a unit of position
+
+
+def _tangent(covariance: Array, slope: Array) -> Array:
+    direction = np.matvec(covariance, slope)
+    return np.nan_to_num(direction / np.vecdot(direction, slope)[:, None])
 
 
 class _Secant:
@@ -74,6 +85,25 @@ class Profiler:
         self.quantities, self.objective, self.blocks = quantities, objective, blocks
         self.theta, self.maximum = theta, maximum
         self._smooth = objective
+        is_sharp = objective.kinks or range_edges.without_barrier(objective) is not objective
+        self._tolerance = _SHARP_TOLERANCE if is_sharp else _SMOOTH_TOLERANCE
+
+    def start(self, fits: Array, which: Array) -> ProfilePoints:
+        """Each member's estimate, as the top of its profile."""
+        own, place = np.unique(fits, return_inverse=True)
+        hessian = self._smooth.evaluate(self.theta[own], self.blocks.members(own), 2).hessian
+        position, slope = self.measure(self.theta[fits], which)
+        tangent = _tangent(invert(-hessian)[place], slope)
+        return ProfilePoints(self.theta[fits], position, np.zeros(len(fits)), tangent)
+
+    def predicted(self, theta: Array, move: Array, fits: Array, most_drop: float) -> Array:
+        """Makes each move that is short and keeps the likelihood high; others may change hills."""
+        objective, moved = self.objective, theta + move
+        is_safe = np.abs(move * objective.reach).max(1) < _LONGEST_PREDICTION
+        is_safe &= ~objective.box.touches(moved).any(1) & ~objective.box.touches(theta).any(1)
+        moved = np.where(is_safe[:, None], moved, theta)
+        drop = self.maximum[fits] - objective.evaluate(moved, self.blocks.members(fits), 0).value
+        return np.where((drop < most_drop)[:, None], moved, theta)
 
     def on_bound(self, theta: Array) -> Array:
         return self.objective.bounds.touches(theta).any(1)
@@ -117,12 +147,20 @@ class Profiler:
             outer = slope[:, None] * slope[..., None]
             return Sums(value - miss**2 / 2, gradient - miss[:, None] * slope, hessian - outer)
 
-        optimum = newton(penalised, theta, objective.box, objective.reach, _TOLERANCE, _MOST_STEPS)
+        box, tolerance = objective.box, self._tolerance
+        optimum = newton(penalised, theta, box, objective.reach, tolerance, _MOST_STEPS)
         drop = self.maximum[fits] - objective.evaluate(optimum.theta, blocks, 0).value
-        position = self.measure(optimum.theta, which)[0]
+        position, slope = self.measure(optimum.theta, which)
+        # The step that is left moves the quantity, and gains what it promises.
+        is_left = optimum.converged & (optimum.gain < tolerance)
+        shift = np.where(is_left, np.vecdot(slope, optimum.step), 0.0)
+        added_penalty = shift * (position - targets + shift / 2) / widths**2
+        drop -= np.where(is_left, optimum.gain, 0.0) + added_penalty
+        position += shift
         sound = optimum.converged | (optimum.gain < _NEARLY_CONVERGED)
         sound &= np.isfinite(drop + position)
-        return ProfilePoints(optimum.theta, position, np.where(sound, drop, np.nan))
+        tangent = _tangent(invert(-optimum.hessian), slope)
+        return ProfilePoints(optimum.theta, position, np.where(sound, drop, np.nan), tangent)
 
 
 class FitProfiler(Profiler):
@@ -182,8 +220,7 @@ class FitProfiler(Profiler):
         """The profile of one quantity near the given positions, on the link scale."""
         point, which = self.solution.estimate, np.full(len(targets), quantity)
         origin, slope = self.measure(point.theta[None], which[:1])
-        direction = point.known_covariance @ slope[0]
-        along = np.nan_to_num(direction / (direction @ slope[0]))
+        along = _tangent(point.known_covariance, slope)
         theta = point.theta + (targets - origin)[:, None] * along
         widths = np.full(len(targets), PENALTY_WIDTH * unit)
         return self.near(theta, np.zeros_like(which), which, targets, widths)

@@ -16,11 +16,15 @@ _MOST_ATTEMPTS = 60  # enough to double out to `_OPEN` and then to halve down to
 # A narrow penalty makes a curved valley, which Newton's method follows in short steps. So the
 # first, long moves get a wide one, as a share of the profile's own scale.
 _FIRST_WIDTH, _NARROWING = 0.3, 0.6
+_FIRST_AIM = 0.75  # of the way to Wald's limit, so as to fall short of most true ones
 _OPEN = 1e4  # Wald standard errors after which a limit counts as absent
 # A profile has levelled off if, beyond so many standard errors, as far again would add no more than
 # this share of the drop that is still wanted.
 _LEVEL_FROM, _LEVEL_RISE = 4.0, 0.1
 _NEARLY_STRAIGHT = 0.1  # a larger correction to a step shows that the parabola is no guide
+# As shares of the profile's own scale: a move so short stays on its hill, and a failure so near
+# leaves no room for a limit.
+_SHORT_MOVE, _NO_ROOM = 0.2, 0.02
 _OVERSHOOT = 0.01  # in √(2 × drop): from so little past a limit, one step back is good to 1e-4
 
 
@@ -35,9 +39,11 @@ def profile(
     wald: Intervals,
     level: float,
     without_se: Array | float = 1.0,
+    persists: bool = False,
 ) -> Profiled:
     """Arrays are (fits, quantities). Where the likelihood never falls far enough, a limit is the
     end of the range. `without_se` is the length of a first step where there is no standard error.
+    Unless it `persists`, a fit is given up as soon as a higher likelihood turns up.
     """
     quantities = profiler.quantities
     entries, scales = quantities.entries, Scales(quantities.entries)
@@ -55,9 +61,8 @@ def profile(
     with progress("Profiling", len(limits)) as advance:
         for start in range(0, len(limits), size):
             sides, fits, which = limits[start : start + size].T
-            ends[sides, fits, which], higher = _follow(
-                profiler, fits, which, 2.0 * sides - 1, units[fits, which], critical(level)
-            )
+            own = fits, which, 2.0 * sides - 1, units[fits, which]
+            ends[sides, fits, which], higher = _follow(profiler, *own, critical(level), persists)
             better = higher | better
             advance(len(which))
     lower, upper = np.where(quantities.stepwise, wald[1:], scales.inverse(ends))
@@ -108,19 +113,26 @@ def _reaching(wanted: float, distance: Array, root: Array, slope: Array) -> Arra
 
 
 def _follow(
-    profiler: Profiler, fits: Array, which: Array, signs: Array, units: Array, z: float
+    profiler: Profiler,
+    fits: Array,
+    which: Array,
+    signs: Array,
+    units: Array,
+    z: float,
+    persists: bool,
 ) -> tuple[Array, dict[int, Array]]:
     """Finds where √(2 × drop) reaches z, by Newton's method inside a shrinking bracket.
 
     Distances run outwards from the estimate, on the link scale.
     """
-    objective, theta = profiler.objective, profiler.theta[fits]
-    origin = profiler.measure(theta, which)[0]
+    objective = profiler.objective
+    theta, origin, drop_inside, tangent = profiler.start(fits, which)
     inside, outside = np.zeros(len(which)), np.full(len(which), np.inf)
-    aim, slope = 0.8 * z * units, np.zeros(len(which))
+    aim, slope = _FIRST_AIM * z * units, _FIRST_AIM * z / units
     share = np.full(len(which), _FIRST_WIDTH)
     limit = np.full(len(which), np.nan)
-    is_level, drop_inside = np.zeros(len(which), bool), np.zeros(len(which))
+    is_level = np.zeros(len(which), bool)
+    is_confirmed = np.zeros(len(which), bool)  # `outside` was reached by a short move
     has_failed = np.zeros(len(which), bool)  # at `outside`, which then says nothing of the limit
     better: dict[int, Array] = {}
     at = np.arange(len(which))  # the members still being followed
@@ -129,7 +141,11 @@ def _follow(
         width = share[at] * np.minimum(scale, outside)[at]
         target = aim[at] + width**2 * slope[at]
         positions = origin[at] + signs[at] * target
-        found = profiler.near(theta[at], fits[at], which[at], positions, width)
+        move = aim[at] - inside[at]
+        start = profiler.predicted(
+            theta[at], (signs[at] * move)[:, None] * tangent[at], fits[at], z**2
+        )
+        found = profiler.near(start, fits[at], which[at], positions, width)
         for member in np.argsort(found.drop)[: (found.drop < -1e-3).sum()]:  # the highest first
             better.setdefault(fits[at[member]], objective.values(found.theta[member]))
         sound, root = np.isfinite(found.drop), np.sqrt(2 * np.maximum(found.drop, 0))
@@ -149,15 +165,24 @@ def _follow(
         is_flat = (found.drop - drop_inside[at]) / advance * distance < _LEVEL_RISE * wanted
         is_flat &= distance > _LEVEL_FROM * units[at]
         is_level[at] = np.where(short & (advance > units[at] / 2), is_flat, is_level[at])
+        is_confirmed[at] &= ~(found.drop < drop_inside[at])  # on a new hill, nothing is known
         drop_inside[at[short]] = found.drop[short]
-        theta[at[short]] = found.theta[short]
+        theta[at[short]], tangent[at[short]] = found.theta[short], found.tangent[short]
         inside[at] = low = np.where(short, np.maximum(distance, inside[at]), inside[at])
         has_failed[at] = np.where(short, has_failed[at], ~sound)
         outside[at] = high = np.where(short, outside[at], np.minimum(distance, outside[at]))
         newton = _reaching(z + _OVERSHOOT / 3, distance, root, slope[at])
         blind = np.where(np.isinf(high), 2 * np.maximum(low, aim[at]), (low + high) / 2)
-        aim[at] = np.where((newton > low) & (newton < np.minimum(high, 2 * blind)), newton, blind)
-        cornered = high - low < 1e-6 * units[at]
+        is_between = (low < newton) & (newton < high)
+        aim[at] = np.where(is_between & (newton < 2 * blind), newton, blind)
+        # A long move may have landed on a lower hill, so it is made again from close by.
+        close = _SHORT_MOVE * scale[at]
+        is_confirmed[at] = np.where(short, is_confirmed[at], move < close)
+        is_beyond = short & ~is_between
+        again = is_beyond & ~is_confirmed[at] & (high - low < close / 2)
+        aim[at[again]], outside[at[again]] = (low + 0.75 * close)[again], np.inf
+        room = np.where(has_failed[at] & is_beyond, _NO_ROOM * scale[at], 1e-6 * units[at])
+        cornered = (high - low < room) & ~again
         arrived = (
             (np.abs(root - z) < 1e-4) | (cornered & ~has_failed[at]) | (short & stuck & on_bound)
         )
@@ -165,7 +190,8 @@ def _follow(
         is_just_past = (root < z + _OVERSHOOT) & (low < back) & (back < distance) & ~on_bound
         arrived, distance = arrived | is_just_past, np.where(is_just_past, back, distance)
         limit[at[arrived]], limit[at[endless]] = distance[arrived], np.inf
-        at = at[~(arrived | endless | cornered)]
+        is_given_up = np.isin(fits[at], [] if persists else list(better))
+        at = at[~(arrived | endless | cornered | is_given_up)]
         if not len(at):
             break
     return origin + signs * limit, better
