@@ -56,7 +56,7 @@ def likelihood(figure: FigureBase, view: View) -> None:
             ordinary = link.forward(objective.values(objective.centre)[position])
             unit, at, drop = 1.0, ordinary + np.linspace(-5, 4, 61), np.full(61, np.nan)
         if profiled:
-            _, at, drop = profiler.curve(position, at, unit)
+            _, at, drop, _ = profiler.curve(position, at, unit)
         drop = np.where(drop < 3 * z * z, drop, np.nan)
         axes.plot(link.inverse(at), -drop, color=INK, linewidth=1.4)
         if np.isfinite(estimate):

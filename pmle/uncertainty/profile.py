@@ -112,6 +112,17 @@ def _reaching(wanted: float, distance: Array, root: Array, slope: Array) -> Arra
     return distance + step * (1 + np.where(np.abs(correction) < _NEARLY_STRAIGHT, correction, 0.0))
 
 
+def _farthest(
+    profiler: Profiler, theta: Array, fits: Array, which: Array, signs: Array
+) -> tuple[Array, Array]:
+    """For each limit, the point of its own fit that lies farthest its way, and that position."""
+    values = profiler.quantities.of(profiler.objective.values(theta))
+    outwards = signs * values[:, which]  # (points, limits)
+    is_usable = (fits[:, None] == fits) & ~np.isnan(outwards)
+    points = np.where(is_usable, outwards, -np.inf).argmax(0)
+    return points, profiler.measure(theta[points], which)[0]
+
+
 def _follow(
     profiler: Profiler,
     fits: Array,
@@ -192,6 +203,16 @@ def _follow(
         limit[at[arrived]], limit[at[endless]] = distance[arrived], np.inf
         is_given_up = np.isin(fits[at], [] if persists else list(better))
         at = at[~(arrived | endless | cornered | is_given_up)]
+        if not len(at) and objective.model.is_mixture and (persists or not better):
+            # The way to one limit may have crossed to a hill that reaches past another. That one
+            # is too narrow, and is followed on from there.
+            points, position = _farthest(profiler, theta, fits, which, signs)
+            reached = signs * (position - origin)
+            at = np.flatnonzero(np.isfinite(reached) & (reached > limit + _NO_ROOM * units))
+            theta[at], drop_inside[at] = theta[points[at]], drop_inside[points[at]]
+            inside[at], outside[at], limit[at] = reached[at], np.inf, np.nan
+            aim[at], share[at] = reached[at] + _SHORT_MOVE * units[at], PENALTY_WIDTH
+            slope[at] = tangent[at] = is_level[at] = has_failed[at] = 0
         if not len(at):
             break
     return origin + signs * limit, better

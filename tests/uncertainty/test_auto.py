@@ -87,3 +87,19 @@ def test_a_profile_that_levels_off_has_no_limit_where_the_arithmetic_gives_out()
     assert 2 * (result.log_likelihood - exponential) < stats.chi2.ppf(0.95, 1)
     assert result.to_dict()["parameters"]["sigma"]["upper"] is None
     assert "open_interval" in codes(result)
+
+
+def test_a_mixtures_limit_reaches_a_peak_that_lies_off_its_own_path():
+    rng = np.random.default_rng(14)
+    y = np.r_[rng.normal(0, 1, 25), rng.normal(3.5, 1, 15)]
+    result = fit({"family": "gaussian_mixture", "components": 2}, y)
+    w = result.parameters["w[1]"]["lower"]
+
+    def drop(free):
+        densities = stats.norm.pdf(y[:, None], free[:2], np.exp(free[2:]))
+        return result.log_likelihood - np.log(densities @ [1 - w, w]).sum()
+
+    starts = [[1, mu, 0.5, log_sigma] for mu in (3, 4, 5) for log_sigma in (-1.5, -0.5)]
+    least = min(optimize.minimize(drop, start).fun for start in starts)
+    assert method(result) == "profile"
+    assert 2 * least == approx(stats.chi2.ppf(0.95, 1), abs=0.01)
