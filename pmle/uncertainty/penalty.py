@@ -31,7 +31,7 @@ _MOST_STEPS = 150
 # With so little to gain, a smooth likelihood's parabola stands in for the last step. Beside a kink
 # or a barrier, the curvature at one point says too little of the next.
 _SMOOTH_TOLERANCE, _SHARP_TOLERANCE = 1e-3, 1e-9
-_LONGEST_PREDICTION = 2.0  # in unit-free coordinates
+_LONGEST_PREDICTION = 1.0  # in unit-free coordinates: a factor of e in a scale
 _NEARLY_CONVERGED = 1e-4  # a gain that cannot move a limit visibly
 _ROUNDINGS = (100 * ROUGH, 10 * ROUGH, ROUGH)  # of a kink, as shares of the spread
 _REOPENED = 5.0  # log units from the centre, where a parameter still has a slope
