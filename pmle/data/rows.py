@@ -69,7 +69,13 @@ class Rows:
         if isinstance(which, slice):
             return self._each(lambda array: array[..., which])
         positions = np.flatnonzero(which) if which.dtype == bool else which
-        return self._each(lambda array: array[..., positions].copy())
+
+        def chosen(array: Array) -> Array:
+            # `take` is the faster, but would first copy the whole of a slice.
+            is_whole = array.flags.c_contiguous
+            return array.take(positions, -1) if is_whole else array[..., positions].copy()
+
+        return self._each(chosen)
 
     def where(self, chosen: Array) -> "Rows":
         """The chosen (batch, rows) of each data set, padded with rows that have no weight."""
