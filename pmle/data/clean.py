@@ -118,7 +118,8 @@ def _unexposed(table: Table, offset: str, roles: Roles) -> Array:
     columns = table.frame[list(formula.inspect(offset).columns)]
     if columns.select_dtypes(exclude=float).size or not (columns.to_numpy() == 0).any():
         return np.zeros(len(columns), bool)
-    unexposed = encoding(offset, table, {}).raw(table)[0] == -np.inf
+    _, (values, *_) = encoding(offset, table, {})
+    unexposed = values == -np.inf
     name = roles.observed[0]
     problem = (
         f"cannot be counted where the offset {formula.offset_expression(offset)} gives no "

@@ -90,7 +90,7 @@ class Design:
         if matrix.shape[1] > len(self.terms):  # format 1 has no term for a level that starts __
             labels = formula.inspect(self.formula).labels(list(matrix.columns))
             matrix = matrix.loc[:, [label in self.terms for label in labels]]
-        return [column.to_numpy(float) for _, column in matrix.items()]
+        return _arrays(matrix)
 
     @property
     def periods(self) -> dict[str, float]:
@@ -102,9 +102,9 @@ class Design:
             if learnt.get("cyclic")
         }
 
-    def matrix(self, table: Table) -> Array:
-        """(terms, rows), whitened."""
-        columns = self.raw(table)
+    def matrix(self, table: Table, expanded: list[Array] | None = None) -> Array:
+        """(terms, rows), whitened. `expanded` is the table's `raw`, if that is at hand."""
+        columns = expanded or self.raw(table)
         whitened = np.empty((len(columns), len(table.frame)))
 
         def fill(start: int) -> bool:
@@ -132,6 +132,10 @@ class Design:
             np.array(saved["reach"], float),
             tuple(saved["dependent"]),
         )
+
+
+def _arrays(matrix: pd.DataFrame) -> list[Array]:
+    return [column.to_numpy(float) for _, column in matrix.items()]
 
 
 def _to_json(value: object) -> object:
@@ -174,8 +178,13 @@ def as_factor(table: Table, name: str, known: Sequence[str]) -> pd.Categorical:
     return factor
 
 
-def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design:
-    """The design before whitening. Stateful terms learn from the rows of `table`."""
+def encoding(
+    text: str, table: Table, levels: Mapping[str, list[str]], repeated: Table | None = None
+) -> tuple[Design, list[Array]]:
+    """The design before whitening, and its `raw` terms on the table.
+
+    Stateful terms learn from `repeated`, which has weights written out as rows, or from the table.
+    """
     uses = formula.inspect(text)
     state: dict[str, State] = {}
 
@@ -183,7 +192,7 @@ def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design
     def width(factor: str) -> int:
         if not _STATEFUL_CALL.search(factor):
             return 1
-        alone = _expand(text, table, levels, {}, only=factor)
+        alone = _expand(text, repeated or table, levels, {}, only=factor)
         state.update(alone.learnt)
         return alone.matrix.shape[1]
 
@@ -192,9 +201,10 @@ def encoding(text: str, table: Table, levels: Mapping[str, list[str]]) -> Design
             f"The formula '{text}' would have over {MAX_COLUMNS:,} coefficients. Use fewer "
             "interactions, levels or spline terms."
         )
-    first = _expand(text, table.with_frame(table.frame.iloc[:1]), levels, state)
-    terms, written = uses.labels(list(first.matrix.columns)), _written_terms(uses, first)
-    return Design(text, levels, state, terms, np.eye(len(terms)), np.ones(len(terms)), (), written)
+    whole = _expand(text, table, levels, state)
+    terms, written = uses.labels(list(whole.matrix.columns)), _written_terms(uses, whole)
+    basis, reach = np.eye(len(terms)), np.ones(len(terms))
+    return Design(text, levels, state, terms, basis, reach, (), written), _arrays(whole.matrix)
 
 
 def _written_terms(uses: formula.Uses, expansion: Expansion) -> tuple[Term, ...]:
@@ -270,6 +280,7 @@ def _expand(
         for alias, name in zip(uses.aliases, uses.columns)
     }
     frame = pd.DataFrame(columns, pd.RangeIndex(len(table.frame)), copy=False)
+    frame.columns = frame.columns.astype(object)  # formulaic looks up each name many times
     try:
         return expand(f"0 + {{{only}}}" if only else uses.aliased, frame, state)
     except Exception as error:  # formulaic passes on whatever a term raises

@@ -23,6 +23,8 @@ _LEARNING_ROWS = 5_000  # for a design's whitening, which need only be roughly r
 _MAX_REPEATED = 2_000_000  # rows that weights are written out to, which bounds the memory
 _ROUNDING = 1e-9  # how far above a whole number a scaled share may come out, relatively
 
+type Expanded = dict[str, list[Array]]  # by formula: its raw terms on one table
+
 
 @dataclass(frozen=True)
 class Encoder:
@@ -31,9 +33,9 @@ class Encoder:
     levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of categorical columns
     weight_scale: float = 1.0  # makes shares like counts
 
-    def rows(self, table: Table) -> Rows:
+    def rows(self, table: Table, expanded: Expanded | None = None) -> Rows:
         """Columns that the table lacks, as new rows may, count as unobserved and unweighted."""
-        frame, roles = table.frame, self.roles
+        frame, roles, expanded = table.frame, self.roles, expanded or {}
         count = len(frame)
 
         def column(name: str | None, default: float) -> Array:
@@ -62,7 +64,7 @@ class Encoder:
         elif roles.event:
             upper = np.where(column(roles.event, 1.0) == 1, observed[0], np.inf)
         known = {name: column(name, np.nan) for name in roles.known}
-        known |= {text: self._offset(text, table) for text in roles.offsets}
+        known |= {text: self._offset(text, table, expanded) for text in roles.offsets}
         if roles.labels and roles.labels in frame:
             known[CLASS] = np.nan_to_num(self._codes(table, roles.labels), nan=-1)
         weights = column(roles.weights, 1.0)
@@ -71,11 +73,11 @@ class Encoder:
             weights if self.weight_scale == 1 else weights * self.weight_scale,
             upper,
             known,
-            {text: self.designs[text].matrix(table) for text in roles.formulas},
+            {text: self.designs[text].matrix(table, expanded.get(text)) for text in roles.formulas},
         )
 
-    def _offset(self, text: str, table: Table) -> Array:
-        (values,) = self.designs[text].raw(table)
+    def _offset(self, text: str, table: Table, expanded: Expanded) -> Array:
+        (values,) = expanded.get(text) or self.designs[text].raw(table)
         # New rows may have no exposure, and then have a mean of 0.
         allowed = (values == -np.inf) & (text in self.roles.exposures)
         design.refuse_non_finite(self.designs[text], [np.where(allowed, 0.0, values)], table)
@@ -101,21 +103,26 @@ def learn(
     table: Table,
     over_all: Callable[[Callable[[Table], Totals]], Totals],
     weight_scale: float = 1.0,
-) -> Encoder:
-    """`table` has every row or, when streaming, a sample with every factor level."""
-    designs = {}
-    if roles.formulas or roles.offsets:
-        few = table.with_frame(table.frame.iloc[:: max(len(table.frame) // _LEARNING_ROWS, 1)])
+) -> tuple[Encoder, Expanded]:
+    """`table` has every row or, when streaming, a sample with every factor level.
+
+    Also gives the formulas' terms on it, which spare `Encoder.rows` a second expansion.
+    """
+    designs, expanded = {}, {}
+    spaced = slice(None, None, max(len(table.frame) // _LEARNING_ROWS, 1))
     for text in (*roles.formulas, *roles.offsets):
-        seen = _repeated(table, roles, weight_scale) if formula.inspect(text).stateful else few
-        encoded = design.encoding(text, seen, design.factor_levels(text, table))
+        repeated = _repeated(table, roles, weight_scale) if formula.inspect(text).stateful else None
+        levels = design.factor_levels(text, table)
+        encoded, expanded[text] = design.encoding(text, table, levels, repeated)
         if text in roles.formulas:
-            encoded = whiten(encoded, few, lambda d: over_all(partial(triangle, d)))
+            few = table.with_frame(table.frame.iloc[spaced])
+            sample = triangle(encoded, few, [term[spaced] for term in expanded[text]])
+            encoded = whiten(encoded, sample, partial(over_all, partial(triangle, encoded)))
         elif len(encoded.terms) != 1 or encoded.levels:
             offset = formula.offset_expression(text)
             raise PmleError(f"The offset {offset} must give one number for each row.")
         designs[text] = encoded
-    return Encoder(roles, designs, learn_levels(roles, table), weight_scale)
+    return Encoder(roles, designs, learn_levels(roles, table), weight_scale), expanded
 
 
 def learn_levels(roles: Roles, table: Table) -> dict[str, list[str]]:

@@ -27,7 +27,7 @@ _COPY = re.compile(r"_copy\d+_")
 
 @lru_cache(maxsize=256)
 def parsed(aliased: str) -> tuple[Term, ...]:
-    """A fit expands each formula several times."""
+    """Groups, blocks and new rows all expand the same formula."""
     return tuple(Formula(aliased))
 
 
@@ -55,7 +55,8 @@ def expand(aliased: str, frame: pd.DataFrame, state: Mapping[str, State]) -> Exp
     }
     kinds = spec.encoder_state.items()
     categorical = {factor for factor, (kind, _) in kinds if kind is Factor.Kind.CATEGORICAL}
-    named = matrix.__wrapped__.rename(columns=lambda name: _COPY.sub("", name))
+    named = matrix.__wrapped__
+    named.columns = pd.Index([_COPY.sub("", name) for name in named.columns], object)
     return Expansion(named, learnt, columns, categorical)
 
 

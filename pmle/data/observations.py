@@ -13,7 +13,7 @@ from pmle.data import dataset
 from pmle.data.clean import clean, lookalike_findings
 from pmle.data.dataset import Dataset
 from pmle.data.design import Design
-from pmle.data.encoder import Encoder, learn, learn_levels, with_clusters
+from pmle.data.encoder import Encoder, Expanded, learn, learn_levels, with_clusters
 from pmle.data.groups import group_members
 from pmle.data.left_out import LeftOut
 from pmle.data.measurements import with_observed
@@ -77,7 +77,15 @@ class Observations:
         return self.table
 
     def _learn(self) -> Encoder:
-        return learn(self.roles, self.table, lambda term: term(self.table), self.weight_scale)
+        table = self.table
+        encoder, expanded = learn(self.roles, table, lambda term: term(table), self.weight_scale)
+        self._expanded.update(expanded)
+        return encoder
+
+    @cached_property
+    def _expanded(self) -> Expanded:
+        """Kept from learning the encoder only until `rows` has used it."""
+        return {}
 
     @cached_property
     def rows(self) -> Rows:
@@ -85,7 +93,9 @@ class Observations:
         if self.roles.formulas:
             for piece in self.pieces:
                 self.encoder.rows(piece)  # so that a fault names its own file
-        return self.encoder.rows(self.table)
+        rows = self.encoder.rows(self.table, self._expanded)
+        self._expanded.clear()
+        return rows
 
     @cached_property
     def dataset(self) -> Dataset:

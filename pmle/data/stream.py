@@ -131,12 +131,12 @@ class Streamed(Observations):
             return add_up(self.workers.map(partial(_over_tables, term), self.parts, "Encoding"))
 
         if self.summary.count <= SAMPLE_ROWS:
-            return learn(self.roles, self.table, over_all, self.weight_scale)
+            return learn(self.roles, self.table, over_all, self.weight_scale)[0]
         seen, formulas = [self.table, self.summary.levels], self.roles.formulas + self.roles.offsets
         if any(formula.inspect(text).spline_inputs for text in formulas):
             (ends,) = over_all(partial(_spline_ends, formulas))
             seen.append(spline_ends(formulas, join(ends)))
-        return learn(self.roles, join(seen), over_all, self.weight_scale)
+        return learn(self.roles, join(seen), over_all, self.weight_scale)[0]
 
     def _independent(self) -> Dataset:
         if self.summary.count <= SAMPLE_ROWS:

@@ -14,9 +14,9 @@ _DEPENDENT = 1e-11  # of a term's own size, the part that earlier terms must lea
 _INVOLVED = 1e-7  # of a dependent term's size, the least that another term must explain
 
 
-def triangle(design: Design, table: Table) -> tuple[list[Array], int, list[Array]]:
+def triangle(design: Design, table: Table, expanded: list[Array] | None = None) -> Totals:
     """A table's share of the design's QR factor, its row count and its largest terms."""
-    columns = design.raw(table)
+    columns = expanded or design.raw(table)
     raw = np.stack(columns)
     if not np.isfinite(raw.sum()):
         refuse_non_finite(design, columns, table)
@@ -24,10 +24,10 @@ def triangle(design: Design, table: Table) -> tuple[list[Array], int, list[Array
     return [np.linalg.qr(raw.T, "r")], raw.shape[1], [raw[:, extreme]]
 
 
-def whiten(design: Design, sample: Table, everything: Callable[[Design], Totals]) -> Design:
-    """`everything` gives `triangle` summed over all rows, should the sample miss a rare term."""
-    for measure in (lambda design: triangle(design, sample), everything):
-        triangles, count, extremes = measure(design)
+def whiten(design: Design, sample: Totals, everything: Callable[[], Totals]) -> Design:
+    """From the `triangle` of a sample or, should that miss a rare term, of all the rows."""
+    for measure in (lambda: sample, everything):
+        triangles, count, extremes = measure()
         size = len(design.terms)
         factor = np.linalg.qr(np.vstack([*triangles, np.zeros((size, size))]), "r")
         lengths = np.linalg.norm(factor, axis=0)

@@ -71,7 +71,7 @@ def example_encoder(roles: Roles, covariates: Covariates) -> Encoder:
     if not (roles.formulas or roles.offsets):
         return Encoder(roles, {})
     examples = covariates.examples()
-    return learn(roles, examples, lambda term: term(examples))
+    return learn(roles, examples, lambda term: term(examples))[0]
 
 
 def _refuse_what_is_not_drawn(fitted: Roles, own: Roles) -> None:

@@ -8,8 +8,10 @@ import pytest
 from models import column, drop_checksums, family, fit
 from pytest import approx
 from scipy.interpolate import BSpline
+from scipy.stats import norm
 
 import pmle
+from pmle.data import expansion
 from pmle.data.design import Design
 from pmle.io.table import Table
 
@@ -115,3 +117,19 @@ def test_a_reopened_run_encodes_its_own_rows_as_it_was_saved(rng, tmp_path, monk
     observations = pmle.load(file.parent).state.observations
     _, centred = observations.encoder.designs["center(x)"].raw(observations.table)
     assert centred == approx(table["x"] - 7)
+
+
+@pytest.mark.parametrize("count", [40, 12_000])
+def test_a_fit_expands_its_formula_once(count, rng, monkeypatch):
+    expand, lengths = expansion.expand, []
+
+    def measured(aliased, frame, state):
+        lengths.append(len(frame))
+        return expand(aliased, frame, state)
+
+    monkeypatch.setattr(expansion, "expand", measured)
+    x, is_b, y = rng.normal(size=count), rng.random(count) < 0.5, rng.normal(size=count)
+    result = regression("x + g", {"x": x, "g": np.where(is_b, "b", "a"), "y": y})
+    assert lengths == [count]
+    residuals = y - least_squares(np.c_[np.ones(count), x, is_b], y)
+    assert result.log_likelihood == approx(norm.logpdf(residuals, 0, residuals.std()).sum())

@@ -34,7 +34,7 @@ def test_the_limit_is_on_the_very_columns_that_formulaic_makes(text, rng, monkey
     levels = design.factor_levels(text, table)
     whole = design._expand(text, table, levels, {}).matrix
     monkeypatch.setattr(design, "MAX_COLUMNS", whole.shape[1])
-    assert np.allclose(design.encoding(text, table, levels).raw(table), whole.T)
+    assert np.allclose(design.encoding(text, table, levels)[0].raw(table), whole.T)
     monkeypatch.setattr(design, "MAX_COLUMNS", whole.shape[1] - 1)
     with pytest.raises(pmle.PmleError, match="coefficients"):
         design.encoding(text, table, levels)
