@@ -6,12 +6,15 @@ the total score. Only the meat assumes that rows are independent.
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations_with_replacement
 
 import numpy as np
 
 from pmle.arrays import Array
 from pmle.backend.objective import Objective
+from pmle.backend.univariate.densities import UnivariateDensities
 from pmle.backend.univariate.kinks import Kinks
+from pmle.backend.univariate.terms import PredictorTerms
 from pmle.data.dataset import Dataset
 from pmle.data.rows import Rows, Totals
 from pmle.solve.matrices import invert
@@ -68,7 +71,7 @@ class Sandwich:
         objective, kinks = self.objective, self._quantile_kinks
         width = 4 + 2 * objective.size
         if not kinks:
-            return self.dataset.blocks.sum(partial(objective.score_products, self.theta), width)[0]
+            return self.dataset.blocks.sum(partial(_products, objective, self.theta), width)[0]
         products = partial(_products_at_kink, objective, kinks, self.theta)
         meat, on_fit = self.dataset.blocks.sum(products, width)
         location = kinks.mask(objective.size) & self.is_free
@@ -87,10 +90,22 @@ def with_sandwich(solution: Solution) -> Point:
     return replace(solution.estimate, covariance=Sandwich.of(solution).covariance()[0])
 
 
+def _products(objective: Objective, theta: Array, rows: Rows) -> Totals:
+    """Σ weight × score scoreᵀ. A lone family needs no score for each coefficient and row."""
+    densities, model = objective.densities, objective.model
+    if not isinstance(densities, UnivariateDensities) or model.count > 1 or model.is_truncated:
+        return objective.score_products(theta, rows)
+    (terms,) = densities.terms(theta, rows, 1)
+    assert isinstance(terms, PredictorTerms)
+    slopes = terms.derivatives.first
+    pairs = combinations_with_replacement(slopes, 2)
+    return (densities.information({(i, j): slopes[i] * slopes[j] for i, j in pairs}, theta, rows),)
+
+
 def _products_at_kink(objective: Objective, kinks: Kinks, theta: Array, rows: Rows) -> Totals:
     """Of all rows, and of those on the fit, whose residual has the sign of its rounding error."""
     on_fit = rows.where(rows_on_fit(kinks, theta, rows))
-    return *objective.score_products(theta, rows), *objective.score_products(theta, on_fit)
+    return *_products(objective, theta, rows), *_products(objective, theta, on_fit)
 
 
 def _at_least(matrix: Array, inverse_floor: Array) -> Array:

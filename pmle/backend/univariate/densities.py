@@ -68,6 +68,16 @@ class UnivariateDensities(Predictors, TermDensities):
     def chained(self, derivatives: Derivatives, rows: Rows) -> PredictorTerms:
         return PredictorTerms(derivatives, self.predictors, rows)
 
+    def information(
+        self, by_row: Mapping[tuple[int, int], Array], theta: Array, rows: Rows
+    ) -> Array:
+        """(batch, size, size), from each row's information on each pair of predictors."""
+        hessian = np.zeros((len(theta), self.size, self.size))
+        second = {pair: -own for pair, own in by_row.items()}
+        terms = self.chained(Derivatives(np.zeros((1, 1)), {}, second), rows)
+        terms.add_derivatives(rows.weights, np.empty(0), hessian)
+        return -hessian
+
     def terms(self, theta: Array, rows: Rows, order: int) -> Sequence[mixtures.Terms]:
         return self.with_divisor(theta, rows, order)[0]
 

@@ -7,8 +7,8 @@ import numpy as np
 from pmle.arrays import Array
 from pmle.backend.univariate import rowwise
 from pmle.backend.univariate.densities import UnivariateDensities
-from pmle.backend.univariate.derivatives import Derivatives
 from pmle.backend.univariate.predictors import Predictor
+from pmle.backend.univariate.rowwise import Part
 from pmle.data.rows import Rows, Totals
 from pmle.families.links import IDENTITY
 
@@ -41,9 +41,20 @@ class Kinks:
             mask[predictor.place] = True
         return mask
 
+    def _shapes(self, theta: Array, rows: Rows) -> list[Part]:
+        """The components, for what does not depend on where their kinks are.
+
+        One row then stands for all, unless another parameter differs between them.
+        """
+        shifts = [p.parameter for p in self.locations.values() if p.parameter.link is IDENTITY]
+        parameters = self.densities.model.parameters
+        varying = (p for p in parameters if p.formula or p.offset or p.column)
+        are_alike = self.densities.model.has_covariates and all(p in shifts for p in varying)
+        return self.densities.parts(theta, rows.take(slice(1)) if are_alike else rows)
+
     def spreads(self, theta: Array, rows: Rows) -> Array:
         """The narrowest kinked component's standard deviation, in its median row: (batch, 1)"""
-        parts, least = self.densities.parts(theta, rows), np.full((len(theta), 1), np.inf)
+        parts, least = self._shapes(theta, rows), np.full((len(theta), 1), np.inf)
         for k in self.locations:
             variance = parts[k].family.moments(**parts[k].values())[1]
             if variance.shape[1] > 1:
@@ -71,7 +82,7 @@ class Kinks:
 
     def height(self, theta: Array, rows: Rows) -> Array:
         """A lone family's density at its kink: (batch, rows or 1)"""
-        (part,) = self.densities.parts(theta, rows)
+        (part,) = self._shapes(theta, rows)
         name = part.family.location or ""
         centred = replace(part, inputs={**part.inputs, name: np.zeros((1, 1))})
         return np.exp(rowwise.density(centred, centred.values()[name], 0, None, False).value)
@@ -88,14 +99,11 @@ class Kinks:
 
     def declared_information(self, theta: Array, rows: Rows) -> Totals:
         """The expected information that a lone family declares: (batch, size, size)"""
-        (part,) = self.densities.parts(theta, rows)
+        (part,) = self._shapes(theta, rows)
         assert part.family.kink
-        values, second = part.values(), {}
+        values, by_row = part.values(), {}
         slopes = {n: 1.0 if slot.link is IDENTITY else values[n] for n, slot in part.free.items()}
         for (a, b), information in part.family.kink.information(**values).items():
             if a in slopes and b in slopes:
-                second[part.free[a].key, part.free[b].key] = -information * slopes[a] * slopes[b]
-        hessian = np.zeros((len(theta), self.densities.size, self.densities.size))
-        terms = self.densities.chained(Derivatives(np.zeros((1, 1)), {}, second), rows)
-        terms.add_derivatives(rows.weights, np.empty(0), hessian)
-        return (-hessian,)
+                by_row[part.free[a].key, part.free[b].key] = information * slopes[a] * slopes[b]
+        return (self.densities.information(by_row, theta, rows),)
