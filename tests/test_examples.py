@@ -1,6 +1,7 @@
 """The example configs and the notebooks run."""
 
 import json
+import re
 
 import nbclient
 import nbformat
@@ -8,6 +9,7 @@ import pytest
 from models import CONFIGS, ROOT
 
 import pmle
+from pmle.config import yaml
 
 
 @pytest.mark.parametrize("config", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
@@ -21,11 +23,14 @@ def test_every_example_runs(config, cli):
     assert max(map(len, f"{fit}\n{checked}".splitlines())) <= 80
 
 
-def test_the_readme_shows_the_real_output(cli):
-    assert (
-        cli("fit", CONFIGS / "old_faithful.yaml")[1].split("\n", 3)[3]
-        in (ROOT / "README.md").read_text()
-    )
+def test_the_readme_shows_the_real_output():
+    """The last digits of a posterior's lines depend on the machine."""
+    readme = (ROOT / "README.md").read_text()
+    config = yaml.parse(re.findall(r"```yaml\n(.*?)```", readme, re.DOTALL)[1], "README")[0]
+    printed = str(pmle.fit(config, CONFIGS / config["data"]["path"])).splitlines()
+    shown = re.findall(r"```text\n(.*?)```", readme, re.DOTALL)[0].splitlines()
+    exact = [line for line in shown if line != "..." and not line.startswith(" " * 10)]
+    assert len(exact) > 5 and set(exact) <= set(printed)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Progress on standard error, shown only on a terminal and only once work has become slow."""
+"""Progress on standard error, shown on a terminal or in a notebook, once work has become slow."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -12,7 +12,8 @@ def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], ob
     """Yields a function that counts finished units of work."""
     is_open = sys.stderr is not None and not getattr(sys.stderr, "closed", False)
     is_terminal = is_open and hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
-    if not (is_terminal or (is_open and "ipykernel" in sys.modules)):
+    is_notebook = is_open and type(sys.stderr).__module__.startswith("ipykernel")
+    if not (is_terminal or is_notebook):
         yield lambda done: None
         return
     from tqdm import tqdm

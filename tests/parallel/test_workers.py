@@ -157,7 +157,7 @@ def test_losing_a_worker_midway_changes_nothing(workload, cluster, large, rng, s
 
 
 def test_a_lost_scheduler_is_named(cluster, monkeypatch):
-    monkeypatch.setattr("pmle.parallel.cluster._PATIENCE", 2)
+    monkeypatch.setattr("pmle.parallel.cluster._SCHEDULER_WAIT", 2)
     client, _, scheduler = cluster
     address = client.scheduler.address
     client.close()
