@@ -29,7 +29,7 @@ _SAME = 0.005  # runs this close found one maximum
 _IMPROVED = 0.2  # or this close, if their components also have the same shares to within:
 _SAME_SHARES = 1e-3
 REACHED = 0.3  # a run stops about this short of its top where the likelihood is flat
-_CONTENDER = 4.0
+_CONTENDER = 4.0  # a run this far behind the best may still pass it when it is polished
 
 _STARTS_PER_SPLIT = 20  # for each extra component and each column
 _MOST_STARTS = (40, 300)  # for the simplest mixture, and for any
@@ -46,7 +46,7 @@ _OUTLYING_DROP = 10.0  # in log-density, and 2 √columns more; normal rows fall
 _CLEAR_LEAD = 25.0  # in log-likelihood, beyond three standard deviations of overfitting
 _MOVES = 12  # in a round, each from the best so far
 CONFIRMED = 3  # times that a maximum is reached; a round's moves count as two starts
-_POLISHED = 6
+_POLISHED = 6  # runs at most: the best, and enough others to show a rival
 _SMALL_ISLANDS = 0.08  # of an equal share of the rows
 
 
