@@ -11,13 +11,12 @@ from pmle.fitting import prepare
 from pmle.fitting.estimates import bic_of
 from pmle.fitting.one_by_one import QUICK_FROM, fit_one_by_one, twin
 from pmle.model import Model
-from pmle.solve.joint_search import Searched, can_join, search_together
+from pmle.solve.joint_search import SHORT_LIST, Searched, can_join, search_together
 from pmle.solve.search import BRIEF
 from pmle.solve.solution import Solution
 from pmle.solve.solver import solve
 from pmle.status import SCREENED_OUT, USABLE
 
-_ALL_FINISHED_UP_TO = 8  # candidates: a list that one reads whole has a verdict on every line
 # In BIC, what finishing may still gain: a run stops short of its top, and more so on a sample.
 _SLACK, _SLACK_ON_SAMPLE = 0.5, 10.0
 
@@ -61,7 +60,7 @@ def _fit_together(models: dict[int, Model], dataset: Dataset, seed: int) -> dict
     finished: dict[int, Solution] = {}
     lowest = math.inf
     for number in sorted(models, key=lambda number: bic_of(unfinished[number])):
-        if len(models) > _ALL_FINISHED_UP_TO and bic_of(unfinished[number]) >= lowest + slack:
+        if len(models) > SHORT_LIST and bic_of(unfinished[number]) >= lowest + slack:
             break
         model = models[number]
         effort = BRIEF._replace(given=searched[number].given(model))

@@ -41,6 +41,7 @@ _RACED_WITHIN = 3.0  # reaches of the lead
 _STARTS = 4  # times its components squared, for the leader; they fall by e for each reach behind it
 _SHARED_STARTS, _SHARED_FALL = 120, 0.1  # for all candidates together, falling this much slower
 _FEW_COLUMNS = 3.5  # with fewer there are fewer maxima, and so fewer starts
+SHORT_LIST = 8  # candidates: one reads such a list whole, so each gets its share of those starts
 _IMPROVEMENT = 1.0  # in log-likelihood, after which most of those starts are due again:
 _DUE_AGAIN, _DUE_AGAIN_TO_ALL = 0.7, 0.5  # to that candidate and, if it now leads, to all
 
@@ -135,6 +136,8 @@ class _Search:
 
     def _targets(self) -> Array:
         """The log-likelihood that a run must be able to reach, to be worth its steps."""
+        if len(self.counts) <= SHORT_LIST:
+            return self.best - REACHED
         contending = self.lead + self.penalty - _RACED_WITHIN * self.reach
         return np.maximum(self.best - REACHED, contending)
 
@@ -186,7 +189,8 @@ class _Search:
         """How many more starts each candidate should get."""
         nearness = self._nearness(self.reach)
         wanted = _STARTS * self.counts**2 * nearness
-        wanted += _SHARED_STARTS / len(wanted) * nearness**_SHARED_FALL
+        is_short = len(wanted) <= SHORT_LIST
+        wanted += _SHARED_STARTS / len(wanted) * (1 if is_short else nearness**_SHARED_FALL)
         wanted *= min((len(self.joint.spread) + 0.5) / (_FEW_COLUMNS + 0.5), 1)
         leader = (self.best - self.penalty).argmax()
         if self.counts[leader] > 1 and self.reached[leader] < CONFIRMED:

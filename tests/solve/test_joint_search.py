@@ -81,6 +81,15 @@ def test_a_short_list_has_a_verdict_on_every_line():
     assert "screened_out" not in {own["status"] for own in result["candidates"]}
 
 
+def test_a_short_list_searches_even_its_hopeless_candidates():
+    birds = pd.read_csv(Path(__file__).parents[2] / "configs/data/penguins.csv")
+    data = {"observed": {"except": ["species", "sex"]}, "id": "bird"}
+    listed = fit(gaussians([3, 4], ["tied", "diag"]), birds, data=data).to_dict()["candidates"]
+    (found,) = (own for own in listed if own["model"] == "gaussian_mixture, 4 diag")
+    alone = fit(gaussians(4, "diag"), birds, data=data)
+    assert found["log_likelihood"] == approx(alone.log_likelihood, abs=1e-3)
+
+
 def test_a_list_is_ranked_on_all_the_rows_and_not_on_its_sample(rng):
     y = np.r_[rng.normal(0, 1, 20_000), rng.normal(3, 1, 10_000)]
     result = fit(gaussians([1, 2, 3, 4, 5], "all"), y).to_dict()
