@@ -24,7 +24,7 @@ from pmle.model.normal_settings import read_normals
 from pmle.solve import em
 from pmle.solve.spurious import Flaw, Screen, few_rows_for
 
-# In microseconds, as measured: a step's Python, and a component's part for a row and for a cell.
+# Rough microseconds: a step's Python, and a component's part for a row and for a cell.
 _STEP_COST, _ROW_COST, _CELL_COST = 700.0, 0.004, 0.08
 _MOST_CELLS = 2_000_000  # of covariances in one batch, which bounds its memory
 

@@ -4,7 +4,8 @@ Every candidate starts from two hierarchical trees. In each later round, candida
 how near the lead they are. Most starts are the fits of neighbours in size and form, with components
 split and merged. A run that is still rising stays for the next round.
 
-The constants were tuned on the real tables and columns that `benchmarks/tables.py` names.
+The constants are set by judgement, and were tried on the real tables and columns that
+`benchmarks/tables.py` names. Only a few were compared with other values.
 """
 
 import math
@@ -40,7 +41,7 @@ _RACED_WITHIN = 3.0  # reaches of the lead
 # Starts that must bring nothing before a candidate is left alone.
 _STARTS = 4  # times its components squared, for the leader; they fall by e for each reach behind it
 _SHARED_STARTS, _SHARED_FALL = 120, 0.1  # for all candidates together, falling this much slower
-_FEW_COLUMNS = 3.5  # with fewer there are fewer maxima, and so fewer starts
+_SHARE_BY_COLUMNS = {1: 0.375, 2: 0.625, 3: 0.875}  # of them, as few columns have fewer maxima
 SHORT_LIST = 8  # candidates: one reads such a list whole, so each gets its share of those starts
 _IMPROVEMENT = 1.0  # in log-likelihood, after which most of those starts are due again:
 _DUE_AGAIN, _DUE_AGAIN_TO_ALL = 0.7, 0.5  # to that candidate and, if it now leads, to all
@@ -101,6 +102,7 @@ class _Search:
     def __init__(self, models: Sequence[Model], dataset: Dataset, rng: np.random.Generator) -> None:
         self.joint, self.dataset, self.rng = JointEM(models, dataset.sample), dataset, rng
         self.counts, self.margin = self.joint.counts, margin(models[0])
+        self.is_short = len(models) <= SHORT_LIST
         free = np.array([model.free_count for model in models])
         # Half of BIC's penalty. A sample stands for `scale` times its rows, and overfits as well.
         size = dataset.sample.weights.sum()
@@ -136,7 +138,7 @@ class _Search:
 
     def _targets(self) -> Array:
         """The log-likelihood that a run must be able to reach, to be worth its steps."""
-        if len(self.counts) <= SHORT_LIST:
+        if self.is_short:
             return self.best - REACHED
         contending = self.lead + self.penalty - _RACED_WITHIN * self.reach
         return np.maximum(self.best - REACHED, contending)
@@ -189,9 +191,8 @@ class _Search:
         """How many more starts each candidate should get."""
         nearness = self._nearness(self.reach)
         wanted = _STARTS * self.counts**2 * nearness
-        is_short = len(wanted) <= SHORT_LIST
-        wanted += _SHARED_STARTS / len(wanted) * (1 if is_short else nearness**_SHARED_FALL)
-        wanted *= min((len(self.joint.spread) + 0.5) / (_FEW_COLUMNS + 0.5), 1)
+        wanted += _SHARED_STARTS / len(wanted) * (1 if self.is_short else nearness**_SHARED_FALL)
+        wanted *= _SHARE_BY_COLUMNS.get(len(self.joint.spread), 1.0)
         leader = (self.best - self.penalty).argmax()
         if self.counts[leader] > 1 and self.reached[leader] < CONFIRMED:
             wanted *= 2

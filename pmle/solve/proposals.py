@@ -13,8 +13,8 @@ from pmle.solve import partitions
 
 _TREE_ROWS = 400  # a tree's time grows with their square, and EM then places the rest
 _SPLIT = 0.8  # standard deviations from a normal's mean to the mean of each half: √(2 / π)
-_CORE = 0.3  # of a component's variance, when it is split into a core and a shell
-_CORES = 0.2  # of the splits
+_CORE_VARIANCE = 0.3  # of a component's, when it is split into a core and a shell
+_CORE_SHARE = 0.2  # of the splits
 _LEAST_VARIANCE = 0.02  # of a column's, over a neighbourhood's rows squared, so none is singular
 _WORST_ROWS, _MOST_CELLS = 50, 6000  # neighbourhoods come from the least likely rows and a sample
 _LEAST_TRIED = 100  # neighbourhoods in a round
@@ -151,12 +151,12 @@ def _split(rng: np.random.Generator, fits: Gaussians, which: Array) -> None:
     """A component, more often a heavy one, becomes two halves, or a core and a shell."""
     w, mu, cov = fits
     old, new = (which, _draw(rng, w[which], 1.0)), (which, w[which].argmin(1))
-    is_core = rng.random((len(which), 1)) < _CORES
+    is_core = rng.random((len(which), 1)) < _CORE_SHARE
     # The regression of the columns on a random contrast leans towards the long axis.
     contrast = rng.standard_normal(mu[old].shape) / np.sqrt(fits.variances[old])
     slope = np.matvec(cov[old], contrast)
     shift = ~is_core * _SPLIT * slope / np.sqrt(np.vecdot(slope, contrast))[:, None]
     w[old] = w[new] = w[old] / 2
     mu[old], mu[new] = mu[old] - shift, mu[old] + shift
-    within, narrowing = cov[old] - _outer(shift), np.where(is_core, _CORE, 1.0)[..., None]
+    within, narrowing = cov[old] - _outer(shift), np.where(is_core, _CORE_VARIANCE, 1.0)[..., None]
     cov[old], cov[new] = (2 - narrowing) * within, narrowing * within
